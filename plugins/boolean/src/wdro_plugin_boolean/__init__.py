@@ -1,0 +1,1 @@
+"""Regularizer that keeps exactly k rows."""

@@ -1,0 +1,1 @@
+"""Negative-entropy loss and regularizer."""

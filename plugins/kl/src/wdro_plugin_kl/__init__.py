@@ -1,0 +1,1 @@
+"""Kullback-Leibler loss and raking regularizer."""

@@ -1,0 +1,1 @@
+"""Sampler of labelled rows from a cost's own distributions."""

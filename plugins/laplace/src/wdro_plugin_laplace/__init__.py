@@ -1,0 +1,1 @@
+"""Laplace sampler for unlabelled rows."""

@@ -1,0 +1,1 @@
+"""Soft targets with a squared penalty."""

@@ -1,0 +1,1 @@
+"""Bounded logit calibration regularizer."""

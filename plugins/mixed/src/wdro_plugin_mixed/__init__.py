@@ -1,0 +1,1 @@
+"""Sampler and cost for continuous and categorical features."""

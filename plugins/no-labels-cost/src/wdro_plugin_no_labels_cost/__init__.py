@@ -1,0 +1,1 @@
+"""Sampler of unlabelled rows from a cost's own distribution."""

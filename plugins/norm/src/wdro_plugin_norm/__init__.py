@@ -1,0 +1,1 @@
+"""Norm transport cost with fixed labels."""

@@ -1,0 +1,1 @@
+"""Sampler of normal inputs with flipped labels."""

@@ -1,0 +1,1 @@
+"""Sampler of normal inputs and labels."""

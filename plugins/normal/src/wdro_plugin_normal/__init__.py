@@ -1,0 +1,1 @@
+"""Normal sampler for unlabelled rows."""

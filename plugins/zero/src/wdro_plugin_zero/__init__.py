@@ -1,0 +1,1 @@
+"""Regularizer that prefers no weights to others."""

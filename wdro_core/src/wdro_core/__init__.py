@@ -1,0 +1,78 @@
+"""Weigh a sample to match its population, then train robustly against the shift that remains."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from wdro_core.errors import ConvergenceError, InfeasibleError, InputError, PluginError, WdroError
+from wdro_core.extras import VERSION as __version__
+from wdro_core.hookspecs import Cost, Loss, Regularizer, Sampler, hookimpl
+from wdro_core.registry import (
+    FiniteCheck,
+    Trace,
+    available,
+    describe,
+    instrument,
+    make_cost,
+    make_loss,
+    make_regularizer,
+    make_sampler,
+    register,
+    unregister,
+)
+
+if TYPE_CHECKING:
+    from wdro_core.robust import BaseSampler as BaseSampler
+    from wdro_core.robust import LabeledSampler as LabeledSampler
+    from wdro_core.robust import NoLabelsSampler as NoLabelsSampler
+    from wdro_core.robust import RobustLoss as RobustLoss
+    from wdro_core.robust import robustify as robustify
+    from wdro_core.weighting import select as select
+    from wdro_core.weighting import solve as solve
+    from wdro_core.weighting import weigh as weigh
+
+__all__ = [
+    "ConvergenceError",
+    "Cost",
+    "FiniteCheck",
+    "InfeasibleError",
+    "InputError",
+    "Loss",
+    "PluginError",
+    "Regularizer",
+    "Sampler",
+    "Trace",
+    "WdroError",
+    "__version__",
+    "available",
+    "describe",
+    "hookimpl",
+    "instrument",
+    "make_cost",
+    "make_loss",
+    "make_regularizer",
+    "make_sampler",
+    "register",
+    "unregister",
+]
+
+# Loaded on first use: listing plugins needs no scipy, and weighting needs no torch.
+_LAZY = {
+    "BaseSampler": "robust",
+    "LabeledSampler": "robust",
+    "NoLabelsSampler": "robust",
+    "RobustLoss": "robust",
+    "robustify": "robust",
+    "select": "weighting",
+    "solve": "weighting",
+    "weigh": "weighting",
+}
+
+if not TYPE_CHECKING:  # a visible __getattr__ would let every misspelt name type-check
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'wdro_core' has no attribute {name!r}")
+        return getattr(import_module(f"wdro_core.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted([*__all__, *_LAZY])

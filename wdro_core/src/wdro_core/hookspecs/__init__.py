@@ -1,0 +1,29 @@
+"""The hooks of the four kinds of component.
+
+Each kind has a protocol, which holds its required hooks, and a class of optional hooks that unlock
+fast paths and certificates. A component is any object with methods of these names and arguments:
+it needs no base class and no decorator. Setting an optional hook to `None` withdraws it.
+"""
+
+from wdro_core.hookspecs._markers import PROJECT, WrapperHooks, hookimpl
+from wdro_core.hookspecs._robust import Cost, OptionalCostHooks, OptionalSamplerHooks, Sampler
+from wdro_core.hookspecs._weighting import (
+    Loss,
+    OptionalLossHooks,
+    OptionalRegularizerHooks,
+    Regularizer,
+)
+
+__all__ = [
+    "PROJECT",
+    "Cost",
+    "Loss",
+    "OptionalCostHooks",
+    "OptionalLossHooks",
+    "OptionalRegularizerHooks",
+    "OptionalSamplerHooks",
+    "Regularizer",
+    "Sampler",
+    "WrapperHooks",
+    "hookimpl",
+]

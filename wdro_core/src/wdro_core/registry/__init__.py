@@ -1,0 +1,43 @@
+"""Finds components by name, makes them and checks them against the hookspecs."""
+
+from wdro_core.registry._discovery import Source, available, register, source_of, unregister
+from wdro_core.registry._factory import (
+    Description,
+    Spec,
+    accepts,
+    describe,
+    make,
+    make_cost,
+    make_loss,
+    make_regularizer,
+    make_sampler,
+)
+from wdro_core.registry._kinds import KINDS, Kind, kind_named
+from wdro_core.registry._validation import check_hooks, has_hooks, require_hooks
+from wdro_core.registry._wrappers import FiniteCheck, Trace, instrument
+
+__all__ = [
+    "KINDS",
+    "Description",
+    "FiniteCheck",
+    "Kind",
+    "Source",
+    "Spec",
+    "Trace",
+    "accepts",
+    "available",
+    "check_hooks",
+    "describe",
+    "has_hooks",
+    "instrument",
+    "kind_named",
+    "make",
+    "make_cost",
+    "make_loss",
+    "make_regularizer",
+    "make_sampler",
+    "register",
+    "require_hooks",
+    "source_of",
+    "unregister",
+]

@@ -1,0 +1,176 @@
+"""Which names exist and where each comes from. Nothing is imported until a name is loaded."""
+
+import difflib
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import attrs
+import importlib_metadata
+
+from wdro_core.errors import PluginError, WdroError
+from wdro_core.extras import VERSION
+from wdro_core.registry._catalog import BUILT_IN_PACKAGES
+from wdro_core.registry._kinds import KINDS, Kind, kind_named
+
+Factory = Callable[..., Any]
+
+
+@attrs.frozen
+class Source:
+    """Where a name comes from. `package` and `version` are None for a registered name."""
+
+    kind: Kind
+    name: str
+    package: str | None
+    version: str | None
+    _target: importlib_metadata.EntryPoint | Factory = attrs.field(repr=False)
+
+    def __str__(self) -> str:
+        origin = f" (from {self.package} {self.version})" if self.package else ""
+        return f"{self.kind.singular} {self.name!r}{origin}"
+
+    def load(self) -> Factory:
+        """Import the class or function that makes the component."""
+        if not isinstance(self._target, importlib_metadata.EntryPoint):
+            return self._target
+        try:
+            factory: Factory = self._target.load()
+        except (Exception, SystemExit) as error:
+            cause = str(error) if isinstance(error, WdroError) else repr(error)
+            raise PluginError(f"The {self} failed to import: {cause}") from error
+        if not callable(factory):
+            raise PluginError(
+                f"The {self} points to {self._target.value}, which is not a class or a function."
+            )
+        return factory
+
+
+@attrs.frozen
+class _Installed:
+    sources: dict[tuple[str, str], list[Source]]
+    unreadable: list[str]
+
+
+_registered: dict[tuple[str, str], Source] = {}
+
+
+def _installed() -> _Installed:
+    # Installing or removing a package touches its folder, so a notebook sees it with no restart.
+    stamps = []
+    for folder in sys.path:
+        with suppress(OSError):
+            stamps.append((folder, Path(folder).stat().st_mtime_ns))
+    return _scan(tuple(stamps))
+
+
+@lru_cache(maxsize=1)
+def _scan(path_stamps: object) -> _Installed:
+    installed = _Installed({}, [])
+    seen: set[str] = set()
+    # One distribution at a time, since entry_points() fails for all if one file is malformed.
+    for distribution in importlib_metadata.distributions():
+        try:
+            sources = _sources_in(distribution)
+        except Exception as error:
+            folder = Path(str(getattr(distribution, "_path", "a distribution"))).name
+            installed.unreadable.append(f"{folder} ({type(error).__name__}: {error})")
+            continue
+        if not sources:
+            continue
+        package = re.sub(r"[-_.]+", "-", str(sources[0].package)).lower()
+        if package not in seen:  # like Python's imports, the first copy on the path wins
+            seen.add(package)
+            for source in sources:
+                installed.sources.setdefault((source.kind.plural, source.name), []).append(source)
+    return installed
+
+
+def _sources_in(distribution: Any) -> list[Source]:
+    if "wdro." not in (distribution.read_text("entry_points.txt") or ""):
+        return []
+    entry_points = distribution.entry_points
+    package, version = distribution.name, distribution.version
+    if not package:
+        raise ValueError("its metadata has no name")
+    return [
+        Source(kind, entry_point.name, package, version, entry_point)
+        for kind in KINDS
+        for entry_point in entry_points.select(group=kind.group)
+    ]
+
+
+def available(kind: str) -> list[str]:
+    """List the installed and registered names of a kind, such as `"samplers"`. Imports nothing."""
+    plural = kind_named(kind).plural
+    return sorted({name for of, name in (*_installed().sources, *_registered) if of == plural})
+
+
+def source_of(kind: str, name: str) -> Source:
+    """Find the one package or registration behind a name, without importing it."""
+    key = (kind_named(kind).plural, name)
+    if key in _registered:
+        return _registered[key]
+    sources = _installed().sources.get(key)
+    if not sources:
+        raise PluginError(_explain_unknown(kind_named(kind), name))
+    if len(sources) > 1:
+        claims = " and ".join(sorted(f"{source.package} {source.version}" for source in sources))
+        raise PluginError(
+            f"The {sources[0].kind.singular} name {name!r} is claimed by {claims}. "
+            "Uninstall all but one."
+        )
+    return sources[0]
+
+
+def _explain_unknown(kind: Kind, name: str) -> str:
+    built_in = BUILT_IN_PACKAGES[kind.plural]
+    if name in built_in:
+        parts = [
+            f"The built-in {kind.singular} {name!r} is not installed. Install it from wdro's "
+            f'wheels with: pip install --find-links WHEEL_FOLDER "{built_in[name]}=={VERSION}"'
+        ]
+    else:
+        names = available(kind.plural)
+        parts = [f"There is no {kind.singular} called {name!r}."]
+        if near := difflib.get_close_matches(name[:100].lower(), sorted({*names, *built_in})):
+            parts.append(f"Did you mean {' or '.join(map(repr, near))}?")
+        parts += [
+            f"There is a {other.singular} of that name."
+            for other in KINDS
+            if name in available(other.plural)
+        ]
+        parts.append(f"Installed {kind.plural}: {', '.join(names) or 'none'}.")
+    if unreadable := _installed().unreadable:
+        parts.append(f"\nThese plugins have malformed metadata: {'; '.join(unreadable)}.")
+    return " ".join(parts)
+
+
+def register(kind: str, name: str, factory: Factory) -> None:
+    """Name a class or function for this process, with no package.
+
+    Registering a name again replaces it, as rerunning a notebook cell should. The name of an
+    installed plugin is refused.
+    """
+    of = kind_named(kind)
+    if not isinstance(name, str) or not name:
+        raise PluginError(f"A {of.singular}'s name must be a non-empty string, not {name!r}.")
+    if not callable(factory):
+        raise PluginError(
+            f"Register the class or function that makes the {of.singular} {name!r}, "
+            f"not a {type(factory).__name__} object."
+        )
+    if owners := _installed().sources.get((of.plural, name)):
+        raise PluginError(f"The name is taken by the {owners[0]}. Choose another.")
+    _registered[of.plural, name] = Source(of, name, None, None, factory)
+
+
+def unregister(kind: str, name: str) -> None:
+    """Forget a name given to `register`."""
+    of = kind_named(kind)
+    if _registered.pop((of.plural, name), None) is None:
+        raise PluginError(f"No {of.singular} called {name!r} was registered.")

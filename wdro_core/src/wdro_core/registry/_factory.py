@@ -1,0 +1,157 @@
+"""Turns a name, a mapping, a class or an object into a checked component."""
+
+import difflib
+import inspect
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from wdro_core.errors import InputError, PluginError, WdroError
+from wdro_core.registry._discovery import Factory, Source, source_of
+from wdro_core.registry._kinds import Kind, kind_named
+from wdro_core.registry._validation import check_hooks, has_hooks
+
+Spec: TypeAlias = object
+"""A name, a mapping `{"name": ..., **parameters}`, a class, or a finished component."""
+
+
+@attrs.frozen
+class _Recipe:
+    label: str
+    factory: Factory
+    parameters: dict[str, Any]
+
+
+def _recipe(kind: Kind, spec: Spec) -> _Recipe | None:
+    """Read a spec; a finished component has no recipe."""
+    if inspect.isclass(spec):
+        return _Recipe(f"{kind.singular} {spec.__name__}", spec, {})
+    if not isinstance(spec, str | Mapping):
+        return None
+    parameters = {"name": spec} if isinstance(spec, str) else dict(spec)
+    name = parameters.pop("name", None)
+    if not isinstance(name, str):
+        raise PluginError(
+            f'A {kind.singular} given as a mapping needs a "name" that is a string; '
+            f"this one has the keys {list(spec)}."
+        )
+    source = source_of(kind.plural, name)
+    return _Recipe(str(source), source.load(), parameters)
+
+
+def _named_parameters(factory: Factory) -> dict[str, inspect.Parameter]:
+    return {
+        name: parameter
+        for name, parameter in inspect.signature(factory).parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+
+
+def accepts(kind: str, spec: Spec, parameter: str) -> bool:
+    """Say whether the spec's constructor names a parameter. A finished component takes none."""
+    recipe = _recipe(kind_named(kind), spec)
+    return recipe is not None and parameter in _named_parameters(recipe.factory)
+
+
+def make(
+    kind: str,
+    spec: Spec,
+    arguments: tuple[Any, ...] = (),
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    offered: Mapping[str, Any] | None = None,
+) -> Any:
+    """Make a component of any kind and check its hooks.
+
+    The constructor must take all of `arguments` and `parameters`. `offered` holds what the caller
+    knows, such as a target's `fdes` or a batch's `xi`: the constructor gets those that it names
+    and that the spec has not set.
+    """
+    of = kind_named(kind)
+    parameters = dict(parameters or {})
+    recipe = _recipe(of, spec)
+    if recipe is None:
+        check_hooks(kind, spec)
+        if arguments or parameters:
+            raise PluginError(
+                f"The {of.singular} {type(spec).__name__} is already made, so it cannot take "
+                f"{', '.join(parameters) or 'arguments'}. Give them to its constructor."
+            )
+        return spec
+    if twice := sorted(parameters.keys() & recipe.parameters.keys()):
+        raise PluginError(f"The {recipe.label} was given {', '.join(twice)} twice.")
+    parameters |= recipe.parameters
+    for name in list(_named_parameters(recipe.factory))[len(arguments) :]:
+        if offered and name in offered:
+            parameters.setdefault(name, offered[name])
+    _check_parameters(recipe, arguments, parameters)
+    try:
+        component = recipe.factory(*arguments, **parameters)
+    except WdroError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The {recipe.label} refused its parameters: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise PluginError(f"The {recipe.label} failed while being made: {error!r}") from error
+    check_hooks(kind, component, recipe.label)
+    return component
+
+
+def _check_parameters(
+    recipe: _Recipe, arguments: tuple[Any, ...], parameters: dict[str, Any]
+) -> None:
+    signature = inspect.signature(recipe.factory)
+    try:
+        signature.bind_partial(*arguments, **parameters)  # a misspelling before what it left out
+        signature.bind(*arguments, **parameters)
+    except TypeError as error:
+        accepted = list(_named_parameters(recipe.factory))
+        hints = "".join(
+            f" Did you mean {near!r}?"
+            for name in parameters
+            if name not in accepted
+            for near in difflib.get_close_matches(str(name)[:100], accepted, n=1)
+        )
+        raise PluginError(
+            f"Wrong parameters for the {recipe.label}: {error}.{hints} "
+            f"It accepts: {', '.join(accepted) or 'no parameters'}."
+        ) from None
+
+
+def make_loss(spec: Spec, /, *arguments: Any, **parameters: Any) -> Any:
+    """Make a loss from a name, a mapping, a class or an object: `make_loss("kl", fdes)`."""
+    return make("losses", spec, arguments, parameters)
+
+
+def make_regularizer(spec: Spec, /, *arguments: Any, **parameters: Any) -> Any:
+    """Make a regularizer from a name, a mapping, a class or an object."""
+    return make("regularizers", spec, arguments, parameters)
+
+
+def make_sampler(spec: Spec, /, *arguments: Any, **parameters: Any) -> Any:
+    """Make a sampler from a name, a mapping, a class or an object."""
+    return make("samplers", spec, arguments, parameters)
+
+
+def make_cost(spec: Spec, /, *arguments: Any, **parameters: Any) -> Any:
+    """Make a cost from a name, a mapping, a class or an object."""
+    return make("costs", spec, arguments, parameters)
+
+
+@attrs.frozen
+class Description:
+    """What a named component is and takes."""
+
+    source: Source
+    doc: str
+    parameters: dict[str, inspect.Parameter]
+    hooks: tuple[str, ...]
+
+
+def describe(kind: str, name: str) -> Description:
+    """Import a named component and report its package, docstring, parameters and hooks."""
+    source = source_of(kind, name)
+    factory = source.load()
+    hooks = tuple(hook for hook in source.kind.hooks if has_hooks(factory, hook))
+    return Description(source, inspect.getdoc(factory) or "", _named_parameters(factory), hooks)
