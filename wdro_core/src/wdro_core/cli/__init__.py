@@ -1,1 +1,29 @@
-"""cli"""
+"""The `wdro` command. Commands import what they need when run, so that `--help` starts at once."""
+
+import click
+
+from wdro_core.cli._errors import ReportingGroup
+from wdro_core.cli._plugins import plugins
+from wdro_core.extras import VERSION
+
+__all__ = ["main"]
+
+
+@click.group(cls=ReportingGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="wdro")
+def main() -> None:
+    """Weigh a sample to match its population, then train robustly on it.
+
+    \b
+    Example:
+      wdro example schools
+      wdro run schools/job.toml
+
+    \b
+    Exit codes:
+      2  bad input              4  a solver did not converge
+      3  targets cannot be met  5  a plugin or package is unknown or broken
+    """
+
+
+main.add_command(plugins)
