@@ -25,7 +25,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 2
 
 test-install: $(INSTALLED)
-	$(BIN)/pytest -m install
+	$(BIN)/pytest tests/install
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -35,6 +35,7 @@ lint: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict
+	$(BIN)/pytest -n 2 tests/docs
 
 wheels: $(INSTALLED)
 	rm -rf dist

@@ -1,5 +1,6 @@
 """Finds components by name, makes them and checks them against the hookspecs."""
 
+from wdro_core.registry._catalog import BUILT_IN_PACKAGES
 from wdro_core.registry._discovery import Source, available, register, source_of, unregister
 from wdro_core.registry._factory import (
     Description,
@@ -17,6 +18,7 @@ from wdro_core.registry._validation import check_hooks, has_hooks, require_hooks
 from wdro_core.registry._wrappers import FiniteCheck, Trace, instrument
 
 __all__ = [
+    "BUILT_IN_PACKAGES",
     "KINDS",
     "Description",
     "FiniteCheck",
