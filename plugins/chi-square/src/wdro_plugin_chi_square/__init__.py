@@ -1,1 +1,38 @@
-"""Linear calibration (GREG) regularizer."""
+"""The chi-square distance: linear calibration."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wdro_core.numerics import Vector, as_prior, indicator
+
+__all__ = ["ChiSquareRegularizer"]
+
+
+class ChiSquareRegularizer:
+    """Linear calibration (GREG): Σ (w − prior)² / (2 prior).
+
+    Args:
+        prior: The reference weights. `weigh` passes the base weights, scaled to sum to 1.
+    """
+
+    def __init__(self, prior: ArrayLike) -> None:
+        self.prior = as_prior(prior)
+
+    def prox(self, w: Vector, lam: float) -> Vector:
+        return self.prior * (w + lam) / (self.prior + lam)
+
+    def value(self, w: Vector) -> float:
+        free = self.prior > 0
+        distance = np.sum((w - self.prior)[free] ** 2 / self.prior[free]) / 2
+        return float(distance) + indicator(w[~free], 0.0, 0.0)
+
+    def ratio(self, u: Vector) -> tuple[Vector, Vector]:
+        return 1 + u, np.ones_like(u)
+
+    def ratio_limits(self) -> tuple[float, float]:
+        return -math.inf, math.inf
+
+    def reference(self) -> Vector:
+        return self.prior

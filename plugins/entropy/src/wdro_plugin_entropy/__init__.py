@@ -1,1 +1,58 @@
-"""Negative-entropy loss and regularizer."""
+"""Negative entropy, as a loss and as a regularizer."""
+
+import numpy as np
+from scipy.special import entr, wrightomega
+
+from wdro_core.numerics import Vector, indicator, ratio_limits_of
+
+__all__ = ["EntropyLoss", "EntropyRegularizer"]
+
+
+def _prox(point: Vector, lam: float) -> Vector:
+    """Return lam · W(exp(point / lam − 1) / lam), in a form that cannot overflow."""
+    return np.asarray(lam * wrightomega(point / lam - 1 - np.log(lam)))
+
+
+class EntropyLoss:
+    """Pulls shares toward being equal: Σ f ln f."""
+
+    def prox(self, f: Vector, lam: float) -> Vector:
+        return _prox(f, lam)
+
+    def value(self, f: Vector) -> float:
+        return -float(entr(f).sum())
+
+    def conjugate(self, y: Vector) -> float:
+        return float(np.exp(y - 1).sum())
+
+
+class EntropyRegularizer:
+    """Keeps the weights as equal as it can, whatever the base weights: Σ w ln w.
+
+    Args:
+        limit: If given, 1 / (limit · n) ≤ w ≤ limit / n.
+    """
+
+    def __init__(self, limit: float | None = None) -> None:
+        self.limit = limit
+        self._limits = ratio_limits_of(limit)
+
+    def prox(self, w: Vector, lam: float) -> Vector:
+        lower, upper = self._limits
+        return np.clip(_prox(w, lam), lower / w.size, upper / w.size)
+
+    def value(self, w: Vector) -> float:
+        return -float(entr(w).sum()) + indicator(w * w.size, *self._limits)
+
+    def ratio(self, u: Vector) -> tuple[Vector, Vector]:
+        growth = np.exp(u)
+        return growth, growth
+
+    def ratio_limits(self) -> tuple[float, float]:
+        return self._limits
+
+    def reference(self) -> None:
+        return None
+
+    def factorises(self) -> bool:
+        return True

@@ -1,1 +1,12 @@
-"""numerics"""
+"""Array types and parameter checks, shared by the solvers and by plugins."""
+
+from wdro_core.numerics._checks import (
+    Vector,
+    as_positive,
+    as_prior,
+    as_vector,
+    indicator,
+    ratio_limits_of,
+)
+
+__all__ = ["Vector", "as_positive", "as_prior", "as_vector", "indicator", "ratio_limits_of"]

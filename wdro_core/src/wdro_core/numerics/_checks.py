@@ -1,0 +1,82 @@
+"""Turns parameters into arrays and numbers, or says what is wrong with them."""
+
+import math
+import numbers
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from wdro_core.errors import InputError
+
+Vector: TypeAlias = NDArray[np.float64]
+
+
+def as_vector(
+    name: str,
+    values: ArrayLike,
+    *,
+    size: int | None = None,
+    least: float = -math.inf,
+    finite: bool = True,
+) -> Vector:
+    """Return a copy of `values` as a vector of floats.
+
+    Args:
+        name: The parameter's name, for errors.
+        values: A number or a sequence of numbers.
+        size: The length needed. A single number is repeated to it.
+        least: The smallest entry allowed.
+        finite: Whether to refuse infinite entries. NaN is always refused.
+    """
+    try:
+        vector = np.array(values, dtype=np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers, not {values!r:.80}.") from None
+    if vector.ndim != 1 or not vector.size:
+        raise InputError(f"{name} must be a number or a flat, non-empty list of numbers.")
+    wrong = ~(vector >= least) | (finite & np.isinf(vector))
+    if wrong.any():
+        need = "finite" if finite else "a number"
+        need += f" and at least {least:g}" if least > -math.inf else ""
+        first = int(wrong.argmax())
+        raise InputError(f"{name} must be {need}, but entry {first} is {vector[first]:g}.")
+    if size is None or vector.size == size:
+        return vector
+    if vector.size != 1:
+        raise InputError(f"{name} has {vector.size} entries; give one, or {size}.")
+    return np.full(size, vector[0])
+
+
+def as_prior(prior: ArrayLike) -> Vector:
+    """Return reference weights: finite, not negative and not all zero."""
+    vector = as_vector("prior", prior, least=0)
+    if not vector.any():
+        raise InputError("prior must have a positive entry.")
+    return vector
+
+
+def as_positive(name: str, value: object) -> float:
+    """Return a finite number above 0."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not 0 < float(value) < math.inf
+    ):
+        raise InputError(f"{name} must be a finite number above 0, not {value!r:.80}.")
+    return float(value)
+
+
+def ratio_limits_of(limit: float | None) -> tuple[float, float]:
+    """Return (1 / limit, limit), or (0, ∞) for no limit."""
+    if limit is None:
+        return 0.0, math.inf
+    if as_positive("limit", limit) < 1:
+        raise InputError(f"limit must be at least 1, not {limit:g}.")
+    return 1 / limit, float(limit)
+
+
+def indicator(values: Vector, lower: Vector | float, upper: Vector | float) -> float:
+    """Return 0 if `values` lie between the ends, give or take rounding, and otherwise ∞."""
+    slack = 1e-9 * np.abs(values) + 1e-12
+    return 0.0 if np.all((values >= lower - slack) & (values <= upper + slack)) else math.inf
