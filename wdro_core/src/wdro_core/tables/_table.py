@@ -1,0 +1,174 @@
+"""One view of the data frames that people use."""
+
+import difflib
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from wdro_core.errors import InputError
+from wdro_core.numerics import Vector
+from wdro_core.tables._levels import Categories, Codes
+
+
+class Table:
+    """A snapshot of a table, made by `as_table`.
+
+    Attributes:
+        rows: The number of rows.
+        names: The names of the columns.
+    """
+
+    def __init__(self, columns: "nw.DataFrame[Any] | dict[Any, Any]", rows: int) -> None:
+        self._columns = columns
+        self._categories: dict[Hashable, Categories] = {}
+        self.rows = rows
+        self.names: tuple[Any, ...] = tuple(
+            columns if isinstance(columns, dict) else columns.columns
+        )
+
+    def is_numeric(self, name: Hashable) -> bool:
+        """Say whether a column is stored as numbers. Booleans and categoricals are not."""
+        column = self._column(name)
+        if isinstance(column, np.ndarray):
+            return column.dtype.kind in "iuf"
+        return bool(column.dtype.is_numeric())
+
+    def numbers(self, name: Hashable) -> Vector:
+        """Return a column as floats, with NaN for gaps. Do not write to the result."""
+        column = self._column(name)
+        if self.is_numeric(name):
+            if not isinstance(column, np.ndarray):
+                column = column.cast(nw.Float64).to_numpy()
+            return np.asarray(column, dtype=np.float64)
+        categories = self.categories(name)
+        values = np.full(len(categories.labels) + 1, np.nan)
+        for code in np.flatnonzero(np.bincount(categories.codes.astype(np.intp) + 1)[1:]):
+            try:
+                values[code] = float(categories.labels[code])
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"The column {name!r} must hold numbers, but row "
+                    f"{np.argmax(categories.codes == code)} (counting from 0) holds "
+                    f"{categories.labels[code]!r:.60}."
+                ) from None
+        return values.take(categories.codes)
+
+    def categories(self, name: Hashable) -> Categories:
+        """Return a column as codes and labels."""
+        column = self._column(name)
+        if name not in self._categories:
+            try:
+                self._categories[name] = Categories.merged(*_factorise(column))
+            except TypeError as error:
+                raise InputError(f"The column {name!r} cannot hold levels: {error}.") from error
+        return self._categories[name]
+
+    def groups(self, names: Hashable | Sequence[Hashable]) -> Categories:
+        """Return the groups formed by one column, or by several, whose labels are then tuples.
+
+        Every label has rows. A gap is an `InputError`.
+        """
+        if not isinstance(names, list | tuple):
+            categories = self.categories(names)
+            if (gaps := categories.codes < 0).any():
+                raise InputError(
+                    f"The column {names!r} must name a group for every row, but is empty in "
+                    f"{gaps.sum()} of them, first in row {gaps.argmax()} (counting from 0)."
+                )
+            used = np.bincount(categories.codes, minlength=len(categories.labels)) > 0
+            labels = tuple(categories.labels[code] for code in np.flatnonzero(used))
+            return Categories((used.cumsum() - 1)[categories.codes], labels)
+        codes: Codes = np.zeros(self.rows, dtype=np.intp)
+        paths: list[tuple[Any, ...]] = [()]
+        for part in map(self.groups, names):
+            size = len(part.labels)
+            pairs, codes = np.unique(codes * size + part.codes, return_inverse=True)
+            paths = [(*paths[pair // size], part.labels[pair % size]) for pair in pairs.tolist()]
+        return Categories(codes, tuple(paths))
+
+    def _column(self, name: Any) -> Any:
+        if not isinstance(name, Hashable) or name not in self.names:
+            names = [str(known) for known in self.names]
+            near = difflib.get_close_matches(str(name)[:100], names, n=1)
+            listed = ", ".join(names[:30]) + ", …" * (len(names) > 30)
+            hint = f"Did you mean {near[0]!r}?" if near else f"Its columns are: {listed}."
+            raise InputError(f"The table has no column {name!r:.100}. {hint}")
+        if isinstance(self._columns, dict):
+            return self._columns[name]
+        return self._columns.get_column(name)
+
+
+def _factorise(column: Any) -> tuple[Codes, list[Any]]:
+    if isinstance(column, np.ndarray):
+        if column.dtype != object:
+            distinct, codes = np.unique(column, return_inverse=True)
+            return codes, distinct.tolist()
+        seen: dict[Any, int] = {}
+        return np.array([seen.setdefault(cell, len(seen)) for cell in column], int), list(seen)
+    if column.implementation.is_pandas_like():
+        native = column.to_native()
+        if native.dtype.name == "category":
+            return native.array.codes, native.array.categories.tolist()
+        codes, distinct = native.factorize()
+        return codes, distinct.tolist()
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+    elif column.dtype in (nw.Categorical, nw.Enum):
+        column = column.cast(nw.String)
+    labels = column.drop_nulls().unique(maintain_order=True).to_list()
+    if not labels:
+        return np.full(len(column), -1), []
+    coded = column.replace_strict(labels, list(range(len(labels))), return_dtype=nw.Int32)
+    return coded.fill_null(-1).to_numpy(), labels
+
+
+def is_dask(table: object) -> bool:
+    """Say whether this is a Dask DataFrame, without importing Dask."""
+    return bool(nw.dependencies.is_dask_dataframe(table))
+
+
+def as_table(table: object) -> Table:
+    """Wrap a pandas, polars or pyarrow table, or a mapping from names to columns.
+
+    Later edits of the table do not reach the snapshot. Where the library copies on write, the
+    two share memory until then.
+    """
+    if isinstance(table, Table):
+        return table
+    if isinstance(table, Mapping):
+        return _from_mapping(table)
+    if nw.dependencies.is_pandas_dataframe(table):
+        copies_on_write = int(nw.dependencies.get_pandas().__version__.split(".")[0]) >= 3
+        table = table.copy(deep=not copies_on_write)
+    try:
+        frame = nw.from_native(table, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(f"The table's columns need distinct names. {error}") from None
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError(
+            f"This needs a table in memory, not a lazy {type(table).__name__}. "
+            "Collect it first, if it fits."
+        )
+    if not isinstance(frame, nw.DataFrame):
+        raise InputError(
+            "The table must be a pandas, polars or pyarrow table, or a mapping from names to "
+            f"columns, not a {type(table).__name__}."
+        )
+    return Table(frame if frame.implementation.is_pandas() else frame.clone(), len(frame))
+
+
+def _from_mapping(table: Mapping[Any, Any]) -> Table:
+    columns = {}
+    for name, values in table.items():
+        column = np.array(values, dtype=None if hasattr(values, "dtype") else object)
+        if column.ndim != 1:
+            raise InputError(f"The column {name!r} must be a flat list of values.")
+        if column.dtype == object and set(map(type, column)) <= {int, float, np.float64}:
+            column = np.array(column.tolist())
+        columns[name] = column
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise InputError(f"The columns differ in length: {lengths}.")
+    return Table(columns, max(lengths.values(), default=0))
