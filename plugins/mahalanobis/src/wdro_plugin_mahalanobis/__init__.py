@@ -1,1 +1,77 @@
-"""Mahalanobis transport cost."""
+"""A price that makes moves cheap along the directions in which the data vary."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wdro_core import InputError, Sampler
+from wdro_core.robust import NoiseSampler, checked_number, floating, normal_noise, positive_definite
+from wdro_plugin_norm import by_row, label_price
+
+__all__ = ["MahalanobisCost"]
+
+
+class MahalanobisCost:
+    """(δᵀ cov⁻¹ δ)^(power/2) for a move δ of the flattened inputs. Labels are fixed.
+
+    Args:
+        cov: The covariance of the features.
+        prec: Its inverse. Give one of the two.
+        power: The power, at least 1.
+    """
+
+    examples = ({"cov": torch.eye(4) + 0.5}, {"prec": torch.eye(4) + 0.5, "power": 1})
+
+    def __init__(self, cov: Any = None, prec: Any = None, power: float = 2) -> None:
+        if (cov is None) == (prec is None):
+            raise InputError('The cost "mahalanobis" needs one matrix: either cov or prec.')
+        self.power = checked_number("power", power, least=1)
+        # The price is the squared length of δ @ whitener.
+        if cov is None:
+            self._whitener = positive_definite("prec", prec)
+        else:
+            self._whitener = torch.linalg.inv(positive_definite("cov", cov)).T
+
+    def _check(self, entries: int) -> None:
+        if entries != len(self._whitener):
+            raise InputError(
+                f'The cost "mahalanobis" has a matrix for {len(self._whitener)} features, but a '
+                f"row has {entries}."
+            )
+
+    def cost(
+        self,
+        xi: Tensor,
+        zeta: Tensor,
+        xi_labels: Tensor | None = None,
+        zeta_labels: Tensor | None = None,
+    ) -> Tensor:
+        """Return the price of each drawn row, which is infinite where a label differs."""
+        moves = by_row(floating(zeta - xi))
+        self._check(moves.shape[-1])
+        self._whitener = self._whitener.to(moves.device)  # copied once, not at every step
+        length = torch.linalg.vector_norm(moves @ self._whitener.to(moves.dtype), dim=-1)
+        return label_price(length.to(moves.dtype) ** self.power, xi_labels, zeta_labels, None)
+
+    def metric(self) -> Tensor:
+        """Return the inverse of the covariance."""
+        return self._whitener @ self._whitener.T
+
+    def default_sampler(
+        self,
+        xi: Tensor,
+        xi_labels: Tensor | None,
+        sigma: float | Tensor,
+        seed: int | None = None,
+        n_classes: int | None = None,
+    ) -> Sampler:
+        """Return normal noise of covariance sigma² · cov, with the labels kept."""
+        self._check(xi.shape[1:].numel())
+        variances = torch.linalg.inv(self.metric().cpu())
+        sigma = checked_number("sigma", sigma, strict=True)
+        if xi.ndim == 2:
+            noise = normal_noise(xi, cov=sigma**2 * variances)
+        else:  # a sampler's covariance spans only the last axis, so keep each entry's variance
+            noise = normal_noise(xi, sigma * variances.diag().sqrt().reshape(xi.shape[1:]))
+        return NoiseSampler(xi, xi_labels, noise, seed=seed)

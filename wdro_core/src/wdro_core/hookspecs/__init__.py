@@ -6,7 +6,14 @@ it needs no base class and no decorator. Setting an optional hook to `None` with
 """
 
 from wdro_core.hookspecs._markers import PROJECT, WrapperHooks, hookimpl
-from wdro_core.hookspecs._robust import Cost, OptionalCostHooks, OptionalSamplerHooks, Sampler
+from wdro_core.hookspecs._robust import (
+    Cost,
+    Jump,
+    Noise,
+    OptionalCostHooks,
+    OptionalSamplerHooks,
+    Sampler,
+)
 from wdro_core.hookspecs._weighting import (
     Loss,
     OptionalLossHooks,
@@ -17,7 +24,9 @@ from wdro_core.hookspecs._weighting import (
 __all__ = [
     "PROJECT",
     "Cost",
+    "Jump",
     "Loss",
+    "Noise",
     "OptionalCostHooks",
     "OptionalLossHooks",
     "OptionalRegularizerHooks",

@@ -1,1 +1,40 @@
-"""robust"""
+"""Training against the worst distribution within a Wasserstein radius."""
+
+from wdro_core.extras import needs_extra
+
+with needs_extra("torch", "Robust training"):
+    from wdro_core.hookspecs import Jump, Noise
+    from wdro_core.robust._checks import checked_count, checked_number, floating, positive_definite
+    from wdro_core.robust._noise import (
+        LabelChanges,
+        NoiseSampler,
+        change_jump,
+        checked_probability,
+        normal_noise,
+        own_sampler,
+    )
+    from wdro_core.robust._samplers import (
+        BaseSampler,
+        ForwardingSampler,
+        LabeledSampler,
+        NoLabelsSampler,
+    )
+
+__all__ = [
+    "BaseSampler",
+    "ForwardingSampler",
+    "Jump",
+    "LabelChanges",
+    "LabeledSampler",
+    "NoLabelsSampler",
+    "Noise",
+    "NoiseSampler",
+    "change_jump",
+    "checked_count",
+    "checked_number",
+    "checked_probability",
+    "floating",
+    "normal_noise",
+    "own_sampler",
+    "positive_definite",
+]

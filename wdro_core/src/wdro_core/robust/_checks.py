@@ -1,0 +1,69 @@
+"""Checks of the numbers that users give."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wdro_core.errors import InputError
+
+
+def checked_number(name: str, value: Any, *, least: float = 0, strict: bool = False) -> float:
+    """Return a finite number that is at least `least`, or above it if `strict`."""
+    try:
+        number = math.nan if isinstance(value, str | bool) else float(value)
+    except (TypeError, ValueError, RuntimeError):
+        number = math.nan
+    if not math.isfinite(number) or number < least or (strict and number == least):
+        limit = f"above {least:g}" if strict else f"of at least {least:g}"
+        raise InputError(f"{name} must be a finite number {limit}, not {value!r}.")
+    return number
+
+
+def checked_count(name: str, value: Any, least: int) -> int:
+    """Return a whole number that is at least `least`."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def numbers(name: str, value: Any) -> Tensor:
+    """Return a number, a list or an array as a float64 tensor on the CPU."""
+    try:
+        return torch.as_tensor(value, dtype=torch.float64, device="cpu").detach().clone()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be a number or an array of numbers: {error}") from None
+
+
+def per_entry(name: str, value: Tensor, row_shape: torch.Size) -> Tensor:
+    """Spread a value over the entries of one flattened row."""
+    try:
+        return value.broadcast_to(row_shape or (1,)).flatten()
+    except RuntimeError:
+        raise InputError(
+            f"{name} has the shape {tuple(value.shape)}, which does not fit a row of shape "
+            f"{tuple(row_shape)}. Give one number, or one for each feature."
+        ) from None
+
+
+def floating(values: Any) -> Tensor:
+    """Return a tensor that can hold noise: whole numbers take torch's default float type."""
+    tensor = torch.as_tensor(values)
+    return tensor if tensor.is_floating_point() else tensor.to(torch.get_default_dtype())
+
+
+def positive_definite(name: str, value: Any) -> Tensor:
+    """Return the Cholesky factor of a matrix that has to be symmetric and positive definite."""
+    matrix = numbers(name, value)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"{name} must be a square matrix, not of shape {tuple(matrix.shape)}.")
+    factor: Tensor
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    if failed or not (matrix - matrix.T).abs().max() <= 1e-5 * matrix.abs().max():
+        raise InputError(
+            f"{name} must be symmetric and positive definite. If features are collinear, add a "
+            "small number to its diagonal."
+        )
+    return factor
