@@ -9,8 +9,15 @@ import click
 from wdro_core.cli._errors import echo_json, json_option
 from wdro_core.cli._text import columns
 from wdro_core.errors import PluginError
-from wdro_core.registry import KINDS, Kind, available, describe, kind_named, source_of
-from wdro_core.registry._catalog import BUILT_IN_PACKAGES
+from wdro_core.registry import (
+    BUILT_IN_PACKAGES,
+    KINDS,
+    Kind,
+    available,
+    describe,
+    kind_named,
+    source_of,
+)
 
 
 @click.command()

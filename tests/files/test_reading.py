@@ -1,0 +1,224 @@
+"""A file as people save it reads like a clean one, or the message names the cause."""
+
+import datetime
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyreadstat
+import pytest
+
+from wdro_core import InputError
+from wdro_core.files import TableFile, read_table
+
+CLEAN = "id,sex,pw\n1,Male,1.5\n2,Female,1200.25\n3,Male,3\n"
+WANTED = ["sex", "pw"]
+
+
+def read(tmp_path, content, name="sample.csv", wanted=WANTED, **options):
+    path = tmp_path / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(TableFile(path, **options), wanted)
+
+
+def assert_clean(table):
+    assert list(table.levels("sex", ["Male", "Female"])) == ["Male", "Female", "Male"]
+    assert table.numbers("pw").tolist() == [1.5, 1200.25, 3]
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n", 2),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1\u202f200"),
+        CLEAN.replace("1200.25", '"1,200.25"'),
+        CLEAN.replace("1200.25", "1.20025E+3"),
+        CLEAN.replace("1.5", "１.５"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\n\n"),
+        CLEAN.replace("2,Female", "   \n,,\n2,Female"),
+        CLEAN + ",,\n,,\n",
+        "Household survey, wave 2\n\n" + CLEAN,
+        "Household survey,,\n,,\n" + CLEAN,
+        "sep=,\n" + CLEAN,
+        CLEAN.upper(),
+        CLEAN.replace("3,Male", "3,male"),
+        CLEAN.replace("id", ""),
+        CLEAN.replace("\n1,", "\n#1,"),
+    ],
+)
+def test_saved_forms_read_alike(tmp_path, content):
+    assert_clean(read(tmp_path, content))
+
+
+@pytest.mark.parametrize("name", ["a[1]*.CSV", "year=2020/o'clock é.csv"])
+def test_a_path_is_only_a_path(tmp_path, name):
+    (tmp_path / "a1.CSV").write_text("id,sex,pw\n9,Female,9\n")
+    table = read(tmp_path, CLEAN, name)
+    assert_clean(table)
+    assert table.names == ("id", "sex", "pw")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("id,sex,pw\n", "no rows"),
+        (CLEAN.replace("1200.25", "1,200"), "data row 2: '200' is beyond the last"),
+        (CLEAN + "Total,,1204.75\n", "data row 4 .* totals"),
+        (CLEAN + "Source: the census\n", "data row 4 .* notes"),
+        (CLEAN.replace("pw\n", "pw\n,,(people)\n"), "data row 1 .* units"),
+        (CLEAN.replace("1.5", "about 2"), "data row 1, column 'pw': 'about 2' is not a number"),
+        (CLEAN.replace("1.5", "1e999"), "infinite"),
+        (CLEAN.replace("1.5", '"1,5"'), "does not fit the column's decimal mark"),
+        (CLEAN.replace("pw", "pww"), "no column 'pw'. Did you mean 'pww'"),
+        (CLEAN.replace("id", "pw"), "2 columns called 'pw'"),
+        (CLEAN.replace("Male", "Mâle").encode("cp1252"), "--encoding"),
+    ],
+)
+def test_the_message_names_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content).numbers("pw")
+
+
+def test_rows_with_gaps_at_the_edges_are_data(tmp_path):
+    table = read(tmp_path, "id,sex,pw\n1,,NA\n2,Male,2\n3,Male,3\n4,,\n")
+    np.testing.assert_array_equal(table.numbers("pw"), [np.nan, 2, 3, np.nan])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_named_encoding(tmp_path, encoding):
+    table = read(tmp_path, "sex,pw\nMâle €,1\n".encode(encoding), encoding=encoding)
+    assert table.text("sex") == ["Mâle €"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "point", "comma"), [("1,234", 1234, 1.234), ("1.234", 1.234, 1234)]
+)
+def test_an_ambiguous_number_needs_the_option(tmp_path, cell, point, comma):
+    content = f"sex;pw\nMale;{cell}\nFemale;2\n"
+    with pytest.raises(InputError, match=f"data row 1, column 'pw': '{cell}' .* --decimal"):
+        read(tmp_path, content).numbers("pw")
+    assert read(tmp_path, content, decimal=".").numbers("pw")[0] == point
+    assert read(tmp_path, content, decimal=",").numbers("pw")[0] == comma
+
+
+def test_another_column_settles_the_decimal_mark(tmp_path):
+    table = read(tmp_path, "sex;pw;age\nMale;1.234;30,5\nFemale;2;41\n")
+    assert table.numbers("pw").tolist() == [1234, 2]
+
+
+def test_na_and_none_are_levels_only_where_listed(tmp_path):
+    table = read(tmp_path, "sex,country\nMale,NA\nMale,ZA\nMale,None\nMale,\n")
+    assert table.levels("country", ["NA", "ZA", "None"]).isna().tolist() == [0, 0, 0, 1]
+    assert table.notes == []
+    assert table.levels("country", ["ZA", "None"]).isna().tolist() == [1, 0, 0, 1]
+    assert table.notes == [
+        "'NA' in 'country' was read as a missing value (1 of the rows of sample.csv)."
+    ]
+
+
+def test_levels_that_differ_only_in_case_stay_apart_when_both_are_listed(tmp_path):
+    table = read(tmp_path, "sex,code\nMale,a\nMale,A\nMale,00501\nMale,2.0\nMale,e\u0301\n")
+    listed = ["a", "A", "501", "2", "é"]
+    assert list(table.levels("code", listed)) == listed
+
+
+def test_declared_missing_codes(tmp_path):
+    table = read(
+        tmp_path, "sex,pw\nRefused,-99.0\nMale,?\nMale,2\n", missing=("Refused", "-99", "?")
+    )
+    assert table.levels("sex", ["Male"]).isna().tolist() == [True, False, False]
+    np.testing.assert_array_equal(table.numbers("pw"), [np.nan, np.nan, 2])
+
+
+def test_which_columns_are_quantities(tmp_path):
+    table = read(tmp_path, "sex,pw,zip,age\nMale,1,00501,3\nMale,NA,10001,x\nMale,2,10002,4\n")
+    assert [table.is_numeric(name) for name in table.names] == [False, True, False, True]
+
+
+def test_xlsx_with_a_title_a_cover_sheet_and_numbers_typed_as_text(tmp_path):
+    rows = [["Survey"], [], ["id", "sex", "pw"], [1, "Male ", 1.5], [2, "Female", "1,200.25"]]
+    path = workbook(tmp_path / "s.xlsx", Cover=[["Read me"]], Data=[*rows, [3, "male", 3]])
+    assert_clean(read_table(path, WANTED))
+
+
+def test_xlsx_with_two_likely_sheets_needs_the_option(tmp_path):
+    path = workbook(tmp_path / "s.xlsx", Old=[WANTED, ["Male", 1]], New=[WANTED, ["Male", 2]])
+    with pytest.raises(InputError, match=r"'Old' and 'New' .* --sheet"):
+        read_table(path, WANTED)
+    assert read_table(TableFile(path, sheet="new"), WANTED).numbers("pw").tolist() == [2]
+
+
+def test_xlsx_codes_and_dates_read_as_shown(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["zip", "day"])
+    book.active.append([501, datetime.date(2024, 2, 1)])
+    book.active["A2"].number_format = "00000"
+    book.save(tmp_path / "s.xlsx")
+    table = read_table(tmp_path / "s.xlsx", ["zip"])
+    assert table.text("zip") + table.text("day") == ["00501", "2024-02-01"]
+
+
+@pytest.mark.parametrize("suffix", ["sav", "dta"])
+def test_value_labels_and_their_codes_both_match(tmp_path, suffix):
+    frame = pd.DataFrame({"sex": [1, 2, 1], "pw": [1.5, 1200.25, 3]})
+    path = tmp_path / f"s.{suffix}"
+    labels = {"sex": {1: "Male", 2: "Female"}}
+    getattr(pyreadstat, f"write_{suffix}")(frame, str(path), variable_value_labels=labels)
+    table = read_table(path)
+    assert_clean(table)
+    assert list(table.levels("sex", ["1", "2"])) == ["1", "2", "1"]
+    assert not table.is_numeric("sex")
+
+
+def test_spss_user_missing_values_are_missing_unless_listed(tmp_path):
+    frame = pd.DataFrame({"sex": [1, 9], "age": [30, 999]})
+    pyreadstat.write_sav(
+        frame,
+        str(tmp_path / "s.sav"),
+        variable_value_labels={"sex": {1: "Male", 9: "Refused"}},
+        missing_ranges={"sex": [9], "age": [{"lo": 990, "hi": 999}]},
+    )
+    table = read_table(tmp_path / "s.sav")
+    assert table.levels("sex", ["Male"]).isna().tolist() == [False, True]
+    assert list(table.levels("sex", ["Male", "Refused"])) == ["Male", "Refused"]
+    np.testing.assert_array_equal(table.numbers("age"), [30, np.nan])
+
+
+def test_parquet(tmp_path):
+    frame = pd.DataFrame({"sex": pd.Categorical(["Male", "Female", "Male"])})
+    frame.assign(pw=[1.5, 1200.25, 3]).to_parquet(tmp_path / "s.parquet")
+    assert_clean(read_table(tmp_path / "s.parquet"))
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx", "sav", "dta"])
+def test_a_damaged_file_is_an_input_error(tmp_path, suffix):
+    with pytest.raises(InputError, match=f"cannot be read as .{suffix}"):
+        read(tmp_path, CLEAN, f"s.{suffix}")
+
+
+def test_an_option_that_the_format_lacks_is_refused(tmp_path):
+    with pytest.raises(InputError, match="has no sheet to choose"):
+        read(tmp_path, CLEAN, sheet="Data")

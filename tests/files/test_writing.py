@@ -1,0 +1,168 @@
+"""Cells come back as given, and nothing is lost or replaced unasked."""
+
+import datetime
+import stat
+from decimal import Decimal
+
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
+import pytest
+
+from wdro_core import InputError
+from wdro_core.files import TableFile, check_outputs, read_table, staged, with_columns, write_table
+
+AWKWARD = (
+    ",zip,card,version,note,n,n\n"
+    '0,00501,12345678901234567890,1.10,"=1+1, ""quoted""\nand more",7,NA\n'
+    "1,10001,5,2.5, http://example.org ,,None\n"
+)
+
+
+def rewritten(source, out, **options):
+    table = read_table(TableFile(source, **options))
+    write_table(with_columns(table, {"weight": [0.1, 2.5]}), out)
+    return out
+
+
+@pytest.fixture
+def awkward(tmp_path):
+    (tmp_path / "in.csv").write_text(AWKWARD)
+    return tmp_path / "in.csv"
+
+
+def test_csv_cells_come_back_as_given(awkward, tmp_path):
+    expected = (
+        AWKWARD.replace("n,n\n", "n,n,weight\n")
+        .replace("NA\n", "NA,0.1\n")
+        .replace("None\n", "None,2.5\n")
+    )
+    assert rewritten(awkward, tmp_path / "out.csv").read_text() == expected
+
+
+@pytest.mark.parametrize(("encoding", "mark"), [(None, "\ufeff"), ("cp1252", "")])
+def test_a_copy_opens_in_the_program_that_saved_the_file(tmp_path, encoding, mark):
+    (tmp_path / "in.csv").write_text(f"{mark}é;pw\na;1,5\nb;2\n", encoding=encoding or "utf-8")
+    out = rewritten(tmp_path / "in.csv", tmp_path / "out.csv", encoding=encoding)
+    assert out.read_text(encoding or "utf-8") == f"{mark}é;pw;weight\na;1,5;0,1\nb;2;2,5\n"
+
+
+def test_text_stays_text_in_xlsx(awkward, tmp_path):
+    sheet = openpyxl.load_workbook(rewritten(awkward, tmp_path / "out.xlsx")).active
+    note = '=1+1, "quoted"\nand more'
+    assert [c.value for c in sheet[2]] == [
+        0,
+        "00501",
+        "12345678901234567890",
+        "1.10",
+        note,
+        7,
+        "NA",
+        0.1,
+    ]
+    assert sheet["E2"].data_type == "s"
+    assert sheet["E3"].hyperlink is None
+
+
+def test_a_cell_too_long_for_xlsx_is_refused(tmp_path):
+    (tmp_path / "in.csv").write_text(f"id,essay\n1,{'x' * 40_000}\n2,y\n")
+    with pytest.raises(InputError, match="data row 1, column 'essay' is longer"):
+        rewritten(tmp_path / "in.csv", tmp_path / "out.xlsx")
+
+
+@pytest.fixture
+def typed(tmp_path):
+    columns = {
+        "id": pa.array([2**60 + 1, None]),
+        "kind": pa.array(["a", "b"]).dictionary_encode(),
+        "day": pa.array([datetime.date(2024, 2, 1), None]),
+        "price": pa.array([Decimal("1.10"), None]),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "in.parquet")
+    return tmp_path / "in.parquet"
+
+
+def test_parquet_keeps_its_types(typed, tmp_path):
+    out = pq.read_table(rewritten(typed, tmp_path / "out.parquet"))
+    assert out.drop_columns("weight").equals(pq.read_table(typed))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "parquet", "sav", "zsav", "dta"])
+def test_a_long_identifier_survives_every_format(typed, tmp_path, suffix):
+    table = read_table(rewritten(typed, tmp_path / f"out.{suffix}"))
+    assert table.text("id") == [str(2**60 + 1), ""]
+    assert table.text("day") == ["2024-02-01", ""]
+    assert table.numbers("weight").tolist() == [0.1, 2.5]
+
+
+def test_spss_keeps_codes_labels_and_missing_values(tmp_path):
+    about = {
+        "variable_value_labels": {"sex": {1.0: "Male", 9.0: "Refused"}},
+        "column_labels": {"sex": "Sex of respondent"},
+        "missing_ranges": {"sex": [9]},
+    }
+    frame = pd.DataFrame({"id": [1.0, 2.0], "sex": [1.0, 9.0]})
+    pyreadstat.write_sav(frame, str(tmp_path / "in.sav"), **about)
+    out = rewritten(tmp_path / "in.sav", tmp_path / "out.sav")
+    cells, written = pyreadstat.read_sav(str(out), user_missing=True)
+    assert cells.equals(frame.assign(weight=[0.1, 2.5]))
+    assert written.variable_value_labels == about["variable_value_labels"]
+    assert written.column_names_to_labels["sex"] == "Sex of respondent"
+    assert written.missing_ranges == {"sex": [{"lo": 9, "hi": 9}]}
+    as_csv = rewritten(tmp_path / "in.sav", tmp_path / "out.csv").read_text()
+    assert as_csv == "id,sex,weight\n1,Male,0.1\n2,Refused,2.5\n"
+
+
+def test_stata_keeps_its_lettered_missing_values(tmp_path):
+    frame = pd.DataFrame({"age": pd.Series([30.0, "a"], dtype=object)})
+    pyreadstat.write_dta(frame, str(tmp_path / "in.dta"), missing_user_values={"age": ["a"]})
+    table = read_table(rewritten(tmp_path / "in.dta", tmp_path / "out.dta"))
+    assert table.text("age") == ["30", "a"]
+    assert pd.isna(table.numbers("age")).tolist() == [False, True]
+
+
+def test_a_name_that_the_format_cannot_hold_is_refused(awkward, tmp_path):
+    with pytest.raises(InputError, match=r"cannot be written as out\.sav"):
+        rewritten(awkward, tmp_path / "out.sav")
+
+
+def test_an_input_is_never_an_output_under_any_name(awkward, tmp_path):
+    (tmp_path / "soft.csv").symlink_to(awkward)
+    (tmp_path / "hard.csv").hardlink_to(awkward)
+    for name in ("in.csv", "soft.csv", "hard.csv", "."):
+        with pytest.raises(InputError, match="would change the input"):
+            check_outputs([tmp_path / name], [awkward], overwrite=True)
+
+
+def test_other_files_are_replaced_only_when_asked(awkward, tmp_path):
+    with pytest.raises(InputError, match="--overwrite"):
+        check_outputs([awkward], [], overwrite=False)
+    check_outputs([awkward], [], overwrite=True)
+    with pytest.raises(InputError, match="holds other files"):
+        check_outputs([tmp_path], [], overwrite=True)
+    with pytest.raises(InputError, match="Two results"):
+        check_outputs([tmp_path / "a.csv", tmp_path / "x/../a.csv"], [], overwrite=True)
+
+
+def write_both(paths, interrupt):
+    with staged(paths) as drafts:
+        for draft in drafts.values():
+            draft.write_text("new")
+        if interrupt:
+            raise KeyboardInterrupt
+
+
+def test_an_interrupted_write_changes_nothing(awkward, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        write_both([awkward, tmp_path / "b.csv"], interrupt=True)
+    assert list(tmp_path.iterdir()) == [awkward]
+    assert awkward.read_text() == AWKWARD
+
+
+def test_a_replaced_file_stays_private(awkward, tmp_path):
+    awkward.chmod(0o600)
+    write_both([awkward, tmp_path / "new/b.csv"], interrupt=False)
+    assert awkward.read_text() == (tmp_path / "new/b.csv").read_text() == "new"
+    assert stat.S_IMODE(awkward.stat().st_mode) == 0o600

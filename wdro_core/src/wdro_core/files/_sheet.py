@@ -1,0 +1,218 @@
+"""The targets sheet: a row for each level's total or share, and for each mean or quantile."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import attrs
+import numpy as np
+
+from wdro_core.errors import InputError
+from wdro_core.files._layout import TOTAL_WORDS
+from wdro_core.files._names import choices, fold, quoted, tidy
+from wdro_core.files._readers import read_table
+from wdro_core.files._source import TableFile
+from wdro_core.files._table import Table, find_name
+
+MAX_LEVELS = 100_000
+
+_TEXTS = ("column", "level", "group", "loss", "missing")
+_VALUES = ("total", "share", "mean", "quantile")
+_NUMBERS = (*_VALUES, "value", "tolerance")
+_ROUNDED_SHARE = 0.0051
+
+
+@attrs.frozen
+class _Row:
+    """One row, with None for each cell that is empty."""
+
+    place: str
+    cells: dict[str, Any]
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise InputError(f"{self.place}: {problem}")
+
+
+def _cross(text: str) -> str | None:
+    """The sign that joins an interaction. The rarer ones come first, for names with a colon."""
+    return next((sign for sign in "×*:" if sign in text), None)
+
+
+def split_columns(text: str, names: Iterable[str]) -> tuple[str, ...]:
+    """Split an interaction such as `stype:awards`, unless that is the name of a column."""
+    if find_name(text, names) or not (cross := _cross(text)):
+        return (tidy(text),)
+    return tuple(map(tidy, text.split(cross)))
+
+
+def read_targets(file: TableFile) -> Table:
+    """Read a targets sheet and check its header. `targets_in` interprets its rows."""
+    sheet = read_table(file, (*_TEXTS, *_NUMBERS), records=False)
+    if len(sheet) > MAX_LEVELS:
+        raise InputError(f"{file.path} has {len(sheet):,} targets; the limit is {MAX_LEVELS:,}.")
+    absent = [name for name in (*_TEXTS, *_NUMBERS) if not sheet.has(name)]
+    for name in sheet.names:
+        if near := difflib.get_close_matches(fold(name)[:100], absent, n=1, cutoff=0.8):
+            raise InputError(f"{file.path} has a column {quoted(name)}. Did you mean {near[0]!r}?")
+    sheet.position("column")
+    if set(_VALUES) <= set(absent):
+        raise InputError(f"{file.path} needs a column called total, share, mean or quantile.")
+    return sheet
+
+
+def columns_named(sheet: Table) -> list[str]:
+    """The sample's columns that a sheet may mean, by which to find the sample's header."""
+    texts = dict.fromkeys(sheet.text("column"))
+    return [name for text in texts for name in (text, *split_columns(text, ())) if name]
+
+
+def targets_in(sheet: Table, names: Iterable[str]) -> list[dict[str, Any]]:
+    """Turn a sheet into targets for a sample with the given column names.
+
+    They are the mappings that `weigh` takes, with a `"group"` where the sheet gives one. A loss is
+    left as the text of its cell, or is an interval from the column `tolerance`.
+    """
+    names = list(names)
+    blocks: dict[tuple[Any, ...], list[_Row]] = {}
+    columns_of: dict[str, tuple[str, ...]] = {}
+    for row in _rows(sheet):
+        text = row.cells["column"]
+        if text not in columns_of:
+            columns_of[text] = _columns(row, names)
+        group = row.cells["group"] and fold(row.cells["group"])
+        blocks.setdefault((group, columns_of[text], _kind(row)), []).append(row)
+    return [_target(columns, kind, rows) for (_, columns, kind), rows in blocks.items()]
+
+
+def _rows(sheet: Table) -> list[_Row]:
+    cells: dict[str, list[Any]] = {name: [None] * len(sheet) for name in (*_TEXTS, *_NUMBERS)}
+    for name in filter(sheet.has, _TEXTS):
+        cells[name] = [text or None for text in sheet.text(name)]
+    for name in filter(sheet.has, _NUMBERS):
+        percent = name in ("share", "quantile", "tolerance")
+        numbers = sheet.numbers(name, percent=percent, counts=name == "total")
+        cells[name] = np.where(np.isnan(numbers), None, numbers).tolist()
+    rows: list[_Row] = []
+    for number, values in enumerate(zip(*cells.values(), strict=True), start=1):
+        row = _Row(f"{sheet.file.path}, data row {number}", dict(zip(cells, values, strict=True)))
+        if not row.cells["column"]:  # merged cells name a column only on its first row
+            if not (rows and row.cells["level"]):
+                row.refuse("the cell under 'column' is empty.")
+            row.cells["column"] = rows[-1].cells["column"]
+        rows.append(row)
+    if sheet.has("tolerance"):
+        _check_tolerance_units(sheet, rows)
+    return rows
+
+
+def _check_tolerance_units(sheet: Table, rows: list[_Row]) -> None:
+    shares = sheet.text("share") if sheet.has("share") else [""] * len(sheet)
+    for row, share, tolerance in zip(rows, shares, sheet.text("tolerance"), strict=True):
+        percent = share.endswith("%") and row.cells["total"] is None
+        if tolerance and tolerance.endswith("%") != percent:
+            row.refuse("write a tolerance in its target's units: with % only if the share has %.")
+
+
+def _columns(row: _Row, names: list[str]) -> tuple[str, ...]:
+    columns = []
+    for name in split_columns(row.cells["column"], names):
+        if not (found := find_name(name, names)):
+            hint = choices(name, map(tidy, names), "columns")
+            row.refuse(f"the sample has no column {quoted(name)}. {hint}")
+        columns.append(tidy(names[found[0]]))
+    return tuple(columns)
+
+
+def _kind(row: _Row) -> str:
+    given = [name for name in _VALUES if row.cells[name] is not None]
+    if (row.cells["value"] is None) != (row.cells["quantile"] is None):
+        row.refuse("a quantile needs both its probability under 'quantile' and its 'value'.")
+    if not given:
+        row.refuse(f"{quoted(row.cells['level'] or row.cells['column'])} has no number.")
+    if row.cells["level"] is None:
+        if given == ["share"]:
+            row.refuse("a share needs a level.")
+        if len(given) > 1:
+            row.refuse(f"give each of {' and '.join(given)} a row of its own.")
+        return given[0]
+    if given[-1] in ("mean", "quantile"):
+        row.refuse(f"a {given[-1]} is of a whole column, so leave its level empty.")
+    return "levels"
+
+
+def _target(columns: tuple[str, ...], kind: str, rows: list[_Row]) -> dict[str, Any]:
+    target: dict[str, Any] = {"column": list(columns)}
+    if kind == "levels":
+        target |= _margin(columns, rows)
+    elif kind == "quantile":
+        target["quantiles"] = _unique(rows, [row.cells["quantile"] for row in rows], "value")
+    else:
+        target[kind] = _unique(rows, [kind] * len(rows), kind)[kind]
+    shared = {name: _shared(rows, name) for name in ("loss", "missing")}
+    if (tolerance := _shared(rows, "tolerance")) is not None:
+        if shared["loss"] not in (None, "inequality"):
+            rows[0].refuse("a tolerance makes the loss an interval, so leave 'loss' empty.")
+        shared["loss"] = {"name": "inequality", "lower": -tolerance, "upper": tolerance}
+    shared["group"] = rows[0].cells["group"]
+    return target | {name: value for name, value in shared.items() if value is not None}
+
+
+def _margin(columns: tuple[str, ...], rows: list[_Row]) -> dict[str, Any]:
+    complete = [name for name in ("total", "share") if _all_give(rows, name)]
+    if not complete:
+        rows[0].refuse(f"give every level of {':'.join(columns)} a total, or every one a share.")
+    name = complete[0]
+    *others, last = rows
+    if fold(last.cells["level"]) in TOTAL_WORDS and math.isclose(
+        last.cells[name], sum(row.cells[name] for row in others), rel_tol=0.02
+    ):
+        rows = others  # the line of sums that closes a census table
+    if name == "total":
+        _check_shares_agree(rows)
+    return {f"{name}s": _unique(rows, [_level(row, len(columns)) for row in rows], name)}
+
+
+def _all_give(rows: list[_Row], name: str) -> bool:
+    return all(row.cells[name] is not None for row in rows)
+
+
+def _check_shares_agree(rows: list[_Row]) -> None:
+    size = sum(row.cells["total"] for row in rows)
+    for row in rows:
+        if (share := row.cells["share"]) is not None and size > 0:
+            implied = row.cells["total"] / size
+            if min(abs(share - implied), abs(share / 100 - implied)) > _ROUNDED_SHARE:
+                row.refuse(f"the total is {implied:.1%} of its margin, but the share is {share:g}.")
+
+
+def _level(row: _Row, depth: int) -> tuple[str, ...]:
+    level: str = row.cells["level"]
+    cross = _cross(row.cells["column"])
+    if depth == 1 or not cross:
+        return (level,)
+    if len(parts := level.split(cross)) != depth:
+        row.refuse(
+            f"the level {quoted(level)} needs {depth} parts joined by {cross!r}, like its "
+            "column. If a part holds that sign, join both with * or ×."
+        )
+    return tuple(map(tidy, parts))
+
+
+def _unique(rows: list[_Row], keys: list[Any], name: str) -> dict[Any, float]:
+    values: dict[Any, float] = {}
+    for row, key in zip(rows, keys, strict=True):
+        if key in values:
+            shown = ":".join(key) if isinstance(key, tuple) else key
+            row.refuse(f"{quoted(row.cells['column'])} has a second row for {quoted(shown)}.")
+        values[key] = row.cells[name]
+    return values
+
+
+def _shared(rows: list[_Row], name: str) -> Any:
+    """A setting of a whole target, which one row or all of them may give."""
+    given = [row for row in rows if row.cells[name] is not None]
+    for row in given:
+        if row.cells[name] != given[0].cells[name]:
+            row.refuse(f"{name!r} must be the same on all rows of {quoted(row.cells['column'])}.")
+    return given[0].cells[name] if given else None
