@@ -1,1 +1,33 @@
-"""estimators"""
+"""Robust linear estimators for scikit-learn, the choice of their radius, and saved models."""
+
+from wdro_core.extras import needs_extra
+
+with needs_extra("sklearn", "A robust estimator"):
+    from wdro_core.estimators._base import RobustEstimator
+    from wdro_core.estimators._classifiers import RobustLogisticRegression, RobustSVC
+    from wdro_core.estimators._covering import covering_radius
+    from wdro_core.estimators._decisions import RobustNewsvendor, RobustPortfolio
+    from wdro_core.estimators._json import model_from_json, model_to_json
+    from wdro_core.estimators._regressors import RobustLinearRegression, RobustQuantileRegressor
+    from wdro_core.estimators._selection import RadiusSearch, cross_validate_radius, radius_path
+    from wdro_core.estimators._supervised import SupervisedEstimator
+    from wdro_core.estimators._worst_case import ColumnMove, WorstCase
+
+__all__ = [
+    "ColumnMove",
+    "RadiusSearch",
+    "RobustEstimator",
+    "RobustLinearRegression",
+    "RobustLogisticRegression",
+    "RobustNewsvendor",
+    "RobustPortfolio",
+    "RobustQuantileRegressor",
+    "RobustSVC",
+    "SupervisedEstimator",
+    "WorstCase",
+    "covering_radius",
+    "cross_validate_radius",
+    "model_from_json",
+    "model_to_json",
+    "radius_path",
+]

@@ -1,0 +1,45 @@
+"""The radius that `rho="auto"` picks, from one pass over the data.
+
+A radius cancels any gradient of the loss smaller than itself. At the model with no features, let
+`signal` be the gradient's size and `noise` that of its standard errors. The radius
+noise² / signal shrinks the coefficients by the James-Stein factor 1 − (noise / signal)².
+"""
+
+import math
+
+import numpy as np
+
+from wdro_core.estimators._engine import Floats, Problem, Squares
+
+
+def sample_size(weights: Floats) -> float:
+    """Whole-number weights count rows. Any others are worth Kish's effective sample size."""
+    if np.array_equal(weights, np.round(weights)):
+        return float(weights.sum())
+    shares = weights / weights.sum()
+    return 1 / float(shares @ shares)
+
+
+def noise_and_signal(
+    problem: Problem, slopes: Floats, size: float, p: float, power: int
+) -> tuple[float, float]:
+    """Return both as distances, given each row's slope of the loss at a reference model."""
+    weights, movable = problem.weights, problem.metric > 0
+    steepest = problem.loss.lipschitz
+    if power == 2 or isinstance(problem.loss, Squares):
+        steepest = math.sqrt(weights @ slopes**2) or 1.0
+    first, second = weights * slopes / steepest, weights * (slopes / steepest) ** 2 / size
+    errors = np.sqrt(np.einsum("i,ij,ij->j", second, problem.numeric, problem.numeric))
+    if p == np.inf:
+        errors *= math.sqrt(2 * math.log(2 * max(len(errors), 1)))  # the largest of so many
+    noise, signal = (
+        float(np.linalg.norm(np.append(values[movable] / problem.metric[movable], 0.0), p))
+        for values in (errors, first @ problem.numeric)
+    )
+    if len(problem.movable):
+        # Moving a share of the rows between two levels changes the gradient of both.
+        costs = np.where(np.isfinite(problem.category_costs), problem.category_costs, 0.0)
+        prices = np.minimum(costs, 1.0)[problem.column_of] / 2
+        noise += float(prices @ np.sqrt(second @ problem.one_hot))
+        signal += float(prices @ np.abs(first @ problem.one_hot))
+    return noise, signal

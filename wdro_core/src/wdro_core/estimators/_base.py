@@ -1,0 +1,274 @@
+"""What the six estimators share: fitting, and assessing a fitted model on any rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from wdro_core.errors import InputError
+from wdro_core.estimators import _settings
+from wdro_core.estimators._auto_radius import noise_and_signal, sample_size
+from wdro_core.estimators._engine import (
+    Attack,
+    Ball,
+    Coefficients,
+    Floats,
+    Problem,
+    RowLoss,
+    Solution,
+    attack,
+    solve,
+)
+from wdro_core.estimators._layout import Features, Layout, Source, as_input_errors, learn_layout
+from wdro_core.estimators._settings import Settings
+from wdro_core.estimators._task import Sample, Task, Units
+from wdro_core.estimators._worst_case import WorstCase, describe
+
+
+class RobustEstimator(BaseEstimator):  # type: ignore[misc]
+    """A linear model fitted against the worst distribution within a Wasserstein radius.
+
+    Attributes:
+        coef_: One coefficient for each numeric column and each level, in the user's units.
+        intercept_: The intercept, which is never penalised.
+        coef_names_: The name of each coefficient, such as `meals` or `stype=H`.
+        categories_: The levels of each categorical column, as text; None stands for gaps.
+        rho_: The radius used.
+        robust_risk_: The fitted model's worst expected loss within that radius.
+        empirical_risk_: Its weighted mean loss on the training rows.
+        lam_: The price of the budget ρ^power; infinite at `rho=0`.
+        optimality_gap_: A bound on how far `robust_risk_` is above the best possible; None
+            after a fit by sampling.
+        worst_case_: Which rows and columns the worst case moves, as a `WorstCase`.
+        n_iter_: The solver's steps.
+    """
+
+    _default_power: ClassVar[int] = 1
+    coef_: Floats
+    intercept_: Any
+    _layout: Layout
+
+    def _loss(self) -> RowLoss:
+        raise NotImplementedError
+
+    def _read_target(self, y: Any, rows: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def _learn_target(self, sample: Sample) -> None:
+        """Remember what is needed to scale or code later targets."""
+
+    def _task(self, sample: Sample, settings: Settings) -> Task:
+        raise NotImplementedError
+
+    def _reference_slopes(self, problem: Problem) -> Floats:
+        """Each row's slope of the loss in the score, at the model that ignores the features."""
+        raise NotImplementedError
+
+    def _publish(self, coef: Floats, intercept: Floats) -> None:
+        self.coef_, self.intercept_ = coef[0], float(intercept[0])
+
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model.
+
+        Args:
+            X: An array of numbers, or a pandas, polars or pyarrow table. A table's text, boolean
+                and categorical columns are categories.
+            y: The labels or targets, for the supervised estimators.
+            sample_weight: A weight for each row. A weight of 2 is the same as a repeated row.
+
+        Raises:
+            InputError: The data or a combination of parameters cannot be used.
+            ConvergenceError: The solver could not show that its answer is optimal.
+        """
+        for _ in self._fit_each(X, y, sample_weight, [self.rho]):
+            pass
+        return self
+
+    def _fit_each(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None, radii: Sequence[Any]
+    ) -> Iterator[None]:
+        """Fit at one radius after another, each from the last, and pause after each."""
+        self._forget()
+        try:
+            settings = self._settings()
+            task = self._task(self._training_sample(X, y, sample_weight), settings)
+            solutions: Sequence[Solution | None] = [None] * len(task.problems)
+            for given in radii:
+                rho = self._auto_radius(task, settings) if given == "auto" else float(given)
+                ball = self._ball(task, settings, rho)
+                solutions = fitted = [
+                    self._solve(task, problem, ball, previous, settings)
+                    for problem, previous in zip(task.problems, solutions, strict=True)
+                ]
+                self._record(task, ball, fitted)
+                yield
+        except BaseException:
+            self._forget()
+            raise
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+
+    def _settings(self) -> Settings:
+        parameters = self.get_params(deep=False)
+        return _settings.read_settings(parameters, self._loss(), self._default_power)
+
+    def _ball(self, task: Task, settings: Settings, rho: float) -> Ball:
+        return settings.ball(rho, task.problems[0].dimension, task.units.loss_unit)
+
+    def _source(self, X: Any, *, reset: bool) -> Source:
+        declared = getattr(self, "categorical", None)
+        may_hold_text = declared is not None if reset else bool(self._layout.categorical)
+        source = Source(X, may_hold_text=may_hold_text)
+        with as_input_errors():
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        return source
+
+    def _training_sample(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Sample:
+        source = self._source(X, reset=True)
+        target, weights = (
+            self._read_target(y, source.rows),
+            read_weights(sample_weight, source.rows),
+        )
+        declared = getattr(self, "categorical", None)
+        self._layout, features = learn_layout(source, declared, weights / weights.sum())
+        sample = _sample(features, target, weights)
+        self._learn_target(sample)
+        return sample
+
+    def _features(self, X: Any) -> Features:
+        check_is_fitted(self, "coef_")
+        return self._layout.read(self._source(X, reset=False))
+
+    def _new_task(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Task:
+        features = self._features(X)
+        rows = len(features.numeric)
+        sample = _sample(features, self._read_target(y, rows), read_weights(sample_weight, rows))
+        return self._task(sample, self._settings())
+
+    def _auto_radius(self, task: Task, settings: Settings) -> float:
+        radii = []
+        for problem in task.problems:
+            slopes = self._reference_slopes(problem)
+            noise, signal = noise_and_signal(
+                problem, slopes, task.sample.size, settings.p, settings.power
+            )
+            shrink = noise / signal if signal > noise and not problem.allocation else 1.0
+            radii.append(noise * shrink or 1 / math.sqrt(task.sample.size))
+        return float(np.mean(radii))
+
+    def _solve(
+        self, task: Task, problem: Problem, ball: Ball, last: Solution | None, settings: Settings
+    ) -> Solution:
+        return solve(problem, ball, last)
+
+    def _attack(
+        self, task: Task, problem: Problem, ball: Ball, coefficients: Coefficients
+    ) -> Attack:
+        return attack(problem, ball, coefficients)
+
+    def _record(self, task: Task, ball: Ball, solutions: list[Solution]) -> None:
+        units, pairs = task.units, list(zip(task.problems, solutions, strict=True))
+        models = [units.to_user(problem, found.coefficients) for problem, found in pairs]
+        self._publish(*(np.array(part) for part in zip(*models, strict=True)))
+        self.rho_ = ball.rho
+        self.worst_case_ = describe(task, [found.attack for found in solutions], ball.label_cost)
+        self.robust_risk_, self.lam_ = self.worst_case_.risk, self.worst_case_.lam
+        plain = (self._attack(task, of, Ball(0.0), found.coefficients) for of, found in pairs)
+        self.empirical_risk_ = units.loss_unit * sum(found.risk for found in plain)
+        gap = units.loss_unit * sum(found.gap for found in solutions)
+        self.optimality_gap_ = gap if math.isfinite(gap) else None
+        self.n_iter_ = sum(found.steps for found in solutions)
+
+    @property
+    def coef_names_(self) -> list[str]:
+        check_is_fitted(self, "coef_")
+        return self._layout.coef_names
+
+    @property
+    def categories_(self) -> dict[str, tuple[str | None, ...]]:
+        check_is_fitted(self, "coef_")
+        return {column.name: column.levels for column in self._layout.categorical}
+
+    def _scores(self, X: Any) -> Floats:
+        """The linear scores, with a column for each row of coefficients."""
+        features, layout = self._features(X), self._layout
+        coef = np.atleast_2d(self.coef_).T
+        scores: Floats = features.numeric @ coef[~layout.is_level] + self.intercept_
+        effects = np.split(coef[layout.is_level], layout.starts[1:])
+        for codes, of_column in zip(features.codes.T, effects, strict=False):
+            scores += np.vstack([of_column, np.zeros(coef.shape[1])])[codes]
+        return scores
+
+    def _worst_case(self, task: Task, rho: float) -> WorstCase:
+        ball = self._ball(task, self._settings(), rho)
+        models = zip(np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_), strict=True)
+        attacks = [
+            self._attack(task, problem, ball, task.units.from_user(problem, *model))
+            for problem, model in zip(task.problems, models, strict=True)
+        ]
+        return describe(task, attacks, ball.label_cost)
+
+    def worst_case(
+        self,
+        X: Any,
+        y: Any = None,
+        rho: float | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> WorstCase:
+        """Find the fitted model's worst case around any rows, by default at the radius `rho_`."""
+        task = self._new_task(X, y, sample_weight)
+        return self._worst_case(task, self.rho_ if rho is None else _settings.radius(rho))
+
+    def risk_curve(
+        self, X: Any, y: Any, radii: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Floats:
+        """Return the fitted model's worst expected loss around these rows, at each radius.
+
+        The model is not refitted, and distances keep the units of the training data. The radius 0
+        gives the plain weighted loss.
+        """
+        task = self._new_task(X, y, sample_weight)
+        return np.array([self._worst_case(task, rho).risk for rho in _settings.radii(radii)])
+
+
+def standard_units(layout: Layout, settings: Settings, **scaling: float) -> Units:
+    """Standardise the columns for the solver, leaving out those that were constant."""
+    spreads = layout.spreads
+    kept = np.flatnonzero(spreads)
+    distances = spreads if settings.standardize else np.ones_like(spreads)
+    return Units(layout, kept, layout.centres[kept], spreads[kept], distances, **scaling)
+
+
+def read_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
+    if sample_weight is None:
+        return np.ones(rows)
+    try:
+        weights = np.asarray(sample_weight, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must hold numbers: {error}") from None
+    if weights.shape != (rows,):
+        raise InputError(
+            f"sample_weight must have one weight for each of the {rows} rows, but has the shape "
+            f"{weights.shape}."
+        )
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < 1e290)))):
+        raise InputError(
+            f"sample_weight must be finite and not negative, but is {weights[bad[0]]} in row "
+            f"{bad[0]} (counting from 0). A worst case needs weights that are probabilities."
+        )
+    if not weights.any():
+        raise InputError("Every sample_weight is zero, so there are no rows to use.")
+    return weights
+
+
+def _sample(features: Features, target: np.ndarray, weights: Floats) -> Sample:
+    given, positions = len(weights), np.flatnonzero(weights / weights.sum())
+    if len(positions) < given:
+        features, target, weights = features.take(positions), target[positions], weights[positions]
+    return Sample(features, target, weights / weights.sum(), positions, given, sample_size(weights))

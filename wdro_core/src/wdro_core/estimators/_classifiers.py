@@ -1,0 +1,118 @@
+"""Robust linear classifiers."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+
+from wdro_core.errors import InputError
+from wdro_core.estimators._base import standard_units
+from wdro_core.estimators._engine import Floats, Logistic, Problem, RowLoss, TwoPiece
+from wdro_core.estimators._layout import as_input_errors
+from wdro_core.estimators._settings import Settings
+from wdro_core.estimators._supervised import SupervisedEstimator
+from wdro_core.estimators._task import Sample, Task
+from wdro_core.tables import level_key
+
+MAX_CLASSES = 1_000
+
+
+class RobustClassifier(ClassifierMixin, SupervisedEstimator):  # type: ignore[misc]
+    """Two classes make one problem. With more, each class is fitted against the rest."""
+
+    classes_: np.ndarray
+
+    def _learn_target(self, sample: Sample) -> None:
+        try:
+            classes = np.unique(sample.target)
+        except TypeError:
+            raise InputError(
+                "y mixes kinds of label, such as text with numbers or missing values. Give every "
+                "row a label of the same kind."
+            ) from None
+        if classes.dtype == object and not isinstance(classes[0], str):
+            classes = np.array(classes.tolist())
+        if len(classes) > MAX_CLASSES and classes.dtype.kind != "f":
+            raise InputError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+        with as_input_errors():
+            check_classification_targets(np.resize(classes, 2 * len(classes)))
+        if len(classes) < 2:
+            raise InputError(
+                f"y has only one class, {classes.tolist()[0]!r}, among the rows with weight. "
+                "A classifier needs at least two."
+            )
+        self.classes_ = classes
+
+    def _class_codes(self, target: np.ndarray) -> np.ndarray:
+        codes = np.full(len(target), -1)
+        for code, label in enumerate(self.classes_):
+            codes[target == label] = code
+        if codes.min() < 0:
+            raise InputError(
+                f"y holds the label {target[codes < 0].tolist()[0]!r}, but the model's classes "
+                f"are {', '.join(repr(level_key(label)) for label in self.classes_[:20])}."
+            )
+        return codes
+
+    def _task(self, sample: Sample, settings: Settings) -> Task:
+        codes, count = self._class_codes(sample.target), len(self.classes_)
+        outcomes = [
+            (1.0 - 2.0 * (codes == positive), np.zeros(len(codes)))
+            for positive in ([1] if count == 2 else range(count))
+        ]
+        return self._problems(sample, settings, standard_units(self._layout, settings), outcomes)
+
+    def _reference_slopes(self, problem: Problem) -> Floats:
+        return (problem.signs - problem.weights @ problem.signs) / 2
+
+    def _publish(self, coef: Floats, intercept: Floats) -> None:
+        self.coef_, self.intercept_ = coef, intercept
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return the score of the second class, or with more classes a score for each."""
+        scores = self._scores(X)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the class with the highest score."""
+        scores = self.decision_function(X)
+        best = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        return self.classes_.take(best)
+
+
+class RobustLogisticRegression(RobustClassifier):
+    """Logistic regression against the worst distribution within a Wasserstein radius.
+
+    With more than two classes, each is fitted against the rest with its own worst case. The risks
+    are then sums over the classes, and the probabilities are normalised to sum to 1.
+
+    The parameters are those of `SupervisedEstimator`; the attributes, of `RobustEstimator`.
+    """
+
+    def _loss(self) -> RowLoss:
+        return Logistic()
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Return the logarithm of each class's probability."""
+        scores = self.decision_function(X)
+        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        return np.asarray(log_softmax(log_expit(scores), axis=1))
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each class's probability, in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+
+class RobustSVC(RobustClassifier):
+    """A linear support vector classifier, whose only regularisation is the radius.
+
+    The loss is the hinge, max(0, 1 − margin). With more than two classes, each is fitted against
+    the rest with its own worst case, and the risks are sums over the classes.
+
+    The parameters are those of `SupervisedEstimator`; the attributes, of `RobustEstimator`.
+    """
+
+    def _loss(self) -> RowLoss:
+        return TwoPiece(0.0, 1.0, kink=-1.0)

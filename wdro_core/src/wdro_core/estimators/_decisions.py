@@ -1,0 +1,273 @@
+"""Robust decisions: problems with no labels, where the uncertain values are X itself."""
+
+import math
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import minimize_scalar
+
+from wdro_core.errors import InputError
+from wdro_core.estimators._base import RobustEstimator
+from wdro_core.estimators._engine import (
+    Allocation,
+    Attack,
+    Ball,
+    Coefficients,
+    Floats,
+    Problem,
+    RowLoss,
+    TwoPiece,
+)
+from wdro_core.estimators._layout import Source
+from wdro_core.estimators._regressors import slopes_about_quantile, weighted_quantile
+from wdro_core.estimators._settings import Settings, fraction, number
+from wdro_core.estimators._supervised import Norm, Radius
+from wdro_core.estimators._task import Sample, Task, Units
+from wdro_core.registry import Spec
+
+
+class RobustDecision(RobustEstimator):
+    """The score is a weighted average of the columns, which share one unit."""
+
+    def _read_target(self, y: Any, rows: int) -> np.ndarray:
+        if y is not None:
+            raise InputError(f"{type(self).__name__} takes no y. Give weights as sample_weight=...")
+        return np.zeros(rows)
+
+    def _learn_target(self, sample: Sample) -> None:
+        if categorical := self._layout.categorical:
+            raise InputError(
+                f"{type(self).__name__} needs numbers, but the column {categorical[0].name!r} "
+                "holds categories."
+            )
+
+    def _units(self, settings: Settings, centre: float = 0.0, loss_scale: float = 1.0) -> Units:
+        spreads = self._layout.spreads
+        scale = float(spreads.mean()) or 1.0
+        return Units(
+            self._layout,
+            np.arange(len(spreads)),
+            np.full(len(spreads), centre),
+            np.full(len(spreads), scale),
+            spreads if settings.standardize else np.ones_like(spreads),
+            score_scale=scale,
+            loss_unit=scale * loss_scale,
+        )
+
+    def _decide(self, sample: Sample, units: Units, sign: float, allocation: Allocation) -> Task:
+        rows = len(sample.weights)
+        problem = Problem(
+            self._loss(),
+            units.numeric(sample.features),
+            units.metric,
+            *units.levels(sample.features),
+            category_costs=np.zeros(0),
+            signs=np.full(rows, sign),
+            offsets=np.zeros(rows),
+            weights=sample.weights,
+            dimension=int(np.count_nonzero(units.distances)),
+            allocation=allocation,
+        )
+        return Task(sample, units, [problem])
+
+    def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the plain loss on these rows, negated so that higher is better."""
+        return -float(self.risk_curve(X, y, [0.0], sample_weight)[0])
+
+
+class RobustPortfolio(RobustDecision):
+    """The long-only mean-CVaR portfolio of Mohajerin Esfahani and Kuhn (2018).
+
+    X holds returns, a row for each period and a column for each asset, with 0.01 for 1%. The loss
+    is the mean loss plus `risk_aversion` times the CVaR of the loss. `weights_`, like `coef_`,
+    holds the shares, and `intercept_` the loss at which the worst case's tail begins. The
+    parameters not listed are as for `SupervisedEstimator`, but `p` is 1 by default.
+
+    Args:
+        risk_aversion: The weight of the CVaR.
+        confidence: The CVaR is the mean loss in the worst `1 − confidence` of the periods.
+        max_weight: The largest share of one asset.
+        limited_liability: Whether the worst case keeps returns at −100% or above. That is exact
+            only for `p=1`, `power=1` and no smoothing or sampling; "auto" applies it there.
+    """
+
+    def __init__(
+        self,
+        rho: Radius = "auto",
+        *,
+        risk_aversion: float = 1.0,
+        confidence: float = 0.95,
+        max_weight: float = 1.0,
+        limited_liability: bool | Literal["auto"] = "auto",
+        p: Norm = 1,
+        power: int | None = None,
+        epsilon: float = 0.0,
+        sigma: float | None = None,
+        sampler: Spec = None,
+        cost: Spec = None,
+        standardize: bool = True,
+        seed: int | None = None,
+    ) -> None:
+        self.rho = rho
+        self.risk_aversion = risk_aversion
+        self.confidence = confidence
+        self.max_weight = max_weight
+        self.limited_liability = limited_liability
+        self.p = p
+        self.power = power
+        self.epsilon = epsilon
+        self.sigma = sigma
+        self.sampler = sampler
+        self.cost = cost
+        self.standardize = standardize
+        self.seed = seed
+
+    @property
+    def weights_(self) -> Floats:
+        """The share of each asset."""
+        return self.coef_
+
+    def _loss(self) -> RowLoss:
+        tail = 1 - fraction("confidence", self.confidence)
+        return TwoPiece(1.0, 1 + number("risk_aversion", self.risk_aversion) / tail)
+
+    def _task(self, sample: Sample, settings: Settings) -> Task:
+        units, largest = self._units(settings), number("max_weight", self.max_weight)
+        if largest < 1 and largest * len(units.kept) <= 1 + 1e-9:
+            raise InputError(
+                f"max_weight={largest:g} leaves no choice among {len(units.kept)} assets. It must "
+                f"be above {1 / len(units.kept):.4g}."
+            )
+        room = self._room(sample, units) if self._is_limited(settings) else None
+        allocation = Allocation(largest, 1 + self.risk_aversion, room=room)
+        return self._decide(sample, units, -1.0, allocation)
+
+    def _is_limited(self, settings: Settings) -> bool:
+        exact = settings.p == settings.power == 1 and not (settings.epsilon or settings.sampled)
+        if self.limited_liability not in (True, False, "auto"):
+            raise InputError(
+                f'limited_liability must be True, False or "auto", not {self.limited_liability!r}.'
+            )
+        if self.limited_liability == "auto":
+            return exact
+        if self.limited_liability and not exact:
+            raise InputError(
+                "limited_liability=True needs p=1, power=1, epsilon=0 and no sampler or cost."
+            )
+        return bool(self.limited_liability)
+
+    def _room(self, sample: Sample, units: Units) -> Floats:
+        returns = sample.features.numeric
+        if returns.min() < -1:
+            raise InputError(
+                f"X holds the return {returns.min():g}, a loss of more than everything. Write 1% "
+                "as 0.01, or set limited_liability=False."
+            )
+        return (1 + returns) / np.where(units.distances > 0, units.distances, np.inf)
+
+    def _reference_slopes(self, problem: Problem) -> Floats:
+        return slopes_about_quantile(problem, -problem.numeric.mean(axis=1), self.confidence)
+
+    def _attack(
+        self, task: Task, problem: Problem, ball: Ball, coefficients: Coefficients
+    ) -> Attack:
+        """The CVaR is a minimum over the start of the tail, which depends on rows and radius."""
+        assess = super()._attack
+
+        def at(threshold: float) -> Attack:
+            return assess(task, problem, ball, attrs.evolve(coefficients, intercept=threshold))
+
+        losses = -problem.numeric @ coefficients.numeric
+        plain = weighted_quantile(losses, problem.weights, self.confidence)
+        if not ball.rho:
+            return at(plain)
+        # No worst case moves a quantile further than by spending the whole budget on one side.
+        reach = ball.rho * problem.steepness(coefficients, ball) + math.sqrt(ball.epsilon)
+        reach = reach / min(self.confidence, 1 - self.confidence) + 1e-9
+        best = minimize_scalar(
+            lambda shift: at(plain + shift).risk, bounds=(-reach, reach), options={"xatol": 1e-9}
+        )
+        return min(at(plain + best.x), at(coefficients.intercept), key=lambda found: found.risk)
+
+    def predict(self, X: Any) -> Floats:
+        """Return the portfolio's return in each period."""
+        return self._features(X).numeric @ self.coef_
+
+
+class RobustNewsvendor(RobustDecision):
+    """How much of one product to order before its demand is known.
+
+    X holds past demands, as a list or one column. `order_` is the answer, and never negative.
+    `coef_` is 1 and `intercept_` is minus the order, which makes the score the shortfall. The
+    parameters not listed are as for `SupervisedEstimator`. `power` is 2 by default, since at 1
+    the radius raises the risk but leaves the order alone.
+
+    Args:
+        underage_cost: The loss for each unit of demand not met.
+        overage_cost: The loss for each unit left over.
+    """
+
+    _default_power = 2
+
+    def __init__(
+        self,
+        rho: Radius = "auto",
+        *,
+        underage_cost: float = 1.0,
+        overage_cost: float = 1.0,
+        power: int | None = None,
+        epsilon: float = 0.0,
+        sigma: float | None = None,
+        sampler: Spec = None,
+        cost: Spec = None,
+        standardize: bool = True,
+        seed: int | None = None,
+    ) -> None:
+        self.rho = rho
+        self.underage_cost = underage_cost
+        self.overage_cost = overage_cost
+        self.power = power
+        self.epsilon = epsilon
+        self.sigma = sigma
+        self.sampler = sampler
+        self.cost = cost
+        self.standardize = standardize
+        self.seed = seed
+
+    @property
+    def order_(self) -> float:
+        """The quantity to order."""
+        return max(-float(self.intercept_), 0.0)
+
+    def _source(self, X: Any, *, reset: bool) -> Source:
+        source = super()._source(
+            np.reshape(np.asarray(X), (-1, 1)) if np.ndim(X) == 1 else X, reset=reset
+        )
+        if len(source.names) > 1:
+            raise InputError(
+                f"RobustNewsvendor takes one column of demands, not {len(source.names)}. Fit one "
+                "for each product."
+            )
+        return source
+
+    def _loss(self) -> RowLoss:
+        under = number("underage_cost", self.underage_cost)
+        over = number("overage_cost", self.overage_cost)
+        return TwoPiece(-over / (under + over), under / (under + over))
+
+    def _task(self, sample: Sample, settings: Settings) -> Task:
+        centre = self._layout.numeric[0].centre
+        units = self._units(settings, centre, self.underage_cost + self.overage_cost)
+        return self._decide(
+            sample, units, 1.0, Allocation(intercept_limit=centre / units.score_scale)
+        )
+
+    def _reference_slopes(self, problem: Problem) -> Floats:
+        # Equal slopes make the radius the standard error of the mean demand.
+        return np.full(len(problem.weights), problem.loss.lipschitz)
+
+    def predict(self, X: Any) -> Floats:
+        """Return the order, once for each row."""
+        return np.full(len(self._features(X).numeric), self.order_)

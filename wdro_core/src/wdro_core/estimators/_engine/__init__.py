@@ -1,0 +1,30 @@
+"""The numerical side of the estimators: arrays in, coefficients and worst cases out."""
+
+from wdro_core.estimators._engine._adversary import Attack, attack
+from wdro_core.estimators._engine._losses import (
+    Floats,
+    Integers,
+    Logistic,
+    RowLoss,
+    Squares,
+    TwoPiece,
+)
+from wdro_core.estimators._engine._problem import Allocation, Ball, Coefficients, Problem
+from wdro_core.estimators._engine._solve import Solution, solve
+
+__all__ = [
+    "Allocation",
+    "Attack",
+    "Ball",
+    "Coefficients",
+    "Floats",
+    "Integers",
+    "Logistic",
+    "Problem",
+    "RowLoss",
+    "Solution",
+    "Squares",
+    "TwoPiece",
+    "attack",
+    "solve",
+]

@@ -1,0 +1,249 @@
+"""The worst case against a fixed model, with no smoothing unless ε asks for it.
+
+Every λ gives an upper bound on the risk, so the value found here is one whatever the solver did.
+"""
+
+import math
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+from scipy.optimize import brentq
+
+from wdro_core.estimators._engine._categories import branches, scan
+from wdro_core.estimators._engine._losses import Floats, Integers, Logistic, Squares, TwoPiece
+from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
+from wdro_core.estimators._engine._quadrature import entropy_term, precision, smoothed_loss
+
+
+@attrs.frozen(eq=False)
+class Attack:
+    """What the worst case does, on average over its mixture of moves.
+
+    Attributes:
+        row_costs: The price paid for each row.
+        label_changes: Each row's chance of a new label, or the size of its target's change.
+        numeric_moves: Each numeric column's mean absolute change, in the cost's units.
+        category_changes: The share of the weight that changes level in each categorical column.
+    """
+
+    risk: float
+    lam: float
+    row_costs: Floats
+    label_changes: Floats
+    numeric_moves: Floats
+    numeric_costs: Floats
+    category_changes: Floats
+
+
+@attrs.frozen(eq=False)
+class _Reply:
+    """The adversary's best moves at one λ: a bound on the risk, and the bound's slope in λ."""
+
+    lam: float
+    bound: float
+    slope: float
+    row_costs: Floats
+    choices: Integers
+    distances: Floats
+
+
+def attack(
+    problem: Problem, ball: Ball, coefficients: Coefficients, guess: float | None = None
+) -> Attack:
+    """Find the worst case; `guess` is a λ that may be near the best."""
+    if ball.rho == 0:
+        rows, columns = np.zeros(len(problem.weights)), np.zeros(len(problem.metric))
+        risk = problem.empirical_risk(coefficients)
+        return Attack(risk, math.inf, rows, rows, columns, columns, 0 * problem.starts[1:] * 1.0)
+    if ball.epsilon:
+        found = _smoothed(problem, ball, coefficients)
+    elif problem.allocation and problem.allocation.room is not None:
+        found = _floored(problem, ball, coefficients, problem.allocation.room, guess)
+    else:
+        found = _Adversary(problem, ball, coefficients).attack(guess)
+    return attrs.evolve(found, risk=found.risk + problem.fixed_loss(coefficients))
+
+
+def _best_lam(
+    reply: Callable[[float], _Reply], least: float, guess: float | None
+) -> list[tuple[float, _Reply]]:
+    """Minimise the convex bound. Return one or two replies, with chances that spend the budget."""
+    low = reply(least)
+    if low.slope >= 0:
+        return [(1.0, low)]
+    centre = guess if guess and guess > least else 2 * least + 1
+    if guess and (near := centre * (1 - 1e-4)) > least and (found := reply(near)).slope < 0:
+        low = found
+    high = reply(centre * (1 + 1e-4))
+    while high.slope < 0:
+        low, high = high, reply(4 * high.lam)
+    for step in range(200):
+        # The tangents cross below the minimum, which bounds the error.
+        width = high.lam - low.lam
+        back = (low.bound + low.slope * width - high.bound) / (low.slope - high.slope)
+        best = min(low.bound, high.bound)
+        if (back * high.slope <= high.bound - best + 1e-12 * abs(best) and step) or width <= 0:
+            break
+        lam = high.lam - back if step % 3 < 2 else math.sqrt(high.lam * (low.lam or width / 1e3))
+        middle = reply(min(max(lam, low.lam), high.lam))
+        low, high = (middle, high) if middle.slope < 0 else (low, middle)
+    chance = high.slope / (high.slope - low.slope)
+    return [(chance, low), (1 - chance, high)]
+
+
+def _steepest_direction(problem: Problem, ball: Ball, coefficients: Coefficients) -> Floats:
+    """The sizes, column by column, of the unit move that changes the score most."""
+    sizes = np.abs(problem.metric * coefficients.numeric)
+    if not sizes.any():
+        return sizes
+    if ball.p != 2:
+        sizes = (sizes >= sizes.max() * (1 - 1e-6) if ball.p == 1 else sizes > 0).astype(float)
+    return sizes / np.linalg.norm(sizes, ball.p)
+
+
+def _split_cost(problem: Problem, coefficients: Coefficients, direction: Floats) -> Floats:
+    """Each numeric column's share of a move's cost: its share of the change in the score."""
+    effect = direction * np.abs(problem.metric * coefficients.numeric)
+    return effect / effect.sum() if effect.any() else effect
+
+
+class _Adversary:
+    """Holds every candidate change of label and categories, side by side for each row."""
+
+    def __init__(self, problem: Problem, ball: Ball, coefficients: Coefficients) -> None:
+        self.problem, self.ball, self.coefficients = problem, ball, coefficients
+        self.steepness = problem.steepness(coefficients, ball)
+        loss = problem.loss
+        if ball.power == 1:
+            self.least = max(loss.lipschitz * self.steepness, problem.least_lam(ball))
+        else:
+            self.least = self.steepness**2 * (1 + 1e-12 if isinstance(loss, Squares) else 1e-30)
+        worthwhile = self.least / loss.lipschitz
+        z = problem.z(coefficients)[:, None]
+        self.branches = branches(problem, ball)
+        self.scans = [scan(problem, coefficients.effects, b, worthwhile) for b in self.branches]
+        pairs = zip(self.branches, self.scans, strict=True)
+        self.z = np.hstack([branch.flip * z + order.shift for branch, order in pairs])
+        self.prices = np.hstack([order.price for order in self.scans])
+        self.losses = loss.value(self.z)
+
+    def _chosen(self, table: Floats, choices: Integers) -> Floats:
+        return table[:, 0] if table.shape[1] == 1 else table[np.arange(len(table)), choices]
+
+    def reply(self, lam: float) -> _Reply:
+        loss, weights = self.problem.loss, self.problem.weights
+        values, shifts = self.losses, None
+        if self.ball.power == 2 and self.steepness:
+            assert not isinstance(loss, Logistic)
+            values, shifts = loss.under_squared_cost(self.z, self.steepness**2 / lam)
+        values = values - lam * self.prices
+        choices = values.argmax(axis=1)
+        distances = np.zeros(len(weights))
+        if shifts is not None:
+            distances = np.abs(self._chosen(shifts, choices)) / self.steepness
+        costs = self._chosen(self.prices, choices) + distances**2
+        bound = lam * self.ball.budget + float(weights @ self._chosen(values, choices))
+        slope = self.ball.budget - float(weights @ costs)
+        return _Reply(lam, bound, slope, costs, choices, distances)
+
+    def attack(self, guess: float | None) -> Attack:
+        problem, ball, weights = self.problem, self.ball, self.problem.weights
+        if isinstance(problem.loss, Squares) and self.steepness and not len(problem.movable):
+            error = math.sqrt(weights @ self.losses[:, 0])
+            lam = max(self.steepness * (self.steepness + error / ball.rho), self.least)
+            mixture = [(1.0, self.reply(lam))]
+        else:
+            mixture = _best_lam(self.reply, self.least, guess)
+        best = min((reply for _, reply in mixture), key=lambda reply: reply.bound)
+        costs, labels, distances = np.zeros((3, len(weights)))
+        changes, numeric_cost = np.zeros(len(problem.category_costs)), 0.0
+        for chance, reply in mixture:
+            flipped, changed = self._discrete_moves(reply.choices)
+            costs += chance * reply.row_costs
+            labels += chance * flipped
+            distances += chance * reply.distances
+            changes += chance * changed
+            numeric_cost += chance * float(weights @ reply.distances**2)
+        if ball.power == 1 and len(mixture) == 1 and self.least:
+            # What the discrete moves leave is spent where the loss is steepest.
+            slopes = np.abs(problem.loss.slope(self._chosen(self.z, best.choices)))
+            steepest = slopes >= slopes.max() * (1 - 1e-9)
+            rest = steepest * (best.slope / (weights @ steepest))
+            costs += rest
+            if ball.label_cost and self.least == problem.least_lam(ball):
+                labels += rest / ball.label_cost
+            else:
+                distances, numeric_cost = rest, best.slope
+        direction = _steepest_direction(problem, ball, self.coefficients)
+        moves = direction * float(weights @ distances)
+        split = _split_cost(problem, self.coefficients, direction)
+        return Attack(best.bound, best.lam, costs, labels, moves, numeric_cost * split, changes)
+
+    def _discrete_moves(self, choices: Integers) -> tuple[Floats, Floats]:
+        weights = self.problem.weights
+        flipped, changed = np.zeros(len(weights)), np.zeros(len(self.problem.category_costs))
+        first = 0
+        for branch, order in zip(self.branches, self.scans, strict=True):
+            counts, first = choices - first, first + order.price.shape[1]
+            taken = (counts >= 0) & (choices < first)
+            flipped += taken * (branch.flip < 0)
+            rows, places = np.nonzero(np.arange(order.columns.shape[1]) < (taken * counts)[:, None])
+            changed += np.bincount(order.columns[rows, places], weights[rows], len(changed))
+        return flipped, changed
+
+
+def _floored(
+    problem: Problem, ball: Ball, coefficients: Coefficients, room: Floats, guess: float | None
+) -> Attack:
+    """In the 1 norm each value either stays, or falls to its floor if that gains more than λ."""
+    loss, weights = problem.loss, problem.weights
+    assert isinstance(loss, TwoPiece)
+    slopes = np.array([loss.low, loss.high])
+    gains = np.outer(slopes, problem.metric * coefficients.numeric)
+    unmoved = np.outer(problem.z(coefficients) - loss.kink, slopes)
+
+    def reply(lam: float) -> _Reply:
+        values = unmoved + room @ np.maximum(gains - lam, 0).T
+        choices = values.argmax(axis=1)
+        falls = room * (gains > lam)[choices]
+        costs = falls.sum(axis=1)
+        bound = lam * ball.rho + float(weights @ values.max(axis=1))
+        return _Reply(lam, bound, ball.rho - float(weights @ costs), costs, choices, falls)
+
+    mixture = _best_lam(reply, 0.0, guess)
+    best = min((found for _, found in mixture), key=lambda found: found.bound)
+    falls = np.sum([chance * found.distances for chance, found in mixture], axis=0)
+    moves = weights @ falls
+    return Attack(best.bound, best.lam, falls.sum(axis=1), 0 * weights, moves, moves, np.zeros(0))
+
+
+def _smoothed(problem: Problem, ball: Ball, coefficients: Coefficients) -> Attack:
+    weights, z, epsilon = problem.weights, problem.z(coefficients), ball.epsilon
+    size = problem.steepness(coefficients, ball)
+
+    def row_costs(lam: float) -> Floats:
+        kappa = precision(ball, lam)
+        pull = smoothed_loss(problem.loss, z, size**2 / kappa, epsilon).v
+        return 2 * pull * (size / kappa) ** 2 + epsilon * problem.dimension / kappa
+
+    def overspent(lam: float) -> float:
+        return math.sqrt(weights @ row_costs(lam)) - ball.rho
+
+    lam = 0.0
+    if isinstance(problem.loss, Squares):
+        lam = max(size**2 * (1 + 1e-12) - precision(ball, 0.0) / 2, 0.0)
+    if overspent(lam) > 0:
+        high = lam + (size + epsilon) / ball.rho
+        while overspent(high) > 0:
+            lam, high = high, 4 * high
+        lam = brentq(overspent, lam, high, xtol=1e-300, rtol=1e-11, maxiter=500)
+    kappa = precision(ball, lam)
+    g = smoothed_loss(problem.loss, z, size**2 / kappa, epsilon)
+    risk = lam * ball.budget + float(weights @ g.value) + entropy_term(ball, problem.dimension, lam)
+    direction = _steepest_direction(problem, ball, coefficients)
+    moves = direction * float(weights @ np.abs(g.z)) * size / kappa
+    aimed = 2 * float(weights @ g.v) * (size / kappa) ** 2
+    costs = aimed * direction**2 + epsilon / kappa
+    changes = np.zeros(len(problem.category_costs))
+    return Attack(risk, lam, row_costs(lam), 0 * weights, moves, costs, changes)

@@ -1,0 +1,90 @@
+"""Newton systems, dense while there are few unknowns and sparse for columns of many levels."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse.linalg import splu
+
+from wdro_core.errors import ConvergenceError
+from wdro_core.estimators._engine._losses import Floats, Integers
+
+Matrix: TypeAlias = Any  # a dense or a sparse array
+Index: TypeAlias = slice | Integers
+
+_CACHED_ENTRIES = 1 << 16
+_SPARSE_FROM_WIDTH = 600
+
+
+def dense_if_faster(matrix: sparse.csr_array) -> Matrix:
+    entries = matrix.shape[0] * matrix.shape[1]
+    return matrix.toarray() if entries <= max(10 * matrix.nnz, 20_000) else matrix
+
+
+def scale_rows(matrix: sparse.csr_array, factors: Floats) -> sparse.csr_array:
+    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def gram(matrix: Matrix, weights: Floats) -> Matrix:
+    """Return matrixᵀ · diag(weights) · matrix, for weights that are not negative."""
+    rows, width = matrix.shape
+    is_sparse = sparse.issparse(matrix)
+    if is_sparse and rows * width > 16 * matrix.nnz:
+        return matrix.T @ scale_rows(matrix, weights)
+    roots = np.sqrt(np.maximum(weights, 0))[:, None]
+    total = np.zeros((width, width))
+    step = max(_CACHED_ENTRIES // max(width, 1), 1024)
+    for start in range(0, rows, step):
+        block = matrix[start : start + step]
+        block = (block.toarray() if is_sparse else block) * roots[start : start + step]
+        total += block.T @ block
+    return total
+
+
+class Curvature:
+    """A positive definite matrix, summed from blocks."""
+
+    def __init__(self, diagonal: Floats, *, mostly_zero: bool) -> None:
+        self._positions = np.arange(len(diagonal))
+        self._sparse = mostly_zero and len(diagonal) > _SPARSE_FROM_WIDTH
+        self._total = sparse.diags_array(diagonal).tocsr() if self._sparse else np.diag(diagonal)
+
+    def add(self, block: Matrix, rows: Index = slice(None), columns: Index = slice(None)) -> None:
+        if self._sparse:
+            entries = sparse.coo_array(block)
+            places = self._positions[rows][entries.row], self._positions[columns][entries.col]
+            self._total += sparse.csr_array((entries.data, places), shape=self._total.shape)
+            return
+        place = (rows, columns) if isinstance(rows, slice) else (rows[:, None], columns)
+        self._total[place] += block.toarray() if sparse.issparse(block) else block
+
+    def add_both_ways(self, block: Matrix, rows: slice, columns: slice) -> None:
+        self.add(block, rows, columns)
+        self.add(block.T, columns, rows)
+
+    def factorise(self) -> Callable[[Floats], Floats]:
+        """Return a function that solves the system for the columns of its argument."""
+        return self._sparse_factor() if self._sparse else self._dense_factor()
+
+    def _dense_factor(self) -> Callable[[Floats], Floats]:
+        diagonal = self._total.diagonal().copy()
+        # Rounding can leave a matrix with duplicate columns just short of positive definite.
+        for jitter in (1e-15, 1e-13, 1e-11, 1e-8):
+            np.fill_diagonal(self._total, diagonal * (1 + jitter))
+            factor, failed = lapack.dpotrf(self._total, lower=True)
+            if not failed:
+                return lambda right: lapack.dpotrs(factor, right, lower=True)[0]
+        raise ConvergenceError(
+            "The solver's equations became singular. Look for columns of extreme values, or "
+            "for a radius or cost many orders of magnitude from 1."
+        )
+
+    def _sparse_factor(self) -> Callable[[Floats], Floats]:
+        # Levels of one column never meet in a row, so taking the emptiest first adds no entries.
+        order = np.argsort(np.diff(self._total.indptr), kind="stable")
+        total = self._total + sparse.diags_array(1e-14 * self._total.diagonal())
+        factor = splu(total[order][:, order].tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0)
+        return lambda right: factor.solve(right[order])[np.argsort(order)]

@@ -1,0 +1,72 @@
+"""The worst changes of category for a fixed model, without enumerating their combinations.
+
+The loss is convex in the score, so the best set of columns to change is always the first few in
+order of harm per unit of cost (Belbasi, Selvi and Wiesemann 2023).
+"""
+
+import attrs
+import numpy as np
+
+from wdro_core.estimators._engine._losses import Floats, Integers
+from wdro_core.estimators._engine._problem import Ball, Problem
+
+
+@attrs.frozen
+class Branch:
+    """Push each row's z in a direction, after changing its label if `flip` is −1."""
+
+    direction: int
+    flip: int
+    price: float
+
+
+def branches(problem: Problem, ball: Ball) -> list[Branch]:
+    kept = [Branch(direction, 1, 0.0) for direction in problem.loss.directions]
+    flip_cost = problem.flip_cost(ball)
+    return kept if flip_cost is None else [*kept, Branch(1, -1, flip_cost)]
+
+
+@attrs.frozen(eq=False)
+class Scan:
+    """Each row's columns in order of harm. `shift[:, k]` and `price[:, k]` sum the first k."""
+
+    columns: Integers
+    shift: Floats
+    price: Floats
+
+
+def level_harms(problem: Problem, effects: Floats) -> Floats:
+    """How far the score can rise from each level, followed by how far it can fall."""
+    if not len(effects):
+        return effects
+    highest = np.maximum.reduceat(effects, problem.starts[:-1])[problem.column_of]
+    lowest = np.minimum.reduceat(effects, problem.starts[:-1])[problem.column_of]
+    return np.concatenate([highest - effects, effects - lowest])
+
+
+def scan(problem: Problem, effects: Floats, branch: Branch, worthwhile: float = 0.0) -> Scan:
+    """Order the changes, leaving out those whose harm per unit of cost is `worthwhile` or less."""
+    harms = level_harms(problem, effects)
+    columns = np.tile(problem.column_of, 2)
+    costs = problem.category_costs[columns]
+    ratios = harms / costs
+    useful = np.flatnonzero(ratios > worthwhile)
+    useful = useful[np.argsort(-ratios[useful], kind="stable")]
+    # Ranking the levels once leaves each row a sort of small integers.
+    ranks = np.full(len(harms), len(useful), dtype=np.int32)
+    ranks[useful] = np.arange(len(useful))
+    falls = problem.signs * (branch.direction * branch.flip) < 0
+    in_play = problem.levels[:, np.unique(columns[useful])]
+    order = np.sort(ranks[in_play + len(effects) * falls[:, None]], axis=1)
+    order = order[:, : np.count_nonzero((order < len(useful)).any(axis=0))].astype(np.intp)
+
+    def running_total(values: Floats) -> Floats:
+        totals = np.zeros((len(order), order.shape[1] + 1))
+        np.cumsum(np.append(values[useful], 0.0)[order], axis=1, out=totals[:, 1:])
+        return totals
+
+    return Scan(
+        np.append(columns[useful], -1)[order],
+        branch.direction * running_total(harms),
+        branch.price + running_total(costs),
+    )

@@ -1,0 +1,160 @@
+"""Constraints on the unknowns x, with their logarithmic barriers and multipliers."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from wdro_core.estimators._engine._algebra import Curvature, dense_if_faster, gram
+from wdro_core.estimators._engine._losses import Floats, Integers
+
+
+class Cone(Protocol):
+    """An affine function of x, the slack, that must stay inside a self-dual cone."""
+
+    def slack(self, x: Floats) -> Floats: ...
+
+    def change(self, step: Floats) -> Floats:
+        """How the slack changes along a step in x."""
+
+    def pull_back(self, multiplier: Floats) -> Floats:
+        """The transpose of `change`."""
+
+    def barrier(self, slack: Floats) -> float:
+        """Infinite outside the cone. Each cone adds μ to the gap on the central path."""
+
+    def central(self, slack: Floats) -> Floats:
+        """The multiplier on the central path at μ = 1."""
+
+    def add_curvature(self, curvature: Curvature, slack: Floats, multiplier: Floats) -> None: ...
+
+    def response(self, slack: Floats, multiplier: Floats, change: Floats) -> Floats:
+        """How much the multiplier falls when the slack changes, to first order."""
+
+    def room(self, point: Floats, change: Floats) -> float:
+        """The multiple of the change that takes the point to the boundary."""
+
+    def advance(self, multiplier: Floats, target: Floats) -> Floats:
+        """Move the multiplier towards a target, staying inside."""
+
+
+class Inequalities:
+    """Collects linear constraints, each a constant plus terms `(unknowns, factors)`, all ≥ 0."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[Integers, Integers, Floats]] = []
+        self._constants: list[Floats] = []
+        self.count = 0
+
+    def add(self, *terms: tuple[ArrayLike, ArrayLike], constant: float = 0.0) -> None:
+        """Add one constraint for each element. The unknown −1 stands for the number 0."""
+        parts = np.broadcast_arrays(*(np.atleast_1d(part) for term in terms for part in term))
+        rows = self.count + np.arange(len(parts[0]))
+        for unknowns, factors in zip(parts[::2], parts[1::2], strict=True):
+            real = unknowns >= 0
+            self._entries.append((rows[real], unknowns[real], factors[real].astype(float)))
+        self._constants.append(np.full(len(rows), constant))
+        self.count += len(rows)
+
+    def cone(self, width: int) -> "Orthant":
+        rows, columns, factors = map(np.concatenate, zip(*self._entries, strict=True))
+        matrix = sparse.csr_array((factors, (rows, columns)), shape=(self.count, width))
+        return Orthant(matrix, np.concatenate(self._constants))
+
+
+class Orthant:
+    """matrix · x + constant ≥ 0."""
+
+    def __init__(self, matrix: sparse.csr_array, constant: Floats) -> None:
+        self._matrix = dense_if_faster(matrix)
+        self._constant = constant
+
+    def slack(self, x: Floats) -> Floats:
+        return self.change(x) + self._constant
+
+    def change(self, step: Floats) -> Floats:
+        return np.asarray(self._matrix @ step)
+
+    def pull_back(self, multiplier: Floats) -> Floats:
+        return np.asarray(multiplier @ self._matrix)
+
+    def barrier(self, slack: Floats) -> float:
+        return -float(np.log(slack).mean()) if slack.min() > 0 else math.inf
+
+    def central(self, slack: Floats) -> Floats:
+        return 1 / (len(slack) * slack)
+
+    def add_curvature(self, curvature: Curvature, slack: Floats, multiplier: Floats) -> None:
+        curvature.add(gram(self._matrix, multiplier / slack))
+
+    def response(self, slack: Floats, multiplier: Floats, change: Floats) -> Floats:
+        return multiplier / slack * change
+
+    def room(self, point: Floats, change: Floats) -> float:
+        fastest = float((-change / point).max())
+        return 1 / fastest if fastest > 0 else math.inf
+
+    def advance(self, multiplier: Floats, target: Floats) -> Floats:
+        return np.maximum(target, 0.05 * multiplier)
+
+
+class SecondOrder:
+    """s₀ ≥ ‖(s₁, s₂, …)‖ for s = matrix · x[unknowns] + constant, with Nesterov-Todd scaling."""
+
+    def __init__(self, unknowns: Integers, matrix: Floats, constant: Floats | float = 0.0) -> None:
+        self._unknowns = unknowns
+        self._matrix = matrix
+        self._constant = constant
+        self._mirror = np.r_[1.0, -np.ones(len(matrix) - 1)]
+        self._mirrored_gram = matrix.T @ (self._mirror[:, None] * matrix)
+        self.width = 0
+
+    def slack(self, x: Floats) -> Floats:
+        return self.change(x) + self._constant
+
+    def change(self, step: Floats) -> Floats:
+        return self._matrix @ step[self._unknowns]
+
+    def pull_back(self, multiplier: Floats) -> Floats:
+        result = np.zeros(self.width)
+        result[self._unknowns] = multiplier @ self._matrix
+        return result
+
+    def _determinant(self, point: Floats) -> float:
+        length = math.sqrt(point[1:] @ point[1:])
+        return float((point[0] - length) * (point[0] + length))
+
+    def barrier(self, slack: Floats) -> float:
+        determinant = self._determinant(slack)
+        return -0.5 * math.log(determinant) if min(slack[0], determinant) > 0 else math.inf
+
+    def central(self, slack: Floats) -> Floats:
+        return self._mirror * slack / self._determinant(slack)
+
+    def _scaling(self, slack: Floats, multiplier: Floats) -> tuple[float, Floats]:
+        primal, dual = (math.sqrt(self._determinant(point)) for point in (slack, multiplier))
+        middle = multiplier / dual + self._mirror * slack / primal
+        return dual / primal, middle / math.sqrt(2 + 2 * (slack @ multiplier) / (primal * dual))
+
+    def add_curvature(self, curvature: Curvature, slack: Floats, multiplier: Floats) -> None:
+        size, middle = self._scaling(slack, multiplier)
+        pulled = middle @ self._matrix
+        block = size * (2 * np.outer(pulled, pulled) - self._mirrored_gram)
+        curvature.add(block, self._unknowns, self._unknowns)
+
+    def response(self, slack: Floats, multiplier: Floats, change: Floats) -> Floats:
+        size, middle = self._scaling(slack, multiplier)
+        return np.asarray(size * (2 * (middle @ change) * middle - self._mirror * change))
+
+    def room(self, point: Floats, change: Floats) -> float:
+        here, half_slope = self._determinant(point), float(point @ (self._mirror * change))
+        discriminant = max(half_slope**2 - here * self._determinant(change), 0.0)
+        fastest = (math.sqrt(discriminant) - half_slope) / here
+        return 1 / fastest if fastest > 0 else math.inf
+
+    def advance(self, multiplier: Floats, target: Floats) -> Floats:
+        change = target - multiplier
+        moved = multiplier + min(1.0, 0.95 * self.room(multiplier, change)) * change
+        return moved if self._determinant(moved) > 0 else multiplier

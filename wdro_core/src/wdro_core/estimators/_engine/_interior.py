@@ -1,0 +1,257 @@
+"""A primal-dual interior-point method whose unknowns are only the model's own.
+
+Each row's worst scenario is smoothed by a barrier of size μ, so no row adds an unknown and none
+limits a step. A line search on the smoothed objective makes it converge from any start. It stops
+when its multipliers are feasible and bound the distance to the optimum.
+"""
+
+import math
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+
+from wdro_core.errors import ConvergenceError
+from wdro_core.estimators._engine._algebra import Curvature
+from wdro_core.estimators._engine._cones import Cone
+from wdro_core.estimators._engine._losses import Floats
+from wdro_core.estimators._engine._rows import Rows, RowState, Scenarios
+
+MAX_STEPS = 500
+TOLERANCE = 1e-8
+_SHRINK = 0.1
+_CENTRED = 1.0
+# With μ as its factor, this ridge keeps x bounded along directions that nothing else prices.
+_RIDGE = 1e-6
+_WAYPOINT_MU = 1e-3
+
+
+@attrs.frozen(eq=False)
+class Program:
+    """Minimise `linear · x` plus the rows' mean worst value, within the cones.
+
+    Attributes:
+        start: Strictly inside the cones.
+        tilt: A further linear term that vanishes with μ, for unknowns that may go unused.
+        conserved: If given, `conserved · x` keeps its value at the start.
+        worse_scenarios: Given x and a value for each row, finds unlisted scenarios above it.
+    """
+
+    linear: Floats
+    cones: list[Cone]
+    rows: Rows | None
+    start: Floats
+    tilt: Floats
+    conserved: Floats | None = None
+    worse_scenarios: Callable[[Floats, Floats], Scenarios | None] | None = None
+    mostly_zero: bool = False
+
+
+@attrs.frozen(eq=False)
+class Waypoint:
+    """A point near the central path, from which a similar program can start."""
+
+    x: Floats
+    mu: float
+
+
+@attrs.frozen(eq=False)
+class Optimum:
+    x: Floats
+    lower_bound: float
+    steps: int
+    waypoint: Waypoint
+
+
+@attrs.frozen(eq=False)
+class _Point:
+    x: Floats
+    slacks: list[Floats]
+    rows: RowState | None
+    objective: float
+    smoothed: float
+    barrier: float
+
+    def merit(self, mu: float) -> float:
+        return self.smoothed + mu * self.barrier
+
+
+def minimise(program: Program, warm: Waypoint | None = None, *, rough: bool = False) -> Optimum:
+    """Solve the program; if `rough`, only as far as the waypoint."""
+    return _Solver(program, warm).run(rough)
+
+
+class _Solver:
+    def __init__(self, program: Program, warm: Waypoint | None) -> None:
+        self.program, self.rows = program, program.rows
+        self.width = len(program.start)
+        self.mu = warm.mu if warm else 0.1
+        point = self._evaluate(warm.x) if warm else None
+        if point is None:
+            self.mu = 0.1
+            point = self._evaluate(program.start)
+        if point is None:
+            raise ConvergenceError(
+                "The loss overflows at the solver's start. Look for a radius, cost or epsilon "
+                "many orders of magnitude from 1."
+            )
+        self.point = point
+        self.multipliers = [
+            self.mu * cone.central(slack)
+            for cone, slack in zip(program.cones, point.slacks, strict=True)
+        ]
+        self.chances = self.mu / point.rows.slack if point.rows else np.zeros(0)
+
+    def _evaluate(self, x: Floats) -> _Point | None:
+        program = self.program
+        slacks = [cone.slack(x) for cone in program.cones]
+        barrier = float(program.tilt @ x + _RIDGE / 2 * (x @ x))
+        barrier += sum(cone.barrier(s) for cone, s in zip(program.cones, slacks, strict=True))
+        if not math.isfinite(barrier):
+            return None
+        linear = float(program.linear @ x)
+        if self.rows is None:
+            return _Point(x, slacks, None, linear, linear, barrier)
+        state = self.rows.state(x, self.mu)
+        if state is None:
+            return None
+        bound, row_barrier = self.rows.smoothed(state)
+        objective = linear + float(self.rows.weights @ state.worst)
+        return _Point(x, slacks, state, objective, linear + bound, barrier + row_barrier)
+
+    def run(self, rough: bool) -> Optimum:
+        waypoint, gap = None, math.inf
+        for steps in range(1, MAX_STEPS + 1):
+            complete = not self._add_worse_scenarios()
+            point = self.point
+            gradients, directions = self._newton_system()
+            decrement = -float((gradients @ [1, self.mu]) @ (directions @ [1, self.mu]))
+            tolerance = TOLERANCE * (abs(point.objective) + 0.1)
+            pull = self.program.tilt @ np.abs(point.x) + _RIDGE * (point.x @ point.x)
+            degree = len(self.program.cones) + (self.rows.alternatives if self.rows else 0) + pull
+            centred = decrement <= _CENTRED * self.mu
+            if centred and waypoint is None and self.mu <= 1.01 * _WAYPOINT_MU:
+                waypoint = Waypoint(point.x, self.mu)
+                if rough:
+                    return Optimum(point.x, -math.inf, steps, waypoint)
+            last = self.mu * degree <= tolerance / 2
+            if centred and not last:
+                self.mu *= _SHRINK
+            step = directions @ [1, self.mu]
+            chances, multipliers = self._predicted_multipliers(step)
+            if last and complete:
+                gap = self._gap(chances, multipliers) + abs(decrement) + self.mu * pull
+                if gap <= tolerance:
+                    waypoint = waypoint or Waypoint(point.x, self.mu)
+                    return Optimum(point.x, point.objective - gap, steps, waypoint)
+            length = self._line_search(step, float((gradients @ [1, self.mu]) @ step))
+            self._update_multipliers(chances, multipliers, length)
+        raise ConvergenceError(
+            f"The solver could not prove its answer optimal in {MAX_STEPS} steps. Look for "
+            "columns of extreme values, or for a radius or cost many orders of magnitude from 1."
+        )
+
+    def _add_worse_scenarios(self) -> bool:
+        find, state = self.program.worse_scenarios, self.point.rows
+        if find is None or state is None or self.rows is None:
+            return False
+        more = find(self.point.x, state.worst + 0.1 * self.mu)
+        if more is None:
+            return False
+        known = len(self.chances)
+        self.rows = self.rows.extended(more)
+        point = self._evaluate(self.point.x)
+        assert point is not None
+        assert point.rows is not None
+        self.point = point
+        chances = self.mu / point.rows.slack
+        untouched = np.ones(len(state.worst), dtype=bool)
+        untouched[more.rows] = False
+        np.copyto(chances[:known], self.chances, where=untouched[self.rows.scenarios.rows[:known]])
+        self.chances = chances
+        return True
+
+    def _newton_system(self) -> tuple[Floats, Floats]:
+        """Return the gradient and the Newton step, each as a constant and a multiple of μ."""
+        program, point = self.program, self.point
+        ridge = np.full(self.width, self.mu * _RIDGE)
+        curvature = Curvature(ridge, mostly_zero=program.mostly_zero)
+        gradients = np.column_stack([program.linear, program.tilt + _RIDGE * point.x])
+        for cone, slack, dual in zip(program.cones, point.slacks, self.multipliers, strict=True):
+            cone.add_curvature(curvature, slack, dual)
+            gradients[:, 1] -= cone.pull_back(cone.central(slack))
+        if self.rows and point.rows:
+            self.rows.add_curvature(curvature, point.rows, self.chances, self.width)
+            for column, chances in enumerate(self._chances_at_rest(self.rows, point.rows)):
+                gradients[:, column] += self.rows.gradient(point.rows, chances, self.width)
+        if program.conserved is None:
+            return gradients, -curvature.factorise()(gradients)
+        solved = curvature.factorise()(np.column_stack([gradients, program.conserved]))
+        drift = program.conserved @ solved
+        directions = np.outer(solved[:, 2], drift[:2] / drift[2]) - solved[:, :2]
+        unit = program.conserved / np.linalg.norm(program.conserved)
+        return gradients, directions - np.outer(unit, unit @ directions)
+
+    def _chances_at_rest(self, rows: Rows, state: RowState) -> tuple[Floats, Floats]:
+        """The next chances if x stood still, as a constant and a multiple of μ."""
+        inverse = 1 / state.slack
+        share = self.chances * inverse
+        share /= rows.spread(rows.total(share))
+        self._at_rest = share, inverse - share * rows.spread(rows.total(inverse))
+        return self._at_rest
+
+    def _predicted_multipliers(self, step: Floats) -> tuple[Floats, list[Floats]]:
+        point, chances = self.point, self.chances
+        if self.rows and point.rows:
+            share, per_mu = self._at_rest
+            change = self.rows.change(point.rows, step)
+            change -= self.rows.spread(self.rows.total(share * change))
+            chances = share + self.mu * per_mu + chances / point.rows.slack * change
+        cones = zip(self.program.cones, point.slacks, self.multipliers, strict=True)
+        return chances, [
+            self.mu * cone.central(slack) - cone.response(slack, dual, cone.change(step))
+            for cone, slack, dual in cones
+        ]
+
+    def _gap(self, chances: Floats, multipliers: list[Floats]) -> float:
+        """The duality gap of these multipliers, which is infinite unless they are feasible."""
+        gap = 0.0
+        for cone, slack, dual in zip(
+            self.program.cones, self.point.slacks, multipliers, strict=True
+        ):
+            gap += float(slack @ dual) if math.isfinite(cone.barrier(dual)) else math.inf
+        if self.rows and self.point.rows:
+            if chances.min() < 0:
+                return math.inf
+            gap += float((self.rows.scenario_weights * chances) @ self.point.rows.regret)
+        return gap
+
+    def _line_search(self, step: Floats, slope: float) -> float:
+        point = self.point
+        rooms = [
+            cone.room(slack, cone.change(step))
+            for cone, slack in zip(self.program.cones, point.slacks, strict=True)
+        ]
+        length = min(1.0, 0.95 * min(rooms, default=math.inf))
+        ceiling = point.merit(self.mu) + 1e-14 * (1 + abs(point.smoothed))
+        for _ in range(60):
+            trial = self._evaluate(point.x + length * step)
+            if trial is not None and trial.merit(self.mu) <= ceiling + 1e-4 * length * slope:
+                self.point = trial
+                return length
+            length /= 2
+        return 0.0
+
+    def _update_multipliers(
+        self, chances: Floats, multipliers: list[Floats], length: float
+    ) -> None:
+        self.multipliers = [
+            cone.advance(old, new)
+            for cone, old, new in zip(
+                self.program.cones, self.multipliers, multipliers, strict=True
+            )
+        ]
+        if self.rows and self.point.rows:
+            central = self.mu / self.point.rows.slack
+            chances = np.clip(np.maximum(chances, 0.05 * self.chances), central / 100, 1)
+            self.chances = chances / self.rows.spread(self.rows.total(chances))

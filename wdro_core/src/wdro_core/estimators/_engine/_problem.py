@@ -1,0 +1,139 @@
+"""The one problem that every estimator reduces to, in well-scaled units."""
+
+from functools import cached_property
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from wdro_core.estimators._engine._losses import Floats, Integers, RowLoss
+
+
+@attrs.frozen(eq=False)
+class Coefficients:
+    """A linear score. `effects` has one entry for each level of each categorical column."""
+
+    numeric: Floats
+    effects: Floats
+    intercept: float
+
+
+@attrs.frozen(eq=False)
+class Ball:
+    """How the rows may move. `sigma` matters only when `epsilon` is positive."""
+
+    rho: float
+    p: float = 2
+    power: int = 1
+    label_cost: float | None = None
+    epsilon: float = 0.0
+    sigma: float = 0.0
+
+    @property
+    def budget(self) -> float:
+        return self.rho**self.power
+
+    @property
+    def dual_order(self) -> float:
+        return {1: np.inf, 2: 2, np.inf: 1}[self.p]
+
+
+@attrs.frozen(eq=False)
+class Allocation:
+    """Makes the numeric coefficients a decision: shares of a whole, between 0 and `largest`.
+
+    `room` is how far each value can fall, in the units of the cost, or None for no limit.
+    """
+
+    largest: float = 1.0
+    intercept_price: float = 0.0
+    intercept_limit: float | None = None
+    room: Floats | None = None
+
+
+@attrs.frozen(eq=False, slots=False)
+class Problem:
+    """Row i loses `loss(signs[i] · score[i] + offsets[i])`, with probability `weights[i]`.
+
+    Attributes:
+        metric: The change in each numeric column that the cost counts as a distance of 1.
+        levels: Each row's level in each categorical column, numbered across all columns.
+        starts: The number of each column's first level, and last the count of all levels.
+        target_unit: For a numeric target, the change that counts as 1; None for labels.
+        dimension: The count of numeric columns that a sampler perturbs, constant ones included.
+    """
+
+    loss: RowLoss
+    numeric: Floats
+    metric: Floats
+    levels: Integers
+    starts: Integers
+    category_costs: Floats
+    signs: Floats
+    offsets: Floats
+    weights: Floats
+    dimension: int
+    target_unit: float | None = None
+    allocation: Allocation | None = None
+
+    @cached_property
+    def column_of(self) -> Integers:
+        """The categorical column of each level."""
+        return np.repeat(np.arange(len(self.category_costs)), np.diff(self.starts))
+
+    @cached_property
+    def movable(self) -> Integers:
+        """The categorical columns that the worst case may change."""
+        return np.flatnonzero(np.isfinite(self.category_costs) & (np.diff(self.starts) > 1))
+
+    @cached_property
+    def one_hot(self) -> sparse.csr_array:
+        rows, columns = self.levels.shape
+        return sparse.csr_array(
+            (np.ones(rows * columns), self.levels.ravel(), np.arange(rows + 1) * columns),
+            shape=(rows, self.starts[-1]),
+        )
+
+    def z(self, coefficients: Coefficients) -> Floats:
+        score = self.numeric @ coefficients.numeric + coefficients.intercept
+        if len(coefficients.effects):
+            score += self.one_hot @ coefficients.effects
+        return self.signs * score + self.offsets
+
+    def fixed_loss(self, coefficients: Coefficients) -> float:
+        """The part of the loss that no row affects."""
+        return self.allocation.intercept_price * coefficients.intercept if self.allocation else 0.0
+
+    def empirical_risk(self, coefficients: Coefficients) -> float:
+        losses = self.loss.value(self.z(coefficients))
+        return float(self.weights @ losses) + self.fixed_loss(coefficients)
+
+    def steepness(self, coefficients: Coefficients, ball: Ball) -> float:
+        """The most that the score changes over a distance of 1 in the numeric columns."""
+        return float(np.linalg.norm(self.metric * coefficients.numeric, ball.dual_order))
+
+    def least_lam(self, ball: Ball) -> float:
+        """Below this λ, moving a numeric target would gain more than it costs, without end."""
+        if ball.label_cost is None or self.target_unit is None:
+            return 0.0
+        return self.loss.lipschitz * self.target_unit / ball.label_cost
+
+    def flip_cost(self, ball: Ball) -> float | None:
+        """The price of changing a class label, or None where there is no such move."""
+        return ball.label_cost if self.target_unit is None else None
+
+    def thinned(self, rows: int) -> "Problem":
+        """The same problem on a fixed random choice of its rows."""
+        kept = np.sort(np.random.default_rng(0).choice(len(self.weights), rows, replace=False))
+        allocation = self.allocation
+        if allocation and allocation.room is not None:
+            allocation = attrs.evolve(allocation, room=allocation.room[kept])
+        return attrs.evolve(
+            self,
+            numeric=self.numeric[kept],
+            levels=self.levels[kept],
+            signs=self.signs[kept],
+            offsets=self.offsets[kept],
+            weights=self.weights[kept] / self.weights[kept].sum(),
+            allocation=allocation,
+        )

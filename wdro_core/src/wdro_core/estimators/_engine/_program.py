@@ -1,0 +1,339 @@
+"""Writes a problem and a ball as a program for the interior-point method."""
+
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from wdro_core.estimators._engine._algebra import Matrix, dense_if_faster
+from wdro_core.estimators._engine._categories import Branch, branches, scan
+from wdro_core.estimators._engine._cones import Cone, Inequalities, SecondOrder
+from wdro_core.estimators._engine._interior import Program
+from wdro_core.estimators._engine._losses import Floats, Integers, Logistic, Squares, TwoPiece
+from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
+from wdro_core.estimators._engine._quadrature import smoothed_curve
+from wdro_core.estimators._engine._rows import Bend, Curve, Rows, Scenarios
+
+
+class Formulation:
+    """The unknowns are the coefficients, then helpers, then the scalars that rows depend on.
+
+    The scalars are λ at power 1. At power 2 they are λρ and v / ρ, where v ≥ ‖coef‖² / λ; with
+    smoothing, λρ and a bound on ‖coef‖. The factors of ρ keep them near 1 at any radius.
+    """
+
+    def __init__(self, problem: Problem, ball: Ball) -> None:
+        self._problem, self._ball = problem, ball
+        self._start: list[float] = []
+        self._linear: dict[int, float] = {}
+        self._inequalities = Inequalities()
+        self._second_order: list[SecondOrder] = []
+        self._lam_unit = 1 / ball.rho if ball.power == 2 and ball.rho else 1.0
+        self._scalars = 0
+        self._conserved: Floats | None = None
+        self._extremes = np.zeros((2, 0), dtype=np.intp)
+        self._harms: dict[float, Integers] = {}
+        self._relief: dict[float, Integers] = {}
+
+        count = len(problem.metric)
+        self._numeric = self._unknowns(count, 1 / count if problem.allocation else 0.0)
+        self._intercept = int(self._unknowns(1, 0.0)[0])
+        # The intercept makes one level of each column redundant, so the first is held at 0.
+        self._free_levels = np.setdiff1d(np.arange(problem.starts[-1]), problem.starts[:-1])
+        self._effects = np.full(problem.starts[-1], -1)
+        self._effects[self._free_levels] = self._unknowns(len(self._free_levels), 0.0)
+        self._constrain_allocation()
+        rows = self._fill()
+        self.program = self._assemble(rows)
+
+    def coefficients(self, x: Floats) -> Coefficients:
+        effects = np.append(x, 0.0)[self._effects]
+        return Coefficients(x[self._numeric], effects, float(x[self._intercept]))
+
+    def lam(self, x: Floats) -> float | None:
+        """The program's own λ, if it has one."""
+        return float(x[-self._scalars]) * self._lam_unit if self._scalars else None
+
+    def _unknowns(self, count: int, start: float | Floats) -> Integers:
+        first = len(self._start)
+        self._start.extend(np.broadcast_to(start, count))
+        return np.arange(first, first + count)
+
+    def _constrain_allocation(self) -> None:
+        if (allocation := self._problem.allocation) is None:
+            return
+        self._linear[self._intercept] = allocation.intercept_price
+        self._inequalities.add((self._numeric, 1))
+        if allocation.largest < 1:
+            self._inequalities.add((self._numeric, -1), constant=allocation.largest)
+        if allocation.intercept_limit is not None:
+            self._start[self._intercept] = min(0.0, allocation.intercept_limit - 1)
+            self._inequalities.add((self._intercept, -1), constant=allocation.intercept_limit)
+
+    def _fill(self) -> Rows | None:
+        problem, ball = self._problem, self._ball
+        numeric_squares = isinstance(problem.loss, Squares) and not len(problem.category_costs)
+        if ball.rho and not ball.epsilon and numeric_squares:
+            self._root_mean_square()
+            return None
+        if ball.rho:
+            self._price_moves()
+        if isinstance(problem.loss, TwoPiece) and not (ball.rho and ball.epsilon):
+            curve, parts = _straight, self._pieces(problem.loss)
+        else:
+            flips = [b for b in branches(problem, ball) if b.flip < 0 and ball.rho]
+            curve, parts = self._curve(), [self._whole(b) for b in [Branch(1, 1, 0.0), *flips]]
+        return Rows(self._design(), problem.weights, curve, Scenarios.joined(parts))
+
+    def _assemble(self, rows: Rows | None) -> Program:
+        problem, width = self._problem, len(self._start)
+        linear, tilt = np.zeros((2, width))
+        linear[list(self._linear)] = list(self._linear.values())
+        searching = bool(self._extremes.size) and not isinstance(problem.loss, TwoPiece)
+        if searching:
+            tilt[self._extremes] = 10 / self._extremes.shape[1]
+        cones: list[Cone] = [self._inequalities.cone(width)] if self._inequalities.count else []
+        for cone in self._second_order:
+            cone.width = width
+            cones.append(cone)
+        conserved = np.isin(np.arange(width), self._numeric).astype(float)
+        return Program(
+            linear,
+            cones,
+            rows,
+            np.array(self._start),
+            tilt,
+            conserved if problem.allocation else None,
+            self._worse_scenarios if searching else None,
+            mostly_zero=rows is not None and sparse.issparse(rows.design),
+        )
+
+    def _design(self) -> Matrix:
+        problem = self._problem
+        design = np.column_stack([problem.numeric, np.ones(len(problem.weights))])
+        if not len(self._free_levels):
+            return design
+        blocks = [sparse.csr_array(design), problem.one_hot[:, self._free_levels]]
+        return dense_if_faster(sparse.hstack(blocks, format="csr"))
+
+    def _first_steepness(self) -> float:
+        """A value safely above the dual norm of the starting coefficients."""
+        metric = self._problem.metric
+        if self._problem.allocation:
+            return 2 * float(np.linalg.norm(metric / len(metric), self._ball.dual_order)) + 1e-3
+        return 1 / (1 + self._ball.rho)
+
+    def _sizes(self, bound: float) -> Integers:
+        """For the ∞ norm, whose dual is a sum, helpers that bound each coefficient's size."""
+        metric = self._problem.metric
+        if self._ball.p != np.inf:
+            return np.arange(0)
+        first = metric * np.array(self._start)[self._numeric]
+        sizes = self._unknowns(len(metric), first + (bound - first.sum()) / (len(metric) + 1))
+        for sign in (1, -1):
+            self._inequalities.add((sizes, 1), (self._numeric, sign * metric))
+        return sizes
+
+    def _bound_steepness(self, bound: int, factor: float, sizes: Integers) -> None:
+        """Require factor · x[bound] ≥ the dual norm of the numeric coefficients."""
+        metric = self._problem.metric
+        if not len(metric):
+            self._inequalities.add((bound, 1))
+        elif self._ball.p == 2:
+            matrix = np.diag(np.r_[factor, metric])
+            self._second_order.append(SecondOrder(np.r_[bound, self._numeric], matrix))
+        elif self._ball.p == 1:
+            for sign in (1, -1):
+                self._inequalities.add((bound, factor), (self._numeric, sign * metric))
+        else:
+            self._inequalities.add((bound, factor), *((size, -1) for size in sizes))
+
+    def _root_mean_square(self) -> None:
+        """Minimise RMSE + ρ ‖coef‖, on a triangle that has the rows' own sums of squares."""
+        problem = self._problem
+        table = np.column_stack([problem.signs[:, None] * self._design(), problem.offsets])
+        triangle = np.linalg.qr(np.sqrt(problem.weights)[:, None] * table, mode="r")
+        first = self._first_steepness()
+        sizes = self._sizes(first)
+        error, bound = self._unknowns(2, np.array([1 + np.linalg.norm(triangle[:, -1]), first]))
+        self._linear |= {error: 1.0, bound: self._ball.rho}
+        self._bound_steepness(bound, 1.0, sizes)
+        matrix = np.zeros((len(triangle) + 1, triangle.shape[1]))
+        matrix[0, 0], matrix[1:, 1:] = 1, triangle[:, :-1]
+        unknowns = np.r_[error, self._numeric, self._intercept]
+        self._second_order.append(SecondOrder(unknowns, matrix, np.r_[0, triangle[:, -1]]))
+
+    def _price_moves(self) -> None:
+        """Add λ and every helper that ties it to the coefficients."""
+        problem, ball = self._problem, self._ball
+        first = self._first_steepness()
+        floored = problem.allocation is not None and problem.allocation.room is not None
+        sizes = self._sizes(first)
+        if not ball.epsilon:
+            self._add_helpers(floored)
+        if ball.power == 1:
+            least = problem.least_lam(ball)
+            (lam,) = self._unknowns(1, problem.loss.lipschitz * first + least)
+            self._inequalities.add((lam, 1), constant=-least)
+            if not floored:
+                self._bound_steepness(lam, 1 / problem.loss.lipschitz, sizes)
+        elif ball.epsilon:
+            steep = min(problem.loss.lipschitz, 1 + 2 * ball.rho * first)
+            lam, bound = self._unknowns(2, np.array([steep * first, first]))
+            self._inequalities.add((lam, 1))
+            self._bound_steepness(bound, 1.0, sizes)
+        else:
+            starts = np.array([first, 4 * first, first / 2])
+            bound, lam, reach = self._unknowns(3, starts)
+            self._bound_steepness(bound, 1.0, sizes)
+            rotated = np.array([[0, 1, 1], [0, 1, -1], [2, 0, 0]], dtype=float)
+            self._second_order.append(SecondOrder(np.array([bound, lam, reach]), rotated))
+            if isinstance(problem.loss, Squares):
+                self._inequalities.add((reach, -ball.rho), constant=1.0)
+        self._scalars = ball.power
+        self._linear[lam] = ball.rho
+        self._tie_helpers(lam)
+
+    def _add_helpers(self, floored: bool) -> None:
+        problem, loss = self._problem, self._problem.loss
+        if floored and isinstance(loss, TwoPiece):
+            for slope in (loss.low, loss.high):
+                self._relief[slope] = self._unknowns(len(self._numeric), 0.01)
+        if not len(problem.movable):
+            return
+        # Bounds on each column's highest effect, and on its lowest one negated.
+        self._extremes = self._unknowns(2 * len(problem.movable), 0.05).reshape(2, -1)
+        if isinstance(loss, TwoPiece):
+            labelled = problem.target_unit is None
+            for slope in (loss.high, -loss.high) if labelled else (-loss.low, -loss.high):
+                self._harms[slope] = np.full(problem.starts[-1], -1)
+                levels = np.isin(problem.column_of, problem.movable)
+                self._harms[slope][levels] = self._unknowns(levels.sum(), 0.1)
+
+    def _tie_helpers(self, lam: int) -> None:
+        problem, add = self._problem, self._inequalities.add
+        for slope, relief in self._relief.items():
+            add((relief, 1))
+            add((relief, 1), (lam, 1), (self._numeric, -slope * problem.metric))
+        if not self._extremes.size:
+            return
+        levels = np.flatnonzero(np.isin(problem.column_of, problem.movable))
+        columns, effects = problem.column_of[levels], self._effects[levels]
+        highest, lowest = self._extremes[:, np.searchsorted(problem.movable, columns)]
+        add((highest, 1), (effects, -1))
+        add((lowest, 1), (effects, 1))
+        costs = problem.category_costs[columns] * self._lam_unit
+        # On a linear piece each column is changed or not on its own merits, level by level.
+        for slope, harms in self._harms.items():
+            extreme = highest if slope > 0 else lowest
+            add((harms[levels], 1))
+            add((harms[levels], 1), (lam, costs), (extreme, -abs(slope)), (effects, slope))
+
+    def _scalar_terms(self, prices: Floats, slope: float = 0.0) -> Floats:
+        terms = np.array([-prices * self._lam_unit, 0 * prices + slope**2 * self._ball.rho / 4])
+        return terms[: self._scalars]
+
+    def _whole(self, branch: Branch, slope: float = 1.0, kink: float = 0.0) -> Scenarios:
+        problem, count = self._problem, len(self._problem.weights)
+        return Scenarios(
+            np.arange(count),
+            slope * branch.flip * problem.signs,
+            slope * (branch.flip * problem.offsets - kink),
+            self._scalar_terms(np.full(count, branch.price)),
+        )
+
+    def _pieces(self, loss: TwoPiece) -> list[Scenarios]:
+        problem, kept = self._problem, Branch(1, 1, 0.0)
+        pieces = [(kept, loss.low), (kept, loss.high)]
+        if self._ball.rho:
+            pieces += [(b, loss.high) for b in branches(problem, self._ball) if b.flip < 0]
+        parts = []
+        for branch, slope in pieces:
+            part = self._whole(branch, slope, loss.kink)
+            linear = self._scalar_terms(np.full(len(part.rows), branch.price), slope)
+            extra = self._piece_extra(slope, part.signs) if slope else None
+            parts.append(Scenarios(part.rows, part.signs, part.offsets, linear, extra))
+        return parts
+
+    def _piece_extra(self, slope: float, signs: Floats) -> sparse.csr_array | None:
+        """What a piece gains from changed categories, or from values that stop at their floor."""
+        problem = self._problem
+        if self._relief and problem.allocation and problem.allocation.room is not None:
+            gains = problem.allocation.room
+            unknowns = np.broadcast_to(self._relief[slope], gains.shape)
+        elif self._harms:
+            levels = problem.levels[:, problem.movable]
+            rising, falling = (self._harms[key][levels] for key in sorted(self._harms)[::-1])
+            unknowns, gains = np.where(signs[:, None] > 0, rising, falling), np.ones(levels.shape)
+        else:
+            return None
+        rows, columns = gains.shape
+        return sparse.csr_array(
+            ((gains / signs[:, None]).ravel(), unknowns.ravel(), np.arange(rows + 1) * columns),
+            shape=(rows, len(self._start)),
+        )
+
+    def _curve(self) -> Curve:
+        loss, ball = self._problem.loss, self._ball
+        if ball.rho and ball.epsilon:
+            return partial(smoothed_curve, loss, ball, self._problem.dimension)
+        if isinstance(loss, Logistic):
+            return lambda z, _: Bend(*loss.derivatives(z))
+        return partial(_inflated_squares, ball.rho)
+
+    def _worse_scenarios(self, x: Floats, bar: Floats) -> Scenarios | None:
+        problem, loss, lam = self._problem, self._problem.loss, self.lam(x)
+        assert lam is not None
+        coefficients = self.coefficients(x)
+        z = problem.z(coefficients)
+        inflation = 1 / (1 - self._ball.rho * x[-1]) if isinstance(loss, Squares) else 1.0
+        parts = []
+        for branch in branches(problem, self._ball):
+            order = scan(problem, coefficients.effects, branch, lam / loss.lipschitz)
+            moved = branch.flip * z[:, None] + order.shift
+            values = inflation * loss.value(moved) - lam * order.price
+            counts = values.argmax(axis=1)
+            best = np.take_along_axis(values, counts[:, None], axis=1)[:, 0]
+            rows = np.flatnonzero((best > bar) & (counts > 0))
+            if len(rows):
+                signs = branch.flip * problem.signs[rows]
+                changed = np.arange(order.columns.shape[1]) < counts[rows, None]
+                places, columns = np.nonzero(changed)[0], order.columns[rows][changed]
+                extra = self._changes(rows, places, columns, signs * branch.direction)
+                linear = self._scalar_terms(order.price[rows, counts[rows]])
+                offsets = branch.flip * problem.offsets[rows]
+                parts.append(Scenarios(rows, signs, offsets, linear, extra))
+        return Scenarios.joined(parts) if parts else None
+
+    def _changes(
+        self, rows: Integers, places: Integers, columns: Integers, pushes: Floats
+    ) -> sparse.csr_array:
+        """Replace these rows' own effects in these columns by the highest or the lowest."""
+        problem, pushes = self._problem, pushes[places]
+        own = self._effects[problem.levels[rows[places], columns]]
+        which = (pushes < 0).astype(np.intp), np.searchsorted(problem.movable, columns)
+        free = own >= 0
+        entries = np.r_[places, places[free]], np.r_[self._extremes[which], own[free]]
+        factors = np.r_[pushes, -np.ones(free.sum())]
+        return sparse.csr_array((factors, entries), shape=(len(rows), len(self._start)))
+
+
+def _straight(z: Floats, scalars: Floats) -> Bend:
+    return Bend(z, 1.0)
+
+
+def _inflated_squares(rho: float, z: Floats, scalars: Floats) -> Bend:
+    """z² / (1 − v), the worst that a squared cost allows."""
+    if not rho:
+        return Bend(z * z, 2 * z, np.full_like(z, 2.0))
+    inflation = 1 / (1 - rho * scalars[1])
+    value, slope = z * z * inflation, 2 * z * inflation
+    rate = np.array([0, rho * inflation])
+    return Bend(
+        value,
+        slope,
+        np.full_like(z, 2 * inflation),
+        np.outer(rate, value),
+        np.outer(rate, slope),
+        np.multiply.outer(np.outer(rate, rate), 2 * value),
+    )

@@ -1,0 +1,199 @@
+"""The rows' share of the objective: the weighted mean of each row's worst scenario.
+
+A scenario is one thing that may happen to a row, such as a changed label, or one linear piece of
+its loss. Its value is `curve(z) + scalars · linear`, where
+`z = sign · (design[row] · x + extra · x) + offset` and the scalars, such as λ, end x.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from wdro_core.estimators._engine._algebra import Curvature, Matrix, gram, scale_rows
+from wdro_core.estimators._engine._losses import Floats, Integers
+
+
+@attrs.frozen(eq=False)
+class Bend:
+    """A curve's value and derivatives in z and in the scalars s, for every scenario."""
+
+    value: Floats
+    z: Floats | float
+    zz: Floats | None = None
+    s: Floats | None = None
+    zs: Floats | None = None
+    ss: Floats | None = None
+
+
+Curve: TypeAlias = Callable[[Floats, Floats], Bend]
+
+
+@attrs.frozen(eq=False)
+class Scenarios:
+    """Scenarios side by side. `linear` has a row for each scalar."""
+
+    rows: Integers
+    signs: Floats
+    offsets: Floats
+    linear: Floats
+    extra: sparse.csr_array | None = None
+
+    @staticmethod
+    def joined(parts: "list[Scenarios]") -> "Scenarios":
+        extra = None
+        if widths := [part.extra.shape[1] for part in parts if part.extra is not None]:
+            blocks = [
+                sparse.csr_array((len(part.rows), widths[0])) if part.extra is None else part.extra
+                for part in parts
+            ]
+            extra = sparse.vstack(blocks, format="csr")
+        return Scenarios(
+            np.concatenate([part.rows for part in parts]),
+            np.concatenate([part.signs for part in parts]),
+            np.concatenate([part.offsets for part in parts]),
+            np.concatenate([part.linear for part in parts], axis=1),
+            extra,
+        )
+
+
+@attrs.frozen(eq=False)
+class RowState:
+    """The scenarios at one x. `slack` is each one's distance below a smooth bound on its row."""
+
+    bend: Bend
+    score_slope: Floats
+    scalar_slopes: Floats
+    worst: Floats
+    regret: Floats
+    slack: Floats
+
+
+class Rows:
+    """Evaluates and differentiates scenarios. The first n are one for each of the n rows."""
+
+    def __init__(self, design: Matrix, weights: Floats, curve: Curve, scenarios: Scenarios) -> None:
+        self.design = design
+        self.weights = weights
+        self.curve = curve
+        self.scenarios = scenarios
+        self.scenario_weights = weights[scenarios.rows]
+        self._count, self._base = design.shape
+        self._later_rows = scenarios.rows[self._count :]
+        self.alternatives = float(self.scenario_weights[self._count :].sum())
+
+    def extended(self, more: Scenarios) -> "Rows":
+        return Rows(self.design, self.weights, self.curve, Scenarios.joined([self.scenarios, more]))
+
+    def total(self, values: Floats) -> Floats:
+        """Sum over each row's scenarios."""
+        if not len(self._later_rows):
+            return values
+        later = np.bincount(self._later_rows, values[self._count :], self._count)
+        return values[: self._count] + later
+
+    def spread(self, values: Floats) -> Floats:
+        """Give each scenario its row's value."""
+        return values.take(self.scenarios.rows)
+
+    def _scalars(self, x: Floats) -> Floats:
+        return x[len(x) - len(self.scenarios.linear) :]
+
+    def _scores(self, x: Floats) -> Floats:
+        scores = self.spread(self.design @ x[: self._base])
+        return scores if self.scenarios.extra is None else scores + self.scenarios.extra @ x
+
+    def state(self, x: Floats, mu: float) -> RowState | None:
+        """Evaluate at x, or return None outside the curve's domain."""
+        scenarios, scalars = self.scenarios, self._scalars(x)
+        bend = self.curve(scenarios.signs * self._scores(x) + scenarios.offsets, scalars)
+        values = bend.value + scalars @ scenarios.linear
+        if not np.isfinite(values.sum()):
+            return None
+        worst = values[: self._count].copy()
+        np.maximum.at(worst, self._later_rows, values[self._count :])
+        regret = self.spread(worst) - values
+        # The bound that minimises the barrier makes μ / slack sum to 1 in each row.
+        margin, slack = np.full(self._count, mu), regret + mu
+        for _ in range(3 if len(self._later_rows) else 0):
+            inverse = 1 / slack
+            total = self.total(inverse)
+            margin += total * (mu * total - 1) / self.total(inverse * inverse)
+            slack = regret + self.spread(margin)
+        slopes = scenarios.linear if bend.s is None else scenarios.linear + bend.s
+        return RowState(bend, scenarios.signs * bend.z, slopes, worst, regret, slack)
+
+    def smoothed(self, state: RowState) -> tuple[float, float]:
+        """The mean bound on the rows, and the barrier that μ multiplies."""
+        bounds = state.worst + (state.slack - state.regret)[: self._count]
+        return float(self.weights @ bounds), -float(self.scenario_weights @ np.log(state.slack))
+
+    def change(self, state: RowState, step: Floats) -> Floats:
+        """How each scenario's value changes along a step, to first order."""
+        return state.score_slope * self._scores(step) + self._scalars(step) @ state.scalar_slopes
+
+    def gradient(self, state: RowState, chances: Floats, width: int) -> Floats:
+        """The gradient of the mean value when each scenario has this chance within its row."""
+        mass = self.scenario_weights * chances
+        along_score = mass * state.score_slope
+        extra = self.scenarios.extra
+        result = np.zeros(width) if extra is None else along_score @ extra
+        result[: self._base] += self.total(along_score) @ self.design
+        result[width - len(state.scalar_slopes) :] += state.scalar_slopes @ mass
+        return result
+
+    def add_curvature(
+        self, curvature: Curvature, state: RowState, chances: Floats, width: int
+    ) -> None:
+        """Add the curves' own curvature, and the spread of the gradients within each row."""
+        bend, extra = state.bend, self.scenarios.extra
+        mass = self.scenario_weights * chances
+        stiffness = mass / state.slack
+        share = chances / state.slack
+        share /= self.spread(self.total(share))
+
+        def centred(values: Floats) -> Floats:
+            return values - self.spread(self.total(share * values))
+
+        slope = centred(state.score_slope)
+        own = np.zeros_like(mass) if bend.zz is None else mass * bend.zz
+        base, everything = slice(self._base), slice(width)
+        curvature.add(gram(self.design, self.total(own + stiffness * slope**2)), base, base)
+
+        scalar_slopes = np.array([centred(row) for row in state.scalar_slopes])
+        scalar_slopes = scalar_slopes.reshape(-1, len(mass))
+        stiff_scalars = stiffness * scalar_slopes
+        own_cross = 0 * stiff_scalars if bend.zs is None else mass * self.scenarios.signs * bend.zs
+        cross = np.zeros((len(scalar_slopes), width))
+        for row, values in zip(cross, own_cross + stiff_scalars * slope, strict=True):
+            row[base] = self.total(values) @ self.design
+        if extra is not None:
+            cross += (own_cross + stiff_scalars * state.score_slope) @ extra
+            mixed = own + stiffness * slope * state.score_slope
+            curvature.add_both_ways((self._summed(mixed, extra).T @ self.design), everything, base)
+            if bend.zz is not None:
+                curvature.add(gram(extra, own))
+            curvature.add(self._extra_spread(state, extra, share, stiffness))
+        scalars = slice(width - len(scalar_slopes), width)
+        curvature.add_both_ways(cross, scalars, everything)
+        block = stiff_scalars @ scalar_slopes.T
+        curvature.add(block if bend.ss is None else block + bend.ss @ mass, scalars, scalars)
+
+    def _summed(self, factors: Floats, matrix: sparse.csr_array) -> sparse.csr_array:
+        """Sum the matrix's rows, times the factors, over each row's scenarios."""
+        summing = sparse.csc_array(
+            (factors, self.scenarios.rows, np.arange(len(factors) + 1)),
+            shape=(self._count, len(factors)),
+        )
+        return summing.tocsr() @ matrix
+
+    def _extra_spread(
+        self, state: RowState, extra: sparse.csr_array, share: Floats, stiffness: Floats
+    ) -> Matrix:
+        # Centring first avoids the cancellation of two terms of size 1 / μ.
+        mean = self._summed(share * state.score_slope, extra)
+        used = np.flatnonzero(np.diff(mean.indptr)[self.scenarios.rows])
+        centred = scale_rows(extra[used], state.score_slope[used]) - mean[self.scenarios.rows[used]]
+        return gram(centred, stiffness[used])

@@ -1,0 +1,120 @@
+"""Chooses a method for a problem, and checks its answer against the exact worst case."""
+
+import math
+
+import attrs
+import numpy as np
+
+from wdro_core.errors import ConvergenceError, InputError
+from wdro_core.estimators._engine import _newton
+from wdro_core.estimators._engine._adversary import Attack, attack
+from wdro_core.estimators._engine._interior import Waypoint, minimise
+from wdro_core.estimators._engine._losses import Floats, Logistic, Squares
+from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
+from wdro_core.estimators._engine._program import Formulation
+
+MAX_DENSE_UNKNOWNS = 5_000
+_ACCEPTED_GAP = 1e-6
+_NEGLIGIBLE = 1e-7
+
+
+@attrs.frozen(eq=False)
+class Solution:
+    """`gap` bounds the attack's risk less the optimum. `warm` can start a similar solve."""
+
+    coefficients: Coefficients
+    attack: Attack
+    gap: float
+    steps: int
+    warm: Waypoint | Coefficients | None = None
+
+
+@attrs.frozen(eq=False)
+class _Candidate:
+    coefficients: Coefficients
+    lower_bound: float
+    lam: float | None
+    steps: int
+    warm: Waypoint | Coefficients
+
+
+def solve(problem: Problem, ball: Ball, previous: Solution | None = None) -> Solution:
+    """Minimise the robust risk, starting from the solution at another radius if there is one."""
+    reduced, basis = _row_space(problem, ball)
+    _check_size(reduced)
+    found = _search(reduced, ball, previous.warm if previous else None)
+    raw = found.coefficients
+    if basis is not None:
+        raw = attrs.evolve(raw, numeric=basis @ raw.numeric)
+    if ball.rho == 0 and isinstance(problem.loss, Logistic) and problem.z(raw).max() < 0:
+        raise InputError(
+            "The classes are perfectly separable, so with rho=0 the logistic loss has no minimum "
+            'and the coefficients grow without end. Use rho="auto" or any rho above 0.'
+        )
+    for coefficients in (_tidied(problem, raw), raw):
+        worst = attack(problem, ball, coefficients, found.lam)
+        gap = worst.risk - found.lower_bound
+        if abs(gap) <= _ACCEPTED_GAP * (abs(worst.risk) + 0.1):
+            return Solution(coefficients, worst, max(gap, 0.0), found.steps, found.warm)
+    raise ConvergenceError(
+        f"The fitted model's worst-case risk is {gap:.2g} from the solver's bound on the optimum. "
+        "Look for columns of extreme values, or a radius or cost many orders of magnitude from 1."
+    )
+
+
+def _search(
+    problem: Problem, ball: Ball, warm: Waypoint | Coefficients | None, *, rough: bool = False
+) -> _Candidate:
+    unknowns = len(problem.metric) + int(problem.starts[-1])
+    few = max(2000, 30 * unknowns, len(problem.weights) // 16)
+    by_sums = isinstance(problem.loss, Squares) and not len(problem.category_costs)
+    if warm is None and ball.rho and len(problem.weights) > 5 * few and not by_sums:
+        warm = _search(problem.thinned(few), ball, None, rough=True).warm
+    if _newton.applies(problem, ball):
+        start = warm if isinstance(warm, Coefficients) else None
+        if found := _newton.proximal_newton(problem, ball.rho, start):
+            return _Candidate(found[0], found[1], None, found[2], found[0])
+    formulation = Formulation(problem, ball)
+    fits = isinstance(warm, Waypoint) and len(warm.x) == len(formulation.program.start)
+    waypoint = warm if isinstance(warm, Waypoint) and fits else None
+    optimum = minimise(formulation.program, waypoint, rough=rough)
+    bound = optimum.lower_bound
+    if formulation.program.rows is None:
+        bound = math.copysign(bound**2, bound)  # the program's objective is the risk's root
+    coefficients, lam = formulation.coefficients(optimum.x), formulation.lam(optimum.x)
+    return _Candidate(coefficients, bound, lam, optimum.steps, optimum.waypoint)
+
+
+def _row_space(problem: Problem, ball: Ball) -> tuple[Problem, Floats | None]:
+    """In the Euclidean norm, the best coefficients are a combination of the rows."""
+    rows, columns = problem.numeric.shape
+    if ball.p != 2 or problem.allocation or columns <= max(rows, 100):
+        return problem, None
+    left, sizes, right = np.linalg.svd(problem.numeric / problem.metric, full_matrices=False)
+    kept = sizes > 1e-12 * sizes[0]
+    unit = sizes[0] / math.sqrt(rows)
+    numeric, metric = left[:, kept] * (sizes[kept] / unit), np.full(kept.sum(), 1 / unit)
+    basis = right[kept].T / (unit * problem.metric[:, None])
+    return attrs.evolve(problem, numeric=numeric, metric=metric), basis
+
+
+def _check_size(problem: Problem) -> None:
+    counts = np.sort(np.diff(problem.starts))
+    unknowns = len(problem.metric) + int(counts[:-1].sum())
+    if unknowns > MAX_DENSE_UNKNOWNS:
+        raise InputError(
+            f"The model has {unknowns:,} numeric columns and levels, not counting the column "
+            f"with the most levels; the limit is {MAX_DENSE_UNKNOWNS:,}. Merge rare levels, or "
+            "reduce the columns."
+        )
+
+
+def _tidied(problem: Problem, coefficients: Coefficients) -> Coefficients:
+    """Round to 0 what is only the barrier's distance from it."""
+    numeric, effects = (
+        np.where(np.abs(values) < _NEGLIGIBLE, 0.0, values)
+        for values in (coefficients.numeric, coefficients.effects)
+    )
+    if problem.allocation:
+        numeric /= numeric.sum()
+    return Coefficients(numeric, effects, coefficients.intercept)

@@ -1,0 +1,249 @@
+"""Which columns are numbers and which are categories, and reading a table accordingly."""
+
+import numbers
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+
+import attrs
+import narwhals as nw
+import numpy as np
+from sklearn.utils import check_array
+
+from wdro_core.errors import InputError, WdroError
+from wdro_core.estimators._engine import Floats, Integers
+from wdro_core.tables import Categories, Table, as_table, level_key, loose_key
+
+MAX_LEVELS = 100_000
+
+
+@attrs.frozen
+class NumericColumn:
+    """A numeric column's weighted mean and standard deviation in training; 0 if it was constant."""
+
+    name: str
+    centre: float
+    spread: float
+
+
+@attrs.frozen
+class CategoricalColumn:
+    """A categorical column's levels in training, as text. None is the level of the gaps."""
+
+    name: str
+    levels: tuple[str | None, ...]
+
+    def codes(self, column: Categories) -> Integers:
+        """Number the rows' levels; one unseen in training gets the number after the last."""
+        exact = {level: code for code, level in enumerate(self.levels)}
+        keys = [*map(level_key, column.labels), None]
+        if unseen := [key for key in keys if key is not None and key not in exact]:
+            known = [(loose_key(level), code) for level, code in exact.items() if level is not None]
+            counts = Counter(loose for loose, _ in known)
+            alike = {loose: code for loose, code in known if counts[loose] == 1}
+            exact |= {key: alike.get(loose_key(key), len(self.levels)) for key in unseen}
+        return np.array([exact.get(key, len(self.levels)) for key in keys])[column.codes]
+
+
+@attrs.frozen(eq=False)
+class Features:
+    """A table's numeric columns as one array, and the codes of its categorical ones."""
+
+    numeric: Floats
+    codes: Integers
+
+    def take(self, rows: Integers) -> "Features":
+        return Features(self.numeric[rows], self.codes[rows])
+
+
+@attrs.frozen
+class Layout:
+    """The columns that a model was fitted on, in order."""
+
+    columns: tuple[NumericColumn | CategoricalColumn, ...]
+
+    @property
+    def numeric(self) -> list[NumericColumn]:
+        return [column for column in self.columns if isinstance(column, NumericColumn)]
+
+    @property
+    def categorical(self) -> list[CategoricalColumn]:
+        return [column for column in self.columns if isinstance(column, CategoricalColumn)]
+
+    @property
+    def centres(self) -> Floats:
+        return np.array([column.centre for column in self.numeric], dtype=float)
+
+    @property
+    def spreads(self) -> Floats:
+        return np.array([column.spread for column in self.numeric], dtype=float)
+
+    @property
+    def starts(self) -> Integers:
+        """Where each categorical column's levels start among all levels, and their count."""
+        return np.cumsum([0, *(len(column.levels) for column in self.categorical)], dtype=np.intp)
+
+    @property
+    def coef_names(self) -> list[str]:
+        return [name for column in self.columns for name in _coef_names(column)]
+
+    @property
+    def is_level(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
+        """For each coefficient, whether it belongs to a level."""
+        sizes = [len(c.levels) if isinstance(c, CategoricalColumn) else 1 for c in self.columns]
+        return np.repeat([isinstance(c, CategoricalColumn) for c in self.columns], sizes)
+
+    def read(self, source: "Source") -> Features:
+        flags = [isinstance(column, CategoricalColumn) for column in self.columns]
+        codes = [
+            column.codes(source.categories(position))
+            for position, column in enumerate(self.columns)
+            if isinstance(column, CategoricalColumn)
+        ]
+        return Features(source.numbers(flags), _side_by_side(codes, source.rows))
+
+
+def _coef_names(column: NumericColumn | CategoricalColumn) -> list[str]:
+    if isinstance(column, NumericColumn):
+        return [column.name]
+    return [f"{column.name}={'(missing)' if level is None else level}" for level in column.levels]
+
+
+def _side_by_side(codes: list[Integers], rows: int) -> Integers:
+    return np.column_stack(codes) if codes else np.zeros((rows, 0), dtype=np.intp)
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """Raise scikit-learn's complaints about data as `InputError`, which is a `ValueError` too."""
+    try:
+        yield
+    except WdroError:
+        raise
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+class Source:
+    """The user's X: a data frame, or anything that scikit-learn takes as a dense array."""
+
+    def __init__(self, X: Any, *, may_hold_text: bool) -> None:
+        self._table: Table | None = None
+        self._native = X
+        if nw.dependencies.is_into_dataframe(X) or nw.dependencies.is_polars_lazyframe(X):
+            self._table = as_table(X)
+            self.rows, self.names = self._table.rows, list(self._table.names)
+            if not self.rows or not self.names:
+                raise InputError(f"X has {self.rows} rows and {len(self.names)} columns.")
+            return
+        with as_input_errors():
+            dtype = object if isinstance(X, list) else None
+            self._array = check_array(
+                X, dtype=dtype if may_hold_text else np.float64, ensure_all_finite=False
+            )
+        self.rows, self.names = len(self._array), [f"x{i}" for i in range(self._array.shape[1])]
+
+    def _columns(self, position: int) -> Table:
+        return self._table or as_table({self.names[position]: self._array[:, position]})
+
+    def categories(self, position: int) -> Categories:
+        return self._columns(position).categories(self.names[position])
+
+    def numbers(self, categorical: Sequence[bool]) -> Floats:
+        """Return the other columns as floats. Do not write to the result."""
+        positions = [position for position, flag in enumerate(categorical) if not flag]
+        if self._table is None and not any(categorical) and self._array.dtype == np.float64:
+            values: Floats = self._array
+        else:
+            values = np.empty((len(positions), self.rows)).T
+            for place, position in enumerate(positions):
+                values[:, place] = self._columns(position).numbers(self.names[position])
+        with np.errstate(over="ignore", invalid="ignore"):
+            suspect = not np.isfinite(np.einsum("ij->", values))
+        if suspect and len(bad := np.argwhere(~np.isfinite(values))):
+            row, place = bad[0]
+            found = "a missing value (NaN)" if np.isnan(values[row, place]) else "infinity"
+            raise InputError(
+                f"The column {self.names[positions[place]]!r} of X holds {found} in row {row} "
+                "(counting from 0). Fill such values in, or drop their rows."
+            )
+        return values
+
+    def categorical_flags(self, declared: object) -> list[bool]:
+        """Say which columns are categorical: those declared, and a frame's other than numbers."""
+        chosen = set()
+        if isinstance(declared, str | int):
+            declared = [declared]
+        if declared is not None and not isinstance(declared, Sequence | np.ndarray):
+            raise InputError(f"categorical must be a list of columns, not {declared!r}.")
+        for key in () if declared is None else declared:
+            if key in self.names:
+                chosen.add(self.names.index(key))
+            elif type(key) is not bool and key in range(len(self.names)):
+                chosen.add(int(key))
+            else:
+                raise InputError(
+                    f"categorical names {key!r}, which is neither a column of X nor a position."
+                )
+        if self._table is None:
+            return [position in chosen for position in range(len(self.names))]
+        dtypes = nw.from_native(self._native).collect_schema().dtypes()
+        return [at in chosen or self._holds_levels(at, dtype) for at, dtype in enumerate(dtypes)]
+
+    def _holds_levels(self, position: int, dtype: nw.dtypes.DType) -> bool:
+        if dtype.is_temporal() or dtype.is_nested():
+            raise InputError(
+                f"The column {self.names[position]!r} holds {dtype}, which is neither numbers "
+                "nor categories. Convert it to one of them, or drop it."
+            )
+        if dtype in (nw.Object, nw.Unknown):
+            labels = self.categories(position).labels
+            return any(type(v) is bool or not isinstance(v, numbers.Real | Decimal) for v in labels)
+        return not dtype.is_numeric()
+
+
+def learn_layout(source: Source, categorical: object, weights: Floats) -> tuple[Layout, Features]:
+    """Describe the columns, as if each row were repeated by its weight, and read them."""
+    flags = source.categorical_flags(categorical)
+    values, present = source.numbers(flags), weights > 0
+    moments = iter(zip(*weighted_moments(values, weights), strict=True))
+    columns: list[NumericColumn | CategoricalColumn] = []
+    codes = []
+    for position, name in enumerate(map(str, source.names)):
+        if not flags[position]:
+            centre, spread = map(float, next(moments))
+            columns.append(NumericColumn(name, centre, spread))
+            continue
+        found = source.categories(position)
+        counts = np.bincount(found.codes[present].astype(np.intp) + 1)
+        if np.count_nonzero(counts) > MAX_LEVELS:
+            raise InputError(
+                f"The column {name!r} has {np.count_nonzero(counts):,} levels; the limit is "
+                f"{MAX_LEVELS:,}. If it identifies rows, drop it."
+            )
+        keys = sorted(str(level_key(found.labels[code])) for code in np.flatnonzero(counts[1:]))
+        column = CategoricalColumn(name, (*keys, None) if counts[0] else tuple(keys))
+        columns.append(column)
+        codes.append(column.codes(found))
+    return Layout(tuple(columns)), Features(values, _side_by_side(codes, source.rows))
+
+
+def weighted_moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return each column's mean and standard deviation, under weights that sum to 1."""
+    centres = weights @ values
+    variances, step = np.zeros_like(centres), max((1 << 15) // max(len(centres), 1), 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for start in range(0, len(values), step):
+            deviations = values[start : start + step] - centres
+            variances += weights[start : start + step] @ np.square(deviations, out=deviations)
+    if not np.isfinite(variances).all():
+        raise InputError("The data hold numbers too large to square. Change their unit.")
+    spreads = np.sqrt(variances)
+    # Rounding in the mean gives a constant column a small spread.
+    for column in np.flatnonzero(spreads <= 1e-9 * np.abs(centres)):
+        present = values[weights > 0, column]
+        if np.ptp(present) <= 4 * np.spacing(abs(present[0])):
+            centres[column], spreads[column] = present[0], 0.0
+    return centres, spreads

@@ -1,0 +1,140 @@
+"""Robust linear regressors."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import check_array
+
+from wdro_core.errors import InputError
+from wdro_core.estimators._base import standard_units
+from wdro_core.estimators._engine import Floats, Problem, RowLoss, Squares, TwoPiece
+from wdro_core.estimators._layout import NumericColumn, as_input_errors, weighted_moments
+from wdro_core.estimators._settings import Settings, fraction
+from wdro_core.estimators._supervised import CategoryCost, Norm, Radius, SupervisedEstimator
+from wdro_core.estimators._task import Sample, Task
+from wdro_core.registry import Spec
+
+
+class RobustRegressor(RegressorMixin, SupervisedEstimator):  # type: ignore[misc]
+    """The loss is a function of the residual, y minus the prediction."""
+
+    _loss_degree: ClassVar[int]
+    _target: NumericColumn
+
+    def _read_target(self, y: Any, rows: int) -> Floats:
+        target = super()._read_target(y, rows)
+        with as_input_errors():
+            return np.asarray(
+                check_array(target, dtype=np.float64, ensure_2d=False, input_name="y")
+            )
+
+    def _learn_target(self, sample: Sample) -> None:
+        centres, spreads = weighted_moments(sample.target[:, None], sample.weights)
+        self._target = NumericColumn("y", float(centres[0]), float(spreads[0]))
+
+    def _task(self, sample: Sample, settings: Settings) -> Task:
+        if settings.label_cost is not None and settings.power == 2 and not settings.sampled:
+            raise InputError("A numeric target can move only at power=1. Leave label_cost out.")
+        centre, scale = self._target.centre, self._target.spread or 1.0
+        units = standard_units(
+            self._layout,
+            settings,
+            score_centre=centre,
+            score_scale=scale,
+            loss_unit=scale**self._loss_degree,
+        )
+        outcome = -np.ones(len(sample.target)), (sample.target - centre) / scale
+        target_unit = 1.0 if settings.standardize else 1 / scale
+        return self._problems(sample, settings, units, [outcome], target_unit)
+
+    def predict(self, X: Any) -> Floats:
+        """Return the prediction for each row."""
+        return self._scores(X)[:, 0]
+
+
+class RobustLinearRegression(RobustRegressor):
+    """Least squares against the worst distribution within a Wasserstein radius.
+
+    With numeric columns alone, the robust risk is (RMSE + ρ ‖coef‖)².
+
+    The parameters are those of `SupervisedEstimator`; the attributes, of `RobustEstimator`.
+    """
+
+    _default_power = 2
+    _loss_degree = 2
+
+    def _loss(self) -> RowLoss:
+        return Squares()
+
+    def _reference_slopes(self, problem: Problem) -> Floats:
+        return problem.offsets
+
+
+class RobustQuantileRegressor(RobustRegressor):
+    """Quantile regression against the worst distribution within a Wasserstein radius.
+
+    The loss is the pinball loss. The other parameters are those of `SupervisedEstimator`; the
+    attributes, of `RobustEstimator`.
+
+    Args:
+        quantile: The quantile to predict, between 0 and 1.
+    """
+
+    _loss_degree = 1
+
+    def __init__(
+        self,
+        rho: Radius = "auto",
+        *,
+        quantile: float = 0.5,
+        p: Norm = 2,
+        power: int | None = None,
+        label_cost: float | None = None,
+        category_cost: CategoryCost = 1.0,
+        categorical: Sequence[str | int] | None = None,
+        epsilon: float = 0.0,
+        sigma: float | None = None,
+        sampler: Spec = None,
+        cost: Spec = None,
+        standardize: bool = True,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(
+            rho,
+            p=p,
+            power=power,
+            label_cost=label_cost,
+            category_cost=category_cost,
+            categorical=categorical,
+            epsilon=epsilon,
+            sigma=sigma,
+            sampler=sampler,
+            cost=cost,
+            standardize=standardize,
+            seed=seed,
+        )
+        self.quantile = quantile
+
+    def _loss(self) -> RowLoss:
+        quantile = fraction("quantile", self.quantile)
+        return TwoPiece(quantile - 1, quantile)
+
+    def _reference_slopes(self, problem: Problem) -> Floats:
+        return slopes_about_quantile(problem, problem.offsets)
+
+
+def weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
+    # The nudge keeps rounding from deciding when a cumulative weight equals the level.
+    level = min(max(level - 1e-10, 0.0), 1.0)
+    return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
+
+
+def slopes_about_quantile(problem: Problem, values: Floats, level: float | None = None) -> Floats:
+    """The centred slopes of a two-piece loss whose kink is at a quantile of the values."""
+    assert isinstance(problem.loss, TwoPiece)
+    low, high = problem.loss.low, problem.loss.high
+    kink = weighted_quantile(values, problem.weights, level or high / (high - low))
+    slopes = (high - low) * np.sign(values - kink) / 2
+    return slopes - problem.weights @ slopes

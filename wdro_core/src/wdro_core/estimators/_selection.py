@@ -1,0 +1,152 @@
+"""Choosing the radius: a path of fits, and cross-validation along it."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Generic, Literal, TypeVar
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
+from sklearn.utils import _safe_indexing
+
+from wdro_core.errors import InputError
+from wdro_core.estimators import _settings
+from wdro_core.estimators._base import RobustEstimator, read_weights
+from wdro_core.estimators._engine import Floats, Integers
+from wdro_core.estimators._layout import as_input_errors
+from wdro_core.tables import as_table
+
+Model = TypeVar("Model", bound=RobustEstimator)
+
+_MOST_GROUP_FOLDS = 20
+
+
+def radius_path(
+    estimator: Model, X: Any, y: Any, radii: ArrayLike, sample_weight: ArrayLike | None = None
+) -> list[Model]:
+    """Return a fitted copy of the estimator for each radius, in the order given.
+
+    The data are read once, and each fit starts from that of the next larger radius.
+    """
+    wanted = _settings.radii(radii)
+    descending = sorted(set(wanted), reverse=True)
+    working = unfitted_copy(estimator)
+    fits = working._fit_each(X, y, sample_weight, descending)
+    models = {
+        rho: copy.copy(working).set_params(rho=rho) for rho, _ in zip(descending, fits, strict=True)
+    }
+    return [models[rho] for rho in wanted]
+
+
+def unfitted_copy(estimator: Model) -> Model:
+    if not isinstance(estimator, RobustEstimator):
+        raise InputError(
+            f"This needs one of wdro's estimators, not a {type(estimator).__name__}. To tune one "
+            "inside a Pipeline, use GridSearchCV."
+        )
+    copied: Model = clone(estimator)
+    return copied
+
+
+@attrs.frozen(eq=False)
+class RadiusSearch(Generic[Model]):
+    """The result of `cross_validate_radius`.
+
+    Attributes:
+        rho: The best radius.
+        model: The estimator, refitted on all rows at that radius.
+        radii: The radii tried.
+        scores: The held-out score of each fold (rows) at each radius (columns). Higher is better.
+    """
+
+    rho: float
+    model: Model
+    radii: Floats
+    scores: Floats = attrs.field(repr=False)
+
+
+def cross_validate_radius(
+    estimator: Model,
+    X: Any,
+    y: Any = None,
+    radii: ArrayLike | None = None,
+    *,
+    groups: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    cv: Any = None,
+    scoring: str | Callable[..., float] | None = None,
+    judge: Literal["mean", "worst"] = "mean",
+) -> RadiusSearch[Model]:
+    """Pick the radius that does best on held-out rows, or on held-out groups.
+
+    Args:
+        estimator: Gives every parameter but the radius.
+        X: The features.
+        y: The labels or targets, if the estimator takes them.
+        radii: The radii to try; by default 11, from 1/30 to 70 times the automatic one.
+        groups: A region, year or the like for each row. Each is held out in turn; beyond 20
+            groups, they are dealt into 20 folds.
+        sample_weight: Weighs the fits, the scores and the mean over the folds.
+        cv: A number of folds, or a scikit-learn splitter. Without groups the default is 5.
+        scoring: A scikit-learn scorer or its name; by default the estimator's own loss, negated.
+        judge: Whether a radius is judged by its mean over the folds or by its worst fold.
+    """
+    if judge not in ("mean", "worst"):
+        raise InputError(f'judge must be "mean" or "worst", not {judge!r}.')
+    probe = unfitted_copy(estimator)
+    settings = probe._settings()
+    task = probe._task(probe._training_sample(X, y, sample_weight), settings)
+    if radii is None:
+        radii = probe._auto_radius(task, settings) * np.geomspace(1 / 30, 70, 11)
+    tried, weights = _settings.radii(radii), read_weights(sample_weight, task.sample.given)
+    with as_input_errors():
+        scorer = _own_loss if scoring is None else get_scorer(scoring)
+        folds = _folds(probe, task.sample.target, task.sample.positions, groups, cv, len(weights))
+
+    def part(rows: Integers) -> tuple[Any, Any]:
+        return _safe_indexing(X, rows), None if y is None else _safe_indexing(y, rows)
+
+    scores = np.empty((len(folds), len(tried)))
+    for row, (train, test) in zip(scores, folds, strict=True):
+        held_out = part(test)
+        weighted = {} if sample_weight is None else {"sample_weight": weights[test]}
+        path = radius_path(estimator, *part(train), tried, weights[train])
+        row[:] = [scorer(model, *held_out, **weighted) for model in path]
+    if not np.isfinite(scores).all():
+        raise InputError("The score is undefined on some fold. Use larger folds or another score.")
+    sizes = [weights[test].sum() for _, test in folds]
+    merit = np.average(scores, axis=0, weights=sizes) if judge == "mean" else scores.min(axis=0)
+    _, rho = max(zip(merit, tried, strict=True))
+    model = unfitted_copy(estimator).set_params(rho=rho).fit(X, y, sample_weight)
+    return RadiusSearch(rho, model, np.array(tried), scores)
+
+
+def _own_loss(model: RobustEstimator, X: Any, y: Any, sample_weight: Floats | None = None) -> float:
+    return -float(model.risk_curve(X, y, [0.0], sample_weight)[0])
+
+
+def _folds(
+    model: RobustEstimator, target: Any, positions: Integers, groups: Any, cv: Any, given: int
+) -> list[tuple[Integers, Integers]]:
+    """Split the rows of positive weight, which are at these positions."""
+    if groups is not None:
+        groups = as_table({"groups": np.asarray(groups)}).groups("groups").codes
+        if len(groups) != given:
+            raise InputError(f"X has {given} rows, but groups has {len(groups)}.")
+        groups = groups[positions]
+    if cv is not None and not isinstance(cv, int):
+        if not hasattr(cv, "split"):
+            return [(np.asarray(train), np.asarray(test)) for train, test in cv]
+        splitter = check_cv(cv)
+    elif groups is not None:
+        if (count := len(np.unique(groups))) < 2:
+            raise InputError("groups must hold at least two groups, so that one can be held out.")
+        splitter = GroupKFold(min(count, _MOST_GROUP_FOLDS) if cv is None else cv)
+    else:
+        kind = StratifiedKFold if is_classifier(model) else KFold
+        splitter = kind(5 if cv is None else cv, shuffle=True, random_state=model.seed or 0)
+    splits = splitter.split(positions, target, groups)
+    return [(positions[train], positions[test]) for train, test in splits]

@@ -1,0 +1,150 @@
+"""Checks an estimator's parameters, alone and in combination."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from wdro_core.errors import InputError
+from wdro_core.estimators._engine import Ball, Floats, Logistic, RowLoss, Squares
+from wdro_core.estimators._layout import Layout
+
+
+def number(name: str, value: object, *, zero: bool = False, infinite: bool = False) -> float:
+    """Return a positive finite number, or where allowed zero or infinity."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        result = math.inf if value > 1e308 else float(value) if value >= 0 else -1.0
+        if (result > 0 or (zero and result == 0)) and (infinite or math.isfinite(result)):
+            return result
+    wanted = f"a {'' if infinite else 'finite '}number {'of 0 or more' if zero else 'above 0'}"
+    raise InputError(f"{name} must be {wanted}, not {value!r:.60}.")
+
+
+def fraction(name: str, value: object) -> float:
+    if (result := number(name, value)) >= 1:
+        raise InputError(f"{name} must be between 0 and 1, not {value!r}.")
+    return result
+
+
+def radius(value: object) -> float:
+    result = number("rho", value, zero=True)
+    if result and not 1e-12 <= result <= 1e12:
+        raise InputError(f"rho must be 0 or between 1e-12 and 1e12, not {result:g}.")
+    return result
+
+
+def radii(values: Any) -> list[float]:
+    if np.ndim(values) != 1 or not len(values):
+        raise InputError(f"radii must be a list of at least one number, not {values!r:.60}.")
+    return [radius(value) for value in values]
+
+
+@attrs.frozen
+class Settings:
+    """The checked parameters that all estimators share. `rho` is None for "auto"."""
+
+    rho: float | None
+    p: float
+    power: int
+    label_cost: float | None
+    epsilon: float
+    sigma: float | None
+    standardize: bool
+    sampled: bool
+
+    def ball(self, rho: float, dimension: int, loss_unit: float) -> Ball:
+        # Noise of this size spends the budget by itself, so the risk stays above the plain one.
+        sigma = self.sigma or rho / math.sqrt(max(dimension, 1))
+        return Ball(rho, self.p, self.power, self.label_cost, self.epsilon / loss_unit, sigma)
+
+
+def read_settings(given: Mapping[str, Any], loss: RowLoss, default_power: int) -> Settings:
+    rho, p, power = given["rho"], given.get("p", 2), given["power"]
+    if isinstance(rho, str) and rho != "auto":
+        raise InputError(f'rho must be "auto" or a number of 0 or more, not {rho!r:.60}.')
+    if (
+        isinstance(p, bool)
+        or not isinstance(p, str | numbers.Real)
+        or p not in (1, 2, np.inf, "inf")
+    ):
+        raise InputError(f'p, the norm, must be 1, 2 or "inf", not {p!r:.60}.')
+    if power is not None and number("power", power) not in (1, 2):
+        raise InputError(f"power must be 1, 2 or None, not {power!r}.")
+    if not isinstance(given["standardize"], bool | np.bool_):
+        raise InputError(f"standardize must be True or False, not {given['standardize']!r:.60}.")
+    seed = given["seed"]
+    if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
+        raise InputError(f"seed must be None or a whole number of 0 or more, not {seed!r:.60}.")
+    epsilon = number("epsilon", given["epsilon"], zero=True)
+    label_cost = given.get("label_cost")
+    label_cost = math.inf if label_cost is None else number("label_cost", label_cost, infinite=True)
+    settings = Settings(
+        rho=None if isinstance(rho, str) else radius(rho),
+        p=float(p),
+        power=int(power or (2 if epsilon else default_power)),
+        label_cost=label_cost if math.isfinite(label_cost) else None,
+        epsilon=epsilon,
+        sigma=None if given["sigma"] is None else number("sigma", given["sigma"]),
+        standardize=bool(given["standardize"]),
+        sampled=given["sampler"] is not None or given["cost"] is not None,
+    )
+    if not settings.sampled:
+        (_check_quadrature if epsilon else _check_exact)(settings, loss)
+    return settings
+
+
+def _check_exact(settings: Settings, loss: RowLoss) -> None:
+    if settings.sigma is not None:
+        raise InputError(
+            "sigma is the spread of the smoothing, and epsilon=0 has none. Set epsilon above 0, "
+            "or leave sigma out."
+        )
+    if isinstance(loss, Logistic) and settings.power == 2:
+        raise InputError(
+            "The logistic loss has no exact solution for power=2. Use power=1, or set epsilon "
+            "above 0."
+        )
+    if isinstance(loss, Squares) and (settings.power == 1 or settings.label_cost is not None):
+        raise InputError(
+            "Squared errors outgrow a cost that is linear in the move, so the worst case is "
+            "infinite with power=1 or a label_cost. Leave them out, or use "
+            "RobustQuantileRegressor."
+        )
+
+
+def _check_quadrature(settings: Settings, loss: RowLoss) -> None:
+    if settings.p != 2 or settings.power != 2 or settings.label_cost is not None:
+        raise InputError(
+            "epsilon above 0 is solved by quadrature, which needs p=2, power=2 and no label_cost. "
+            'Set epsilon=0, or name a cost, such as cost="norm-label", to fit by sampling.'
+        )
+
+
+def category_costs(given: object, layout: Layout, settings: Settings) -> Floats:
+    """Return the price of changing each categorical column; infinity fixes it."""
+    names = [column.name for column in layout.categorical]
+    if isinstance(given, Mapping):
+        by_name = {str(name): price for name, price in given.items()}
+        if unknown := [name for name in by_name if name not in names]:
+            raise InputError(
+                f"category_cost names {unknown[0]!r}, which is not a categorical column. Those "
+                f"are: {', '.join(names) or 'none'}."
+            )
+        prices = [_price(f"category_cost[{name!r}]", by_name.get(name, 1.0)) for name in names]
+    else:
+        prices = [_price("category_cost", given)] * len(names)
+    movable = [name for name, price in zip(names, prices, strict=True) if math.isfinite(price)]
+    if movable and settings.epsilon and not settings.sampled:
+        raise InputError(
+            f"epsilon above 0 is solved by quadrature, which cannot change the category in "
+            f"{movable[0]!r}. Set epsilon=0, fix the categories with category_cost=None, or fit "
+            'by sampling with cost="mixed".'
+        )
+    return np.array(prices, dtype=float)
+
+
+def _price(name: str, value: object) -> float:
+    return math.inf if value is None else number(name, value, infinite=True)

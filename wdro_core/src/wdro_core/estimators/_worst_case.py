@@ -1,0 +1,92 @@
+"""What the worst case does to the rows and columns, in the user's units."""
+
+from typing import Literal
+
+import attrs
+import numpy as np
+
+from wdro_core.estimators._engine import Attack, Floats, Integers
+from wdro_core.estimators._task import Task
+
+
+@attrs.frozen
+class ColumnMove:
+    """How the worst case changes one column.
+
+    Attributes:
+        column: The column's name; "(label)" for the label or target.
+        kind: "numeric", "categorical" or "label".
+        change: For numbers, the mean absolute change, in the column's own unit. For categories
+            and class labels, the share of the weight that changes.
+        budget_share: The share of the cost spent that goes on this column.
+    """
+
+    column: str
+    kind: Literal["numeric", "categorical", "label"]
+    change: float
+    budget_share: float
+
+
+@attrs.frozen(eq=False)
+class WorstCase:
+    """The worst distribution within the radius, summarised.
+
+    Attributes:
+        risk: The expected loss under it.
+        lam: The price of the budget: how fast the risk grows with ρ^power.
+        columns: Every column that may move, the largest share of the budget first.
+        row_costs: For each row of X, the expected cost of its move.
+        label_changes: For each row of X, the chance that its label changes, or the expected
+            change in its numeric target.
+    """
+
+    risk: float
+    lam: float
+    columns: tuple[ColumnMove, ...]
+    row_costs: Floats = attrs.field(repr=False)
+    label_changes: Floats = attrs.field(repr=False)
+
+    @property
+    def rows(self) -> Integers:
+        """The positions in X of the rows that move, the costliest move first."""
+        order = np.argsort(-self.row_costs, kind="stable")
+        return order[: np.count_nonzero(self.row_costs > 1e-9 * self.row_costs.max())]
+
+
+def describe(task: Task, attacks: list[Attack], label_cost: float | None) -> WorstCase:
+    """Sum the risks of one class against the rest, and mix their worst cases equally."""
+    sample, units, problem = task.sample, task.units, task.problems[0]
+
+    def mixed(field: str) -> Floats:
+        return np.asarray(np.mean([getattr(attack, field) for attack in attacks], axis=0))
+
+    row_costs, label_changes = np.zeros((2, sample.given))
+    row_costs[sample.positions] = mixed("row_costs")
+    label_changes[sample.positions] = mixed("label_changes")
+    changes, costs = np.zeros((2, len(units.distances)))
+    changes[units.kept], costs[units.kept] = mixed("numeric_moves"), mixed("numeric_costs")
+    moves = [
+        ColumnMove(column.name, "numeric", change, cost)
+        for column, change, cost in zip(
+            units.layout.numeric, (changes * units.distances).tolist(), costs.tolist(), strict=True
+        )
+    ]
+    shares, prices = mixed("category_changes").tolist(), problem.category_costs.tolist()
+    moves += [
+        ColumnMove(column.name, "categorical", share, share * price if share else 0.0)
+        for column, share, price in zip(units.layout.categorical, shares, prices, strict=True)
+    ]
+    if label_cost is not None:
+        changed = float(sample.weights @ mixed("label_changes"))
+        unit = 1.0 if problem.target_unit is None else problem.target_unit * units.score_scale
+        label_changes *= unit
+        moves.append(ColumnMove("(label)", "label", changed * unit, changed * label_cost))
+    spent = sum(move.budget_share for move in moves) or 1.0
+    moves.sort(key=lambda move: -move.budget_share)
+    return WorstCase(
+        units.loss_unit * sum(attack.risk for attack in attacks),
+        units.loss_unit * sum(attack.lam for attack in attacks),
+        tuple(attrs.evolve(move, budget_share=move.budget_share / spent) for move in moves),
+        row_costs,
+        label_changes,
+    )
