@@ -19,6 +19,8 @@ class BooleanRegularizer:
         k: The number of rows to keep.
     """
 
+    examples = ({"k": 3},)
+
     def __init__(self, k: int) -> None:
         if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
             raise InputError(f"k must be a whole number of at least 1, not {k!r}.")

@@ -33,6 +33,8 @@ class EntropyRegularizer:
         limit: If given, 1 / (limit · n) ≤ w ≤ limit / n.
     """
 
+    examples = ({}, {"limit": 2.0})
+
     def __init__(self, limit: float | None = None) -> None:
         self.limit = limit
         self._limits = ratio_limits_of(limit)

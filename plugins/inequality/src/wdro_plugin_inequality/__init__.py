@@ -19,6 +19,8 @@ class InequalityLoss:
         upper: The greatest deviation, likewise.
     """
 
+    examples = ({"lower": -0.05, "upper": 0.1},)
+
     def __init__(self, fdes: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> None:
         self.fdes = as_vector("fdes", fdes)
         self.lower = as_vector("lower", lower, size=self.fdes.size, finite=False)

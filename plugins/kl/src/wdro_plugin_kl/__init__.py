@@ -24,6 +24,8 @@ class KLLoss:
         scale: A larger scale pulls harder.
     """
 
+    examples = ({}, {"scale": 3.0})
+
     def __init__(self, fdes: ArrayLike, scale: float = 1) -> None:
         self.fdes = as_vector("fdes", fdes, least=0)
         self.scale = as_positive("scale", scale)
@@ -46,6 +48,8 @@ class KLRegularizer:
         prior: The reference weights. `weigh` passes the base weights, scaled to sum to 1.
         limit: If given, prior / limit ≤ w ≤ prior · limit.
     """
+
+    examples = ({}, {"limit": 2.0})
 
     def __init__(self, prior: ArrayLike, limit: float | None = None) -> None:
         self.prior = as_prior(prior)

@@ -24,6 +24,8 @@ class LogitRegularizer:
         upper: U, above 1, likewise.
     """
 
+    examples = ({"lower": 0.5, "upper": 2.0},)
+
     def __init__(self, prior: ArrayLike, lower: float = -math.inf, upper: float = math.inf) -> None:
         if not -math.inf < lower < 1 < upper < math.inf:
             raise InputError(

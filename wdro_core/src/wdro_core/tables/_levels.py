@@ -29,6 +29,8 @@ def level_key(value: object) -> str | None:
         return whole[1] if whole else text or None
     if isinstance(value, bool | np.bool_ | numbers.Integral):
         return str(value)
+    if isinstance(value, tuple):
+        return " × ".join(level_key(part) or "" for part in value)
     if value is None or value != value:
         return None
     if isinstance(value, numbers.Real | decimal.Decimal):

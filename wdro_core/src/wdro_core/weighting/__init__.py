@@ -1,1 +1,25 @@
-"""weighting"""
+"""Finds row weights whose averages match known targets."""
+
+from wdro_core.weighting._diagnostics import BalanceRow
+from wdro_core.weighting._figures import Breakdown, Estimate
+from wdro_core.weighting._population import targets_from
+from wdro_core.weighting._replicates import Replicates
+from wdro_core.weighting._result import Diagnostics, Weighting
+from wdro_core.weighting._select import Selection, select
+from wdro_core.weighting._solve import Solution, solve
+from wdro_core.weighting._weigh import weigh
+
+__all__ = [
+    "BalanceRow",
+    "Breakdown",
+    "Diagnostics",
+    "Estimate",
+    "Replicates",
+    "Selection",
+    "Solution",
+    "Weighting",
+    "select",
+    "solve",
+    "targets_from",
+    "weigh",
+]

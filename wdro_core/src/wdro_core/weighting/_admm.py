@@ -1,0 +1,280 @@
+"""ADMM on the prox hooks alone.
+
+It works in x = n·w, so that tolerances mean the same for any number of rows. The variables are
+a copy of x for the regularizer, a copy for the bounds, and the averages z for the losses. One
+step applies their proxes, and the other projects onto "both copies agree, and z = F w", which
+takes an m × m system that is factorised once.
+"""
+
+import math
+from typing import Any
+
+import attrs
+import numpy as np
+
+from wdro_core.errors import ConvergenceError
+from wdro_core.numerics import Vector
+from wdro_core.registry import has_hooks
+from wdro_core.tables import Codes
+from wdro_core.weighting._aims import checked_prox
+from wdro_core.weighting._blocks import Distance, LocalBlocks, MatrixBlock, Query
+from wdro_core.weighting._curvature import Curvature
+from wdro_core.weighting._dual import ROUNDING_FLOOR, Optimum, Problem, Progress, run_dual
+
+TOLERANCE = 1e-7
+MOST_ITERATIONS = 20_000
+_MEMORY = 10
+_HEURISTIC_ITERATIONS = 400
+
+
+class _Splitting:
+    """The two steps, on a state that holds both copies of x and then z, scaled to its metric."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        block: MatrixBlock,
+        regularizer: Any,
+        groups: Codes | None,
+    ) -> None:
+        self.problem, self.regularizer = problem, regularizer
+        self.groups = groups
+        self.sizes = np.ones(block.length) if groups is None else np.bincount(groups).astype(float)
+        self.n = n = int(self.sizes.sum())
+        self.block = block
+        aims = problem.aims
+        self.mass = np.broadcast_to(block.units.mass, block.length)
+        with np.errstate(invalid="ignore"):
+            ends = [
+                np.where(self.mass > 0, end * self.mass, 0)
+                for end in block.units.box(problem.bounds)
+            ]
+        self.lower, self.upper = map(self.spread, ends)
+        share = self.sizes / n
+        curvature = Curvature(self.block.sums(share, share).hessian, problem.mixing)
+        # Each average is scaled by the size of its column. Exact ones are held much more firmly.
+        size = np.maximum(curvature.diagonal, 1e-3 / n)
+        for penalty in aims.penalties:
+            size[penalty.rows] = size[penalty.rows].mean()
+        self.give = aims.even(size / np.where(aims.lower == aims.upper, 1e3, 4.0))
+        self.metric = np.sqrt(n / self.give)
+        self._solve = curvature.solver(2 * self.give)
+
+    def spread(self, shares: Vector) -> Vector:
+        """Turn each unit's share of the weight into x for each row."""
+        x = shares * self.n / self.sizes
+        return x if self.groups is None else x[self.groups]
+
+    def gather(self, x: Vector) -> Vector:
+        return (x if self.groups is None else np.bincount(self.groups, x)) / self.n
+
+    def averages(self, shares: Vector) -> Vector:
+        return self.problem.averages(self.block.matrix @ shares)
+
+    def start(self) -> Vector:
+        x = self.spread(self.mass / self.mass.sum())
+        return np.concatenate([x, x, self.averages(self.gather(x)) * self.metric])
+
+    def regularize(self, x: Vector, rho: float) -> Vector:
+        return self.n * checked_prox(self.regularizer, x / self.n, 1 / (rho * self.n))
+
+    def prox(self, state: Vector, rho: float) -> Vector:
+        first, second, z = np.split(state, [self.n, 2 * self.n])
+        z = self.problem.aims.prox(z / self.metric, self.give / rho) * self.metric
+        return np.concatenate([self.regularize(first, rho), second.clip(self.lower, self.upper), z])
+
+    def project(self, state: Vector) -> Vector:
+        first, second, z = np.split(state, [self.n, 2 * self.n])
+        shares, z = self.gather((first + second) / 2), z / self.metric
+        pull = self._solve(z - self.averages(shares))
+        mixing = self.problem.mixing
+        scores = self.block.scores(pull if mixing is None else mixing.T @ pull)
+        x = self.spread(shares + scores * self.sizes / self.n)
+        return np.concatenate([x, x, (z - 2 * self.give * pull) * self.metric])
+
+    def duals(self, state: Vector, point: Vector, rho: float) -> Vector:
+        return rho * (point - state)[2 * self.n :] / (self.metric * self.give)
+
+    def slopes(self, x: Vector, rho: float) -> Vector:
+        """Differentiate the regularizer's prox, as though it acted entry by entry."""
+        step = 1e-6 * (np.abs(x) + 1) * np.resize([1.0, -1.0], self.n)
+        return np.abs((self.regularize(x + step, rho) - self.regularize(x, rho)) / step)
+
+    def optimum(
+        self, status: str, query: Query, y: Vector, iterations: int, dual: float
+    ) -> Optimum:
+        means = self.block.moments(query, hessian=False).means
+        primal = float(self.problem.aims.violation(self.problem.averages(means)).max())
+        return Optimum(status, "admm", query, y, means, iterations, primal, dual)
+
+    def natural_rho(self, x: Vector) -> float:
+        """Find the regularizer's curvature: the rho at which its prox has the slope ½."""
+        low, high = -12.0, 12.0
+        for _ in range(6):
+            middle = (low + high) / 2
+            stiff = self.slopes(x, 10**middle).mean() < 0.5
+            low, high = (middle, high) if stiff else (low, middle)
+        return 10**high if -11 < high < 11 else 1.0
+
+
+class _Anderson:
+    """Extrapolates a fixed-point iteration from its last few steps."""
+
+    def __init__(self, size: int) -> None:
+        self._moves, self._changes = np.empty((2, _MEMORY, size))
+        self._gram = np.zeros((_MEMORY, _MEMORY))
+        self.forget()
+
+    def forget(self) -> None:
+        self._last: tuple[Vector, Vector] | None = None
+        self._seen = 0
+
+    def next(self, state: Vector, residual: Vector) -> Vector:
+        plain = state + residual
+        last, self._last = self._last, (plain, residual)
+        if last is None:
+            return plain
+        slot, self._seen = self._seen % _MEMORY, self._seen + 1
+        used = min(self._seen, _MEMORY)
+        self._moves[slot], self._changes[slot] = plain - last[0], residual - last[1]
+        changes = self._changes[:used]
+        self._gram[slot, :used] = self._gram[:used, slot] = changes @ changes[slot]
+        gram = self._gram[:used, :used]
+        ridge = 1e-10 * (gram.trace() + residual @ residual) + 1e-300
+        mix = np.linalg.solve(gram + ridge * np.eye(used), changes @ residual)
+        return np.asarray(plain - mix @ self._moves[:used])
+
+
+def run_admm(
+    problem: Problem,
+    regularizer: Any,
+    *,
+    groups: Codes | None = None,
+    progress: Progress | None = None,
+) -> Optimum:
+    """Solve a problem of one `MatrixBlock`.
+
+    Args:
+        problem: A problem whose hard targets are known to be within reach.
+        regularizer: It is given a weight for each row.
+        groups: The unit of each row, where rows share one.
+        progress: Called with each iteration's number and residual.
+    """
+    assert isinstance(problem.blocks, LocalBlocks)
+    (block,) = problem.blocks.blocks
+    assert isinstance(block, MatrixBlock)
+    split = _Splitting(problem, block, regularizer, groups)
+    if has_hooks(regularizer, "convex") and not regularizer.convex():
+        return _search(split, progress)
+    state = split.start()
+    rho = split.natural_rho(state[: split.n])
+    anderson = _Anderson(len(state))
+    fallback, last_size = state, math.inf
+    review, reviewed = 20, None
+    for iteration in range(1, MOST_ITERATIONS + 1):
+        point = split.prox(state, rho)
+        residual = split.project(2 * point - state) - point
+        size = float(np.linalg.norm(residual))
+        if size > last_size:
+            # A plain step never raises this norm, so the extrapolation did.
+            state, last_size = fallback, math.inf
+            anderson.forget()
+            continue
+        scale = np.abs(point) + 0.01
+        scale[2 * split.n :] = split.metric * np.sqrt(problem.aims.typical)
+        primal = float(np.max(np.abs(residual) / scale))
+        dual = size / (float(np.linalg.norm(state - point)) + 1e-6 * math.sqrt(split.n))
+        if progress:
+            progress(iteration, primal)
+        if primal <= TOLERANCE and dual <= 10 * TOLERANCE:
+            query = _polish(split, state[: split.n], rho)
+            return split.optimum("optimal", query, split.duals(state, point, rho), iteration, dual)
+        fallback, last_size = state + residual, size
+        if iteration >= review:
+            review, prices = iteration + max(20, iteration // 5), rho * (state - point)
+            better = (
+                rho
+                if reviewed is None
+                else _balanced(rho, point - reviewed[0], prices - reviewed[1])
+            )
+            reviewed = point, prices
+            if better != rho:
+                rho, state, last_size = better, point + prices / better, math.inf
+                anderson.forget()
+                continue
+        state = anderson.next(state, residual)
+    raise ConvergenceError(
+        f"ADMM stopped after {MOST_ITERATIONS} iterations with a residual of {primal:.2g}. Check "
+        f"that {type(regularizer).__name__} and the losses are convex, and that what they rule "
+        'out leaves the targets within reach. The regularizers "kl" and "chi-square" converge '
+        "most surely."
+    )
+
+
+def _balanced(rho: float, primal_move: Vector, dual_move: Vector) -> float:
+    """Move rho toward the curvature along which the iterates have lately been travelling."""
+    ratio = (np.linalg.norm(dual_move) + 1e-300) / (rho * np.linalg.norm(primal_move) + 1e-300)
+    if 1 / 3 < ratio < 3:
+        return rho
+    return float(np.clip(rho * np.clip(ratio, 0.01, 100) ** 0.5, 1e-12, 1e12))
+
+
+@attrs.frozen(eq=False)
+class _Nudge:
+    """A calibration function for one block, that gives the ratios ADMM found at a score of 0."""
+
+    ratios: Vector
+    slopes: Vector
+
+    def __call__(self, u: Vector) -> tuple[Vector, Vector]:
+        return self.ratios + self.slopes * u, self.slopes
+
+
+def _polish(split: _Splitting, state: Vector, rho: float) -> Query:
+    """Meet the hard targets to rounding, moving least the weights that the prox holds still."""
+    mass = np.where(split.mass > 0, split.mass, np.inf)
+    ratios = split.gather(split.regularize(state, rho)) / mass
+    freedom = split.gather(split.slopes(state, rho)) * split.n / split.sizes
+    slopes = freedom.clip(1e-6, 1) * (np.abs(ratios) + 1e-3)
+    nudge = Distance(_Nudge(ratios, slopes))
+    hard = split.problem.confined()
+    attempt = run_dual(hard, nudge, np.zeros(len(hard.aims.lower)), patience=40)
+    if attempt.status != "optimal":
+        raise ConvergenceError(
+            f"ADMM left a target missed by {attempt.point.residual:.2g}. Loosen the targets or "
+            'the bounds, or use the regularizer "kl" or "chi-square".'
+        )
+    return hard.query(nudge, attempt.point.y)
+
+
+def _search(split: _Splitting, progress: Progress | None) -> Optimum:
+    """Run plain steps with a regularizer that is not convex, and keep the best weights met."""
+    aims, regularizer = split.problem.aims, split.regularizer
+    state = split.start()
+    # Equal entries would leave the choice among rows to their order.
+    state[: split.n] *= np.random.default_rng(0).uniform(0.999, 1.001, split.n)
+    best, least = state, (math.inf, math.inf)
+    for iteration in range(1, _HEURISTIC_ITERATIONS + 1):
+        point = split.prox(state, 1.0)
+        x = point[: split.n]
+        shares = split.gather(x)
+        f = split.averages(shares)
+        strayed = np.abs(x - split.spread(shares).clip(split.lower, split.upper)).max()
+        missed = max(float(aims.violation(f).max()), float(strayed), ROUNDING_FLOOR)
+        cost = aims.cost(f) + (
+            regularizer.value(x / split.n) if has_hooks(regularizer, "value") else 0
+        )
+        if (missed, cost) < least:
+            best, least = shares, (missed, cost)
+        if progress:
+            progress(iteration, least[0])
+        state = state + split.project(2 * point - state) - point
+    if least[0] > ROUNDING_FLOOR:
+        raise ConvergenceError(
+            f"{type(regularizer).__name__} is not convex, and the best weights that ADMM met miss "
+            f"a hard target or a bound by {least[0]:.2g}. Use soft losses, or `select` to choose "
+            "rows under exact quotas."
+        )
+    y = np.zeros(len(aims.lower))
+    query = split.problem.query(Distance(_Nudge(best / split.mass, np.abs(best) / split.mass)), y)
+    return split.optimum("heuristic", query, y, _HEURISTIC_ITERATIONS, math.nan)

@@ -1,0 +1,232 @@
+"""What the losses ask of the weighted averages, in the solvers' scaled coordinates."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from wdro_core.errors import PluginError
+from wdro_core.numerics import Vector
+from wdro_core.registry import has_hooks
+from wdro_core.tables import Codes
+
+Mask = NDArray[np.bool_]
+
+_FAR = 1e30
+_TINY = 1e-30
+
+
+def checked_prox(component: Any, point: Vector, lam: float) -> Vector:
+    """Call a prox, and blame its component for an answer that no solver could use."""
+    answer = np.asarray(component.prox(point.copy(), lam), dtype=np.float64)
+    if answer.shape != point.shape:
+        raise PluginError(
+            f"{type(component).__name__}.prox returned the shape {answer.shape} for an argument "
+            f"of shape {point.shape}."
+        )
+    if not np.isfinite(answer).all() and np.isfinite(point).all():
+        raise PluginError(
+            f"{type(component).__name__}.prox returned a value that is not finite, with "
+            f"lam = {lam:.3g} and an argument between {point.min():.3g} and {point.max():.3g}."
+        )
+    return answer
+
+
+def domain_of(loss: Any, size: int) -> tuple[Vector, Vector]:
+    """Return the box in which a loss is finite, or an unbounded one if that set is no box."""
+    if has_hooks(loss, "interval"):
+        lower, upper = (np.broadcast_to(end, size).astype(np.float64) for end in loss.interval())
+        return lower, upper
+    # As lam goes to 0, a prox becomes the projection onto the domain.
+    with np.errstate(all="ignore"):
+        signs = np.resize([1.0, -1.0], size)
+        points = np.full(size, -_FAR), np.full(size, _FAR), signs * _FAR
+        lower, upper, mixed = (np.asarray(loss.prox(point, _TINY), float) for point in points)
+    if lower.shape != (size,) or not np.allclose(mixed, np.where(signs > 0, upper, lower), 1e-9, 0):
+        return np.full(size, -np.inf), np.full(size, np.inf)
+    lower, upper = (np.where(np.abs(end) < 1e-25, 0.0, end) for end in (lower, upper))
+    return np.where(lower > -1e20, lower, -np.inf), np.where(upper < 1e20, upper, np.inf)
+
+
+@attrs.frozen(eq=False)
+class Penalty:
+    """A loss that is not an interval: weight · loss(centre + scale · f[rows])."""
+
+    rows: slice
+    loss: Any
+    weight: float
+    centre: Vector | float = 0.0
+    scale: float = 1.0
+
+    def prox(self, point: Vector, lam: float) -> Vector:
+        lam = lam * self.weight * self.scale**2
+        answer = checked_prox(self.loss, self.centre + self.scale * point, lam)
+        return (answer - self.centre) / self.scale
+
+    def slope(self, point: Vector, lam: float) -> Vector:
+        """Differentiate the prox: a diagonal if it acts entry by entry, or else a matrix."""
+        step = 1e-6 * (np.abs(point) + 1e-3 * min(lam, 1e3)) + 1e-11 * np.abs(
+            self.centre / self.scale
+        )
+        here = self.prox(point, lam)
+
+        def change(direction: Vector) -> Vector:
+            return self.prox(point + direction, lam) - here
+
+        diagonal = change(step) / step
+        if len(point) > 1:
+            uneven = step * np.random.default_rng(0).uniform(0.5, 1, len(point))
+            differs = np.abs(change(uneven) / uneven - diagonal) > 1e-2 * np.abs(diagonal) + 1e-8
+            # A few entries differ when they lie at a kink.
+            if differs.mean() > 0.4:
+                columns = [change(step * (np.arange(len(step)) == i)) for i in range(len(step))]
+                matrix = np.array(columns).T / step
+                values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+                return np.asarray((vectors * values.clip(0, 1)) @ vectors.T)
+        return diagonal.clip(0, 1)
+
+
+@attrs.frozen(eq=False)
+class Aims:
+    """The losses, over m averages of which the first is the sum of the weights.
+
+    Attributes:
+        lower: The least value that each average may take.
+        upper: The greatest.
+        typical: The mean square of each column, under the reference weights.
+        owner: The position of the target that each average belongs to, or −1 for the sum.
+        is_share: Whether each column is known to have no negative entry.
+        is_guard: Whether an average only keeps some weight on the rows that have a value.
+        penalties: The losses that do more than confine their averages.
+        give: If positive, each interval but the sum's turns into (distance from it)² / (2 give).
+    """
+
+    lower: Vector
+    upper: Vector
+    typical: Vector
+    owner: Codes
+    is_share: Mask
+    is_guard: Mask
+    penalties: Sequence[Penalty] = ()
+    give: float = 0.0
+
+    @property
+    def is_hard(self) -> Mask:
+        """Whether each average is confined at all."""
+        return (self.upper < np.inf) | (self.lower > -np.inf)
+
+    @property
+    def all_exact(self) -> bool:
+        return not self.give and bool((self.lower == self.upper).all())
+
+    def confined(self, rows: Mask) -> Self:
+        """Keep the intervals of some averages, and no penalty."""
+        kept = self.lower, self.upper, self.typical, self.owner, self.is_share, self.is_guard
+        return type(self)(*(array[rows] for array in kept))  # type: ignore[arg-type]
+
+    def even(self, steps: Vector) -> Vector:
+        """Give all the averages of a penalty one step, since its prox takes a single number."""
+        steps = steps.copy()
+        for penalty in self.penalties:
+            steps[penalty.rows] = steps[penalty.rows].max()
+        return steps
+
+    def prox(self, point: Vector, steps: Vector) -> Vector:
+        """Apply every loss's prox. `steps` come from `even`."""
+        answer = np.clip(point, self.lower, self.upper)
+        if self.give:
+            answer[1:] += ((point - answer) * self.give / (steps + self.give))[1:]
+        for penalty in self.penalties:
+            answer[penalty.rows] = penalty.prox(point[penalty.rows], steps[penalty.rows.start])
+        return answer
+
+    def slope(self, point: Vector, steps: Vector) -> tuple[Vector, list[tuple[slice, Vector]]]:
+        """Return the derivative of `prox`, as a diagonal plus some square blocks on it."""
+        diagonal = ((point > self.lower) & (point < self.upper)).astype(np.float64)
+        if self.give:
+            diagonal[1:] = np.maximum(diagonal, self.give / (steps + self.give))[1:]
+        blocks = []
+        for penalty in self.penalties:
+            slope = penalty.slope(point[penalty.rows], steps[penalty.rows.start])
+            diagonal[penalty.rows] = slope if slope.ndim == 1 else 0
+            if slope.ndim == 2:
+                blocks.append((penalty.rows, slope))
+        return diagonal, blocks
+
+    def residual(self, f: Vector, y: Vector) -> Vector:
+        """Return 0 just where −y is a subgradient of the losses at f: at the optimum."""
+        steps = self.even(self.typical)
+        return np.abs(f - self.prox(f - steps * y, steps))
+
+    def violation(self, f: Vector) -> Vector:
+        """Return the distance of each average from its interval."""
+        return np.abs(f - np.clip(f, self.lower, self.upper))
+
+    def cost(self, f: Vector) -> float:
+        """Add up the penalties. For one without `value`, how far its prox moves f stands in."""
+        total = 0.0
+        for penalty in self.penalties:
+            own = f[penalty.rows]
+            if has_hooks(penalty.loss, "value"):
+                total += penalty.weight * penalty.loss.value(penalty.centre + penalty.scale * own)
+            else:
+                total += float(np.sum((own - penalty.prox(own, 1.0)) ** 2))
+        return total
+
+    def gap(self, f: Vector, y: Vector) -> float | None:
+        """Return l(f) + l*(−y) + y·f, the losses' part of the duality gap, if hooks allow it."""
+        y = np.where(np.abs(y) < 1e-9, 0.0, y)
+        ends = np.select([y > 0, y < 0], [self.lower, self.upper], f)
+        parts = y * (f - ends)
+        for penalty in self.penalties:
+            if not has_hooks(penalty.loss, "value", "conjugate"):
+                return None
+            rows = penalty.rows
+            inside = np.clip(f[rows], self.lower[rows], self.upper[rows])
+            averages = penalty.centre + penalty.scale * inside
+            prices = y[rows] / (penalty.weight * penalty.scale)
+            gap = penalty.loss.value(averages) + penalty.loss.conjugate(-prices) + prices @ averages
+            parts[rows] = penalty.weight * gap / len(prices)
+        return float(parts.sum())
+
+
+class AimsBuilder:
+    """Collects the aims, one loss at a time."""
+
+    def __init__(self, lam: float) -> None:
+        self._lam = lam
+        self._parts: list[tuple[Any, ...]] = []
+        self._penalties: list[Penalty] = []
+        self._size = 0
+        self.add(-1, np.ones(1), np.ones(1), np.ones(1))
+
+    def add(
+        self,
+        owner: int,
+        lower: Vector,
+        upper: Vector,
+        typical: Vector,
+        *,
+        penalty: Any = None,
+        centre: Vector | float = 0.0,
+        scale: Vector | float = 1.0,
+        is_share: bool = False,
+        is_guard: bool = False,
+    ) -> None:
+        """Add averages whose columns are stored as (column − centre) / scale."""
+        size = len(typical)
+        if penalty is not None:
+            rows = slice(self._size, self._size + size)
+            self._penalties.append(
+                Penalty(rows, penalty, 1 / self._lam, centre, float(np.max(scale)))
+            )
+        ends = (lower - centre) / scale, (upper - centre) / scale
+        flags = (np.full(size, flag) for flag in (owner, is_share, is_guard))
+        self._parts.append((*ends, np.maximum(typical, 1e-8), *flags))
+        self._size += size
+
+    def build(self) -> Aims:
+        arrays: list[Any] = [np.concatenate(part) for part in zip(*self._parts, strict=True)]
+        return attrs.evolve(Aims(*arrays), penalties=tuple(self._penalties))

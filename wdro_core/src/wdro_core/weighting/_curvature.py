@@ -1,0 +1,71 @@
+"""Linear systems in the m × m Hessian of the dual."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from wdro_core.numerics import Vector
+
+
+class Curvature:
+    """The matrix A H Aᵀ, for a Hessian H and a sparse A that mixes its columns (or None).
+
+    A dense H is factorised. A sparse one belongs to a problem with thousands of levels, where
+    conjugate gradients need neither m² memory nor m³ time.
+    """
+
+    def __init__(self, hessian: Any, mixing: Any = None) -> None:
+        if mixing is not None and not sparse.issparse(hessian):
+            hessian, mixing = mixing @ (mixing @ hessian).T, None
+        self._hessian, self._mixing = hessian, mixing
+        self.diagonal: Vector = (
+            hessian.diagonal() if mixing is None else ((mixing @ hessian) * mixing).sum(axis=1)
+        ).clip(min=0)
+
+    def times(self, vector: Vector) -> Vector:
+        if self._mixing is None:
+            return np.asarray(self._hessian @ vector)
+        return np.asarray(self._mixing @ (self._hessian @ (self._mixing.T @ vector)))
+
+    def solver(
+        self, added: Vector, blocks: Sequence[tuple[slice, Vector]] = ()
+    ) -> Callable[[Vector], Vector]:
+        """Prepare to solve with this matrix plus a positive diagonal and some blocks on it."""
+        if sparse.issparse(self._hessian):
+            return lambda right: self._iterate(right, added, blocks)
+        jitter = 0.0
+        while True:
+            matrix = self._hessian.copy()
+            np.fill_diagonal(matrix, (self.diagonal + added) * (1 + jitter))
+            for rows, block in blocks:
+                matrix[rows, rows] += block
+            try:
+                factor = linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)
+            except linalg.LinAlgError:
+                # Redundant columns make H singular, and rounding can tip it below that.
+                jitter = max(100 * jitter, 1e-11)
+            else:
+                return lambda right: linalg.cho_solve(factor, right, check_finite=False)
+
+    def _iterate(
+        self, right: Vector, added: Vector, blocks: Sequence[tuple[slice, Vector]]
+    ) -> Vector:
+        diagonal = self.diagonal + added
+        for rows, block in blocks:
+            diagonal[rows] += block.diagonal()
+        scale = diagonal**-0.5
+
+        def times(vector: Vector) -> Vector:
+            vector = scale * vector
+            product = self.times(vector) + added * vector
+            for rows, block in blocks:
+                product[rows] += block @ vector[rows]
+            return scale * product
+
+        operator = LinearOperator((len(right),) * 2, times, dtype=np.float64)
+        return np.asarray(
+            scale * cg(operator, scale * right, rtol=1e-10, atol=1e-15, maxiter=2000)[0]
+        )

@@ -1,0 +1,253 @@
+"""Weighs a Dask DataFrame. The partitions stay on the workers, and only sums come back."""
+
+import operator
+import os
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NoReturn, TypeVar
+
+import attrs
+import dask
+import numpy as np
+import pandas as pd
+
+from wdro_core.errors import InputError
+from wdro_core.numerics import Vector
+from wdro_core.tables import as_table
+from wdro_core.weighting._blocks import Block, Blocks, Query, TableBlock
+from wdro_core.weighting._dask_output import write_folder
+from wdro_core.weighting._diagnostics import row_weights, spread_of
+from wdro_core.weighting._fit import Fit, Options, fit_rows
+from wdro_core.weighting._regularization import DUAL_HOOKS
+from wdro_core.weighting._result import Diagnostics
+from wdro_core.weighting._sample import Plan, Sample, Summary, read_weights
+from wdro_core.weighting._targets import Target, parse_targets
+
+T = TypeVar("T")
+
+_FAN_IN = 8
+
+
+def _refuse(what: str, remedy: str = "") -> NoReturn:
+    raise InputError(
+        f"{what} cannot run on a Dask DataFrame, and wdro never collects one. "
+        + (remedy or "If the table fits in memory, pass table.compute().")
+    )
+
+
+@attrs.frozen(eq=False)
+class _Reader:
+    """Turns a partition into what the solver needs. It runs on the workers."""
+
+    targets: Sequence[Target]
+    base_weight: str | int | None
+
+    @property
+    def names(self) -> list[Any]:
+        names = [name for target in self.targets for name in target.columns]
+        return list(dict.fromkeys(names + [self.base_weight] * (self.base_weight is not None)))
+
+    def sample(self, partition: Any) -> Sample:
+        table = as_table(partition)
+        name = self.base_weight
+        base = None if name is None else read_weights(table, name, "base_weight")
+        return Sample.read(table, self.targets, base)
+
+    def summary(self, partition: Any, number: int) -> Summary:
+        try:
+            return self.sample(partition).summary()
+        except InputError as error:
+            raise InputError(f"In partition {number}: {error}") from None
+
+    def blocks(self, partition: Any, plan: Plan) -> "_Held":
+        coded = self.sample(partition).blocks(plan)
+        return _Held([block.merged(keep_row_weights=True) for block in coded])
+
+
+@attrs.frozen(eq=False)
+class _Held:
+    """The blocks of one partition: none if it is empty."""
+
+    blocks: Sequence[Block | TableBlock]
+
+    def __sizeof__(self) -> int:
+        # Dask asks this to decide what to spill to disk.
+        return _bytes_in(self.blocks)
+
+
+def _bytes_in(value: Any) -> int:
+    if attrs.has(type(value)):
+        value = attrs.astuple(value, recurse=False)
+    return (
+        sum(map(_bytes_in, value))
+        if isinstance(value, list | tuple)
+        else getattr(value, "nbytes", 0)
+    )
+
+
+@attrs.frozen(eq=False)
+class _Pass:
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def over(self, held: _Held) -> Any:
+        return _add(*(self.function(block, *self.arguments) for block in held.blocks))
+
+
+def _add(*parts: Any) -> Any:
+    present = [part for part in parts if part is not None]
+    return reduce(operator.add, present) if present else None
+
+
+def _total(parts: list[Any]) -> Any:
+    """Add up on the workers, in a fixed order, so that one result reaches the client."""
+    while len(parts) > 1:
+        starts = range(0, len(parts), _FAN_IN)
+        parts = [dask.delayed(_add)(*parts[start : start + _FAN_IN]) for start in starts]
+    return parts[0].compute()
+
+
+@attrs.frozen(eq=False)
+class _RemoteBlocks:
+    """Persisted blocks. Those of a lost worker are made again from their partitions."""
+
+    held: Sequence[Any]
+
+    def total(self, function: Callable[..., T], *arguments: Any) -> T:
+        one_pass = dask.delayed(_Pass(function, arguments), traverse=False)
+        total: T = _total([dask.delayed(_Pass.over)(one_pass, held) for held in self.held])
+        return total
+
+
+class _Partitions:
+    """The `Rows` of a Dask DataFrame."""
+
+    groups = None
+
+    def __init__(self, frame: Any, reader: _Reader) -> None:
+        self.targets, self.has_base = reader.targets, reader.base_weight is not None
+        self._reader = dask.delayed(reader, traverse=False)
+        self._partitions = frame[reader.names].to_delayed()
+        self._made: tuple[Plan, Blocks] | None = None
+
+    def summary(self) -> Summary:
+        read = dask.delayed(_Reader.summary)
+        summary: Summary = _total(
+            [read(self._reader, part, number) for number, part in enumerate(self._partitions)]
+        )
+        return summary
+
+    def prior(self) -> Vector:
+        _refuse(
+            'ADMM, which method="admm" and regularizers with only a prox need,',
+            f"Use a regularizer with the hooks {', '.join(DUAL_HOOKS)}, such as "
+            '"kl", "chi-square", "logit" or "entropy".',
+        )
+
+    def base_blocks(self, plan: Plan) -> Blocks:
+        if self._made is None or self._made[0] is not plan:
+            make, shared = dask.delayed(_Reader.blocks), dask.delayed(plan, traverse=False)
+            held = dask.persist(*(make(self._reader, part, shared) for part in self._partitions))
+            self._made = plan, _RemoteBlocks(held)
+        return self._made[1]
+
+    def blocks(self, plan: Plan, *, for_admm: bool) -> Blocks:
+        if for_admm:
+            self.prior()
+        if not isinstance(plan.reference, str):
+            _refuse("A regularizer with a prior of its own", "Name it, and give base_weight.")
+        return self.base_blocks(plan)
+
+
+@attrs.frozen(eq=False)
+class _Weigher:
+    """Gives the weights of a partition from its rows alone. It runs on the workers."""
+
+    reader: _Reader
+    plan: Plan
+    query: Query
+
+    def weights(self, partition: Any) -> Any:
+        sample, weights = self.reader.sample(partition), np.zeros(len(partition))
+        if sample.length:
+            rows = slice(None) if sample.positions is None else sample.positions
+            parts = [row_weights(block, self.query)[1] for block in sample.blocks(self.plan)]
+            weights[rows] = np.concatenate(parts)
+        return pd.Series(weights, index=partition.index, name="weight")
+
+    def beside(self, partition: Any, column: str) -> Any:
+        return partition.assign(**{column: self.weights(partition[self.reader.names]).to_numpy()})
+
+
+class DaskWeighting(Diagnostics):
+    """Weights for a Dask DataFrame, with their diagnostics.
+
+    The weights are not stored: each is computed from its row when it is asked for.
+    """
+
+    def __init__(self, frame: Any, reader: _Reader, fit: Fit, blocks: Blocks) -> None:
+        super().__init__([(None, fit)], blocks.total(spread_of, fit.optimum.query, fit.plan.size))
+        self._frame = frame
+        self._weigher = _Weigher(reader, fit.plan, fit.optimum.query)
+
+    @property
+    def weights(self) -> Any:
+        """The weights, as a lazy Series with the table's index."""
+        needed = self._frame[self._weigher.reader.names]
+        return needed.map_partitions(self._weigher.weights, meta=("weight", "float64"))
+
+    def with_weights(self, column: str = "weight") -> Any:
+        """Return the table, still lazy, with the weights as a new column."""
+        if column in self._frame.columns:
+            raise InputError(
+                f"The table already has a column {column!r}. Give the weights another name."
+            )
+        meta = self._frame._meta.assign(**{column: np.zeros(0)})
+        return self._frame.map_partitions(self._weigher.beside, column, meta=meta)
+
+    def write_parquet(
+        self, folder: str | os.PathLike[str], column: str = "weight", overwrite: bool = False
+    ) -> None:
+        """Write the rows and their weights as a folder of Parquet files.
+
+        The folder appears only once it is whole, and its weights sum to the population size.
+
+        Args:
+            folder: A path that the workers and this process share.
+            column: The name of the weights.
+            overwrite: Whether to replace a folder that this method wrote before.
+        """
+        write_folder(self.with_weights(column), folder, column, self.population_size, overwrite)
+
+    def _estimate(self, *arguments: object, **options: object) -> NoReturn:
+        _refuse(
+            "Estimates with standard errors (mean, total, proportion and replicates)",
+            "For a point estimate, use Dask on result.with_weights().",
+        )
+
+    mean = total = proportion = replicates = _estimate
+
+
+def weigh_partitions(
+    frame: Any,
+    specs: Any,
+    base_weight: object,
+    population_size: object,
+    same_within: object,
+    by: object,
+    options: Options,
+) -> DaskWeighting:
+    """Do the work of `weigh`, on the current Dask client or else on Dask's default scheduler."""
+    if same_within is not None:
+        _refuse("same_within")
+    if by is not None:
+        _refuse("by", "Filter the table to each group, and weigh those one at a time.")
+    if base_weight is not None and not isinstance(base_weight, str | int):
+        _refuse("An array of base weights", "Give base_weight as the name of a column.")
+    reader = _Reader(parse_targets(specs), base_weight)
+    # Assigning a column edits a Dask DataFrame in place, and must not reach the lazy weights.
+    frame = frame.copy()
+    reader.sample(frame._meta)  # names a missing column before any work is sent out
+    partitions = _Partitions(frame, reader)
+    fit = fit_rows(partitions, specs, population_size, options)
+    return DaskWeighting(frame, reader, fit, partitions.base_blocks(fit.plan))

@@ -1,0 +1,103 @@
+"""How well the weights meet the targets, and how uneven they are."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+from wdro_core.numerics import Vector
+from wdro_core.weighting._blocks import Block, Query, TableBlock
+from wdro_core.weighting._bounds import Bounds, Units
+from wdro_core.weighting._layout import Place
+from wdro_core.weighting._resolve import Goal
+
+
+@attrs.frozen
+class BalanceRow:
+    """One number of one target, in the units in which the target was given.
+
+    Attributes:
+        column: The column, or "a × b" for an interaction.
+        level: The level, a tuple for an interaction, or None for a mean or a total.
+        kind: "shares", "totals", "quantiles", "mean" or "total".
+        before: Its value under the base weights, scaled to the population size.
+        target: The value asked for, after any rescaling.
+        after: Its value under the weights.
+        group: The group under `by`, or None.
+    """
+
+    column: str
+    level: Any
+    kind: str
+    before: float
+    target: float
+    after: float
+    group: Any = None
+
+
+def balance_rows(
+    goals: Sequence[Goal], places: Sequence[Place], before: Vector, after: Vector, group: object
+) -> list[BalanceRow]:
+    rows = []
+    for goal, place in zip(goals, places, strict=True):
+        target, name = goal.target, goal.target.name
+        figures = np.array([place.read(target, before), goal.wanted, place.read(target, after)])
+        for level, (was, wanted, now) in zip(
+            target.levels or (None,), (figures.T * goal.unit).tolist(), strict=True
+        ):
+            rows.append(BalanceRow(name, level, target.kind, was, wanted, now, group))
+    return rows
+
+
+@attrs.frozen
+class Spread:
+    """Sums over the weights of some rows."""
+
+    rows: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+    least: float = math.inf
+    most: float = -math.inf
+    at_bound: int = 0
+
+    @classmethod
+    def of(cls, units: Units, ratios: Vector, weights: Vector, bounds: Bounds, size: float) -> Self:
+        """Describe units with these ratios, each of whose rows has its entry of `weights`."""
+        rows = np.rint(np.multiply(units.count, size))
+
+        def over_rows(values: Any) -> float:
+            return float(rows @ values if rows.ndim else rows * values.sum())
+
+        least, at_bound = float(weights.min(initial=math.inf)), 0.0
+        if bounds.given or least <= 0:
+            lower, upper = units.box(bounds)
+            slack = 1e-9 * np.abs(ratios)
+            at_bound = over_rows((ratios - slack <= lower) | (ratios + slack >= upper))
+        squares = float((rows * weights) @ weights if rows.ndim else rows * (weights @ weights))
+        count = rows.sum() if rows.ndim else rows * len(weights)
+        most = float(weights.max(initial=-math.inf))
+        return cls(int(count), over_rows(weights), squares, least, most, int(at_bound))
+
+    def __add__(self, other: Self) -> "Spread":
+        return Spread(
+            self.rows + other.rows,
+            self.total + other.total,
+            self.squares + other.squares,
+            min(self.least, other.least),
+            max(self.most, other.most),
+            self.at_bound + other.at_bound,
+        )
+
+
+def row_weights(block: Block, query: Query) -> tuple[Vector, Vector]:
+    """Return the ratio of each unit, and the weight of each of its rows."""
+    with np.errstate(over="ignore"):
+        ratios = block.ratios(query)[0]
+    return ratios, ratios * block.units.row_weight
+
+
+def spread_of(block: Block | TableBlock, query: Query, size: float) -> Spread:
+    block = block.explicit
+    return Spread.of(block.units, *row_weights(block, query), query.bounds, size)

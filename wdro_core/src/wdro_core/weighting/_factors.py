@@ -1,0 +1,152 @@
+"""Categorical columns packed together, so that a pass over the rows reads few arrays."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from wdro_core.numerics import Vector
+from wdro_core.tables import Codes
+
+MOST_DENSE = 1000
+"""Up to this many columns, a Hessian is a dense array; beyond it, a sparse one."""
+
+_MOST_CELLS = 4096
+
+
+@attrs.frozen(eq=False)
+class Indicators:
+    """The 0/1 columns `start` to `start + size − 1`, of which `codes` picks one in each row."""
+
+    codes: Codes | None
+    start: int
+    size: int
+
+
+@attrs.frozen(eq=False)
+class Factor:
+    """Some categorical columns, coded as the cells of their cross-classification.
+
+    Attributes:
+        codes: The cell of each row.
+        slots: The position of each level among all the columns of the problem.
+        members: For each cell, the positions in `slots` of its levels.
+    """
+
+    codes: Codes
+    slots: Codes
+    members: Codes
+
+    @property
+    def cells(self) -> int:
+        return len(self.members)
+
+    def scores(self, y: Vector) -> Vector:
+        """Add up `y` over the levels of each cell."""
+        return np.asarray(y[self.slots].take(self.members).sum(axis=1))
+
+    def margins(self, by_cell: Vector) -> Vector:
+        """Add up the cells of each level."""
+        repeated = by_cell.repeat(self.members.shape[1])
+        return np.asarray(np.bincount(self.members.ravel(), repeated), dtype=np.float64)
+
+    def collapse(self, table: Any, scale: Vector | None = None) -> Any:
+        """Do as `margins` does for each column of a table, after scaling its rows."""
+        width = self.members.shape[1]
+        if width == 1 and scale is None:
+            return table
+        entries = np.ones(self.members.size) if scale is None else scale.repeat(width)
+        starts = np.arange(0, self.members.size + 1, width)
+        return sparse.csc_array((entries, self.members.ravel(), starts)) @ table
+
+
+def pack(columns: Sequence[Indicators], rows: int) -> tuple[Factor, ...]:
+    """Pack columns into the fewest factors whose cross tables are not much longer than the rows."""
+    ordered = sorted(columns, key=lambda column: -column.size)
+    for count in range(1, len(ordered) + 1):
+        groups: list[list[Indicators]] = [[] for _ in range(count)]
+        for column in ordered:
+            min(groups, key=_cells).append(column)
+        most = min(_MOST_CELLS, max(200, rows if count == 1 else math.sqrt(3 * rows)))
+        if all(_cells(group) <= max(most, group[0].size) for group in groups):
+            break
+    return tuple(_factor(group, rows) for group in groups)
+
+
+def _cells(group: Sequence[Indicators]) -> int:
+    return math.prod(column.size for column in group)
+
+
+def _factor(group: Sequence[Indicators], rows: int) -> Factor:
+    codes = np.zeros(rows, dtype=np.min_scalar_type(_cells(group)))
+    for column in group:
+        if column.codes is not None:
+            codes *= column.size
+            np.add(codes, column.codes, out=codes, casting="unsafe")
+    slots = np.concatenate([column.start + np.arange(column.size) for column in group])
+    return Factor(codes, slots, _members(tuple(column.size for column in group)))
+
+
+@lru_cache(maxsize=16)
+def _members(sizes: tuple[int, ...]) -> Codes:
+    # Not np.indices, which allows only so many axes.
+    cell = np.arange(math.prod(sizes))[:, None]
+    strides = len(cell) // np.cumprod(sizes)
+    return np.asarray(cell // strides % sizes + (np.cumsum(sizes) - sizes))
+
+
+def cross_table(first: Factor, second: Factor, values: Vector | None) -> Vector:
+    """Add up the rows' values, or count the rows, for each pair of cells."""
+    pairs = np.multiply(first.codes, second.cells, dtype=np.intp)
+    pairs += second.codes
+    sums = np.bincount(pairs, values, first.cells * second.cells)
+    return np.asarray(sums, dtype=np.float64).reshape(first.cells, second.cells)
+
+
+def fits_table(first: Factor, second: Factor) -> bool:
+    """Say whether a dense cross table costs about as much as a pass over the rows, or less."""
+    return first.cells * second.cells <= 6 * len(first.codes) + 65_536
+
+
+class Gram:
+    """Builds the symmetric matrix F diag(s) Fᵀ from its parts."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._dense = np.zeros((size, size)) if size <= MOST_DENSE else None
+        self._entries: list[tuple[Codes, Codes, Vector]] = []
+
+    def add_factor(self, factor: Factor, by_cell: Vector) -> None:
+        """Add the pairs of levels inside one factor."""
+        slots = factor.slots[factor.members]
+        width = slots.shape[1]
+        rows, columns = slots.repeat(width, axis=1).ravel(), np.tile(slots, width).ravel()
+        self._add(rows, columns, by_cell.repeat(width * width))
+
+    def add_block(self, rows: Codes, columns: Codes, block: Any, *, mirror: bool = True) -> None:
+        """Add a dense or sparse block, and its mirror image."""
+        if self._dense is not None and isinstance(block, np.ndarray):
+            self._dense[rows[:, None], columns] = block
+            if mirror:
+                self._dense[columns[:, None], rows] = block.T
+            return
+        block = sparse.coo_array(block)
+        self._add(rows[block.row], columns[block.col], block.data)
+        if mirror:
+            self._add(columns[block.col], rows[block.row], block.data)
+
+    def _add(self, rows: Codes, columns: Codes, values: Vector) -> None:
+        if self._dense is None:
+            self._entries.append((rows, columns, values))
+        else:
+            np.add.at(self._dense.reshape(-1), rows * self._size + columns, values)
+
+    def matrix(self) -> Any:
+        if self._dense is not None:
+            return self._dense
+        rows, columns, values = map(np.concatenate, zip(*self._entries, strict=True))
+        return sparse.csr_array((values, (rows, columns)), shape=(self._size, self._size))

@@ -1,0 +1,198 @@
+"""Explains why no weights exist, and finds the smallest change after which some do.
+
+Every question here is answered by the dual method, so the answers are the same on a cluster.
+"""
+
+import math
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+
+from wdro_core.numerics import Vector
+from wdro_core.weighting._blocks import LINEAR, Block, TableBlock
+from wdro_core.weighting._bounds import Bounds, Pair
+from wdro_core.weighting._dual import ROUNDING_FLOOR, Problem, run_dual
+
+GUARD = 1e-3
+"""The rows that have a value keep at least this fraction of their share of the weight."""
+
+_WIDEST = 1e7
+
+
+def _room(block: Block | TableBlock, bounds: Bounds) -> Vector:
+    block = block.explicit
+    mass = np.broadcast_to(block.units.mass, block.length)
+    lower, upper = (np.broadcast_to(end, mass.shape)[mass > 0] for end in block.units.box(bounds))
+    mass = mass[mass > 0]
+    return np.array([mass @ lower, mass @ upper, np.sum(lower > upper + 1e-12 * np.abs(upper))])
+
+
+def has_room(problem: Problem) -> bool:
+    """Say whether the bounds alone let the weights reach their sum."""
+    if not problem.bounds.given:
+        return True
+    least, most, crossed = problem.blocks.total(_room, problem.bounds)
+    return bool(least <= 1 + 1e-11 and most >= 1 - 1e-11 and not crossed)
+
+
+@attrs.frozen(eq=False)
+class Nearest:
+    """The reachable column means closest to the hard targets, and the targets that they miss."""
+
+    means: Vector
+    moved: tuple[int, ...]
+
+
+def find_nearest(problem: Problem) -> Nearest:
+    """Project the hard targets onto what weights can reach, in least squares.
+
+    With the targets as penalties of falling `give`, the solution becomes linear in `give`, so two
+    points give its limit.
+    """
+    problem = problem.confined()
+    aims = problem.aims
+    # Otherwise a miss could be hidden by moving the weight to rows without a value.
+    aims = attrs.evolve(aims, lower=np.where(aims.is_guard, aims.lower * 0.5 / GUARD, aims.lower))
+    ys: list[Vector] = []
+    means: list[Vector] = []
+    limits: list[Vector] = []
+    best, doubt = None, math.inf
+    for exponent in range(1, 12):
+        give = 10.0**-exponent
+        start = ys[-1] + 10 * (ys[-1] - ys[-2]) if len(ys) > 1 else None
+        relaxed = attrs.evolve(problem, aims=attrs.evolve(aims, give=give))
+        point = run_dual(relaxed, LINEAR, start, patience=40).point
+        ys.append(point.y)
+        means.append(point.moments.means)
+        if len(means) > 1:
+            limits.append(means[-1] + (means[-1] - means[-2]) / 9)
+        if len(limits) > 1 and exponent >= 5:
+            change = float(np.abs(limits[-1] - limits[-2]).max())
+            if best is None or change < doubt:
+                best, doubt = limits[-1], change
+            if change <= ROUNDING_FLOOR / 2:
+                break
+    assert best is not None
+    missed = problem.aims.violation(problem.averages(best)) > max(ROUNDING_FLOOR, 3 * doubt)
+    return Nearest(best, tuple(np.unique(aims.owner[missed & (aims.owner >= 0)]).tolist()))
+
+
+class _Oracle:
+    """Answers whether a problem has weights, from the last point that did."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._start: Vector | None = None
+
+    def __call__(self, bounds: Bounds) -> bool:
+        problem = attrs.evolve(self._problem, bounds=bounds)
+        if not has_room(problem):
+            return False
+        attempt = run_dual(problem, LINEAR, self._start, patience=25)
+        if attempt.status == "optimal":
+            self._start = attempt.point.y
+        return attempt.status == "optimal"
+
+
+def can_meet(problem: Problem, owners: list[int] | None = None) -> bool:
+    """Say whether weights exist for the hard targets, or for those at the given positions."""
+    rows = None if owners is None else np.isin(problem.aims.owner, [-1, *owners])
+    return _Oracle(problem.confined(rows))(problem.bounds)
+
+
+def smallest_conflict(problem: Problem, suspects: tuple[int, ...]) -> list[int]:
+    """Return targets that cannot be met together, though they can without any one of them."""
+    conflict = list(suspects)
+    if can_meet(problem, conflict):
+        conflict = np.unique(problem.aims.owner[problem.aims.is_hard])[1:].tolist()
+    for owner in conflict[::-1]:
+        others = [other for other in conflict if other != owner]
+        if not can_meet(problem, others):
+            conflict = others
+    return conflict
+
+
+def tightest_bounds(problem: Problem) -> Bounds | None:
+    """Widen the bounds until the targets can be met, then draw each end back as far as it goes."""
+    given = problem.bounds
+    works = _Oracle(problem.confined())
+    ends = [
+        (name, side)
+        for name, pair in given.given.items()
+        for side in (0, 1)
+        if math.isfinite(pair[side]) and pair[side] != 0
+    ]
+
+    def widened(factors: dict[tuple[str, int], float]) -> Bounds:
+        pairs: dict[str, Pair] = {
+            name: (
+                _widen(lower, factors.get((name, 0), 1.0), -1),
+                _widen(upper, factors.get((name, 1), 1.0), 1),
+            )
+            for name, (lower, upper) in given.given.items()
+        }
+        return Bounds(**pairs, floor=given.floor)
+
+    common = _least(lambda factor: works(widened(dict.fromkeys(ends, factor))), _WIDEST)
+    factors = dict.fromkeys(ends, common)
+    if common == _WIDEST and not works(widened(factors)):
+        return None
+    for end in ends:
+
+        def suffices(factor: float, end: tuple[str, int] = end) -> bool:
+            return works(widened(factors | {end: factor}))
+
+        factors[end] = 1.0 if suffices(1.0) else _least(suffices, common, guess_high=True)
+    return widened(factors)
+
+
+def _least(suffices: Callable[[float], bool], high: float, guess_high: bool = False) -> float:
+    """Bisect for the least factor in (1, high] that suffices, to a part in a thousand."""
+    low, trial = 1.0, high / 1.01 if guess_high else 1.5
+    while high > low * 1.001:
+        if low < trial < high:
+            low, high = (low, trial) if suffices(trial) else (trial, high)
+        trial = min(math.sqrt(low * high), max(low * low, 1.5))
+    return high
+
+
+def _widen(end: float, factor: float, outward: int) -> float:
+    """Move a bound outward by a factor, and on to three significant digits."""
+    if factor == 1 or end == 0 or not math.isfinite(end):
+        return end
+    grows = end * outward > 0
+    if factor >= _WIDEST:
+        return outward * math.inf if grows else 0.0
+    end = end * factor if grows else end / factor
+    digits = 2 - math.floor(math.log10(abs(end)))
+    return round(outward * math.ceil(outward * end * 10**digits) / 10**digits, digits)
+
+
+@attrs.frozen(eq=False)
+class Diagnosis:
+    """Why a problem has no solution.
+
+    Attributes:
+        conflict: The positions of a minimal set of targets that cannot be met together.
+        nearest: The nearest reachable point, or None if the bounds rule out any weights.
+        bounds_matter: Whether the conflict would go away without the bounds.
+        bounds: The tightest bounds that work, if any do.
+    """
+
+    conflict: list[int]
+    nearest: Nearest | None
+    bounds_matter: bool
+    bounds: Bounds | None
+
+
+def diagnose(problem: Problem, nearest: Nearest | None) -> Diagnosis:
+    """Diagnose a problem known to have no solution. `nearest` is passed if it was found already."""
+    unbounded = attrs.evolve(problem, bounds=Bounds(floor=problem.bounds.floor))
+    bounds_matter = bool(problem.bounds.given) and can_meet(unbounded)
+    bounds = tightest_bounds(problem) if bounds_matter else None
+    if not has_room(problem):
+        return Diagnosis([], None, True, bounds)
+    nearest = nearest or find_nearest(problem)
+    conflict = smallest_conflict(problem if bounds_matter else unbounded, nearest.moved)
+    return Diagnosis(conflict, nearest, bounds_matter, bounds)

@@ -1,0 +1,72 @@
+"""Rows in this process's memory."""
+
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from wdro_core.numerics import Vector
+from wdro_core.tables import Codes
+from wdro_core.weighting._blocks import Block, Blocks, LocalBlocks
+from wdro_core.weighting._diagnostics import Spread, row_weights
+from wdro_core.weighting._fit import Fit
+from wdro_core.weighting._sample import Plan, Sample, Summary
+from wdro_core.weighting._targets import Target
+
+
+@attrs.define(eq=False)
+class LocalRows:
+    """Makes a sample's blocks once, for both the solve and the weights.
+
+    Attributes:
+        sample: The rows.
+        keep_row_weights: Whether rows of different base weights must stay apart.
+        unmerged: The blocks last made, before equal rows were counted together.
+    """
+
+    sample: Sample
+    keep_row_weights: bool
+    unmerged: Sequence[Block] = ()
+    _merged: tuple[Plan, Blocks] | None = None
+
+    @property
+    def targets(self) -> Sequence[Target]:
+        return self.sample.targets
+
+    @property
+    def has_base(self) -> bool:
+        return self.sample.base is not None
+
+    @property
+    def groups(self) -> Codes | None:
+        return self.sample.groups
+
+    def summary(self) -> Summary:
+        return self.sample.summary()
+
+    def prior(self) -> Vector:
+        base = np.ones(self.sample.length) if self.sample.base is None else self.sample.base
+        if self.groups is not None:
+            base = (np.bincount(self.groups, base) / np.bincount(self.groups))[self.groups]
+        return base / base.sum()
+
+    def base_blocks(self, plan: Plan) -> Blocks:
+        if self._merged is None or self._merged[0] is not plan:
+            self.unmerged = coded = list(self.sample.blocks(plan))
+            self._merged = plan, LocalBlocks([b.merged(self.keep_row_weights) for b in coded])
+        return self._merged[1]
+
+    def blocks(self, plan: Plan, *, for_admm: bool) -> Blocks:
+        if self.groups is None and not for_admm:
+            return self.base_blocks(plan)
+        self.unmerged = [self.sample.matrix_block(plan)]
+        return LocalBlocks(self.unmerged)
+
+    def weights(self, fit: Fit) -> tuple[Vector, Spread]:
+        parts, spread = [], Spread()
+        for block in self.unmerged:
+            ratios, weights = row_weights(block, fit.optimum.query)
+            spread += Spread.of(block.units, ratios, weights, fit.bounds, fit.plan.size)
+            parts.append(weights)
+        weights = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return weights if self.groups is None else weights[self.groups], spread

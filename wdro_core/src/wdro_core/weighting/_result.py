@@ -1,0 +1,154 @@
+"""What `weigh` returns."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from wdro_core.numerics import Vector
+from wdro_core.tables import Table
+from wdro_core.weighting._calibration import Calibration
+from wdro_core.weighting._diagnostics import BalanceRow, Spread
+from wdro_core.weighting._estimates import Estimates
+from wdro_core.weighting._fit import Fit
+from wdro_core.weighting._targets import level_text
+
+_SHOWN = 30
+
+
+class Diagnostics:
+    """What every weighting reports, in memory or on Dask.
+
+    Attributes:
+        population_size: The sum of the weights.
+        status: "optimal"; "nearest" if targets were moved to be within reach; or "heuristic" for
+            a regularizer that is not convex.
+        method: "dual" or "admm".
+        iterations: The solver's iterations; under `by`, the most for any group.
+        residual: The largest miss of a hard target, as a share or in standard deviations.
+        gap: The duality gap, where the dual method ran and the losses' hooks give one.
+        balance: A row for each number of each target.
+        effective_sample_size: Kish's (Σ w)² / Σ w².
+        design_effect: The number of rows weighed, over the effective sample size.
+        weight_range: The least and the greatest weight, among rows with a positive base weight.
+        rows_at_bound: The rows held at a bound, or at 0.
+        adjustments: A sentence on each thing that was not taken just as given.
+        missing: For each target's column that has gaps, the number of rows without a value.
+    """
+
+    def __init__(
+        self, fits: Sequence[tuple[Any, Fit]], spread: Spread, notes: Sequence[str] = ()
+    ) -> None:
+        self.population_size: float = sum(fit.plan.size for _, fit in fits)
+        statuses = {fit.status for _, fit in fits}
+        self.status: str = min(statuses, key=("nearest", "heuristic", "optimal").index)
+        self.method: str = fits[0][1].optimum.method
+        self.iterations: int = max(fit.optimum.iterations for _, fit in fits)
+        self.residual: float = max(fit.optimum.primal_residual for _, fit in fits)
+        gaps = [fit.gap for _, fit in fits if fit.gap is not None]
+        self.gap: float | None = max(gaps) if len(gaps) == len(fits) else None
+        self.balance: tuple[BalanceRow, ...] = tuple(
+            row for group, fit in fits for row in fit.balance(group)
+        )
+        self.effective_sample_size: float = spread.total**2 / spread.squares
+        self.design_effect: float = spread.rows / self.effective_sample_size
+        self.weight_range: tuple[float, float] = (spread.least, spread.most)
+        self.rows_at_bound: int = spread.at_bound
+        self.adjustments: tuple[str, ...] = (
+            *notes,
+            *(in_group(group) + note for group, fit in fits for note in fit.adjustments),
+        )
+        self.missing: dict[str, int] = {}
+        for _, fit in fits:
+            for name, count in fit.missing.items():
+                self.missing[name] = self.missing.get(name, 0) + count
+        self._rows = spread.rows
+
+    def _sentences(self) -> list[str]:
+        least, most = map(_shown, self.weight_range)
+        return [
+            f"{self._rows:,} rows weighted to {_shown(self.population_size)}: {self.status} after "
+            f"{self.iterations} iterations.",
+            f"Effective sample size {_shown(self.effective_sample_size)}, design effect "
+            f"{self.design_effect:.3f}, weights {least} to {most}, "
+            f"{self.rows_at_bound:,} rows at a bound.",
+            *self.adjustments,
+            *(f"{name} has no value in {count:,} rows." for name, count in self.missing.items()),
+        ]
+
+    def _cells(self) -> list[list[str]]:
+        first = 0 if self.balance[0].group is not None else 1
+        cells = [["group", "column", "level", "before", "target", "after"]]
+        for row in self.balance[:_SHOWN]:
+            level = row.kind if row.level is None else level_text(row.level)
+            figures = map(_shown, (row.before, row.target, row.after))
+            cells.append([level_text(row.group), row.column, level, *figures])
+        if len(self.balance) > _SHOWN:
+            cells.append(["", f"and {len(self.balance) - _SHOWN:,} more", "", "", "", ""])
+        return [line[first:] for line in cells]
+
+    def __repr__(self) -> str:
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = [
+            "  ".join(
+                [*map(str.ljust, line[:-3], widths), *map(str.rjust, line[-3:], widths[-3:])]
+            ).rstrip()
+            for line in cells
+        ]
+        return "\n".join([*self._sentences(), "", *lines])
+
+    def _repr_html_(self) -> str:
+        header, *body = self._cells()
+        rows = ["".join(f"<th>{cell}</th>" for cell in header)]
+        rows += ["".join(f"<td>{escape(cell)}</td>" for cell in line) for line in body]
+        text = "<br>".join(map(escape, self._sentences()))
+        return f"<p>{text}</p><table><tr>{'</tr><tr>'.join(rows)}</tr></table>"
+
+
+class Weighting(Diagnostics, Estimates):
+    """Weights for a table in memory, with their diagnostics and the estimates made from them.
+
+    It keeps a snapshot of the table, so later edits of the table change nothing here.
+
+    Attributes:
+        weights: The weight of each row, in row order.
+        table: The snapshot.
+        calibrations: The problem solved for each group under `by`, or the only one.
+        same_within: The column whose groups share a weight, or None.
+    """
+
+    def __init__(
+        self,
+        fits: Sequence[tuple[Any, Fit]],
+        spread: Spread,
+        notes: Sequence[str],
+        weights: Vector,
+        table: Table,
+        calibrations: Sequence[Calibration],
+        same_within: Any,
+    ) -> None:
+        super().__init__(fits, spread, notes)
+        self.weights = weights
+        self.table = table
+        self.calibrations = tuple(calibrations)
+        self.same_within = same_within
+
+    @cached_property
+    def base_weights(self) -> Vector:
+        """The base weights. Where none were given, each row has an equal part of its population."""
+        base = np.zeros(len(self.weights))
+        for calibration in self.calibrations:
+            base[calibration.rows] = calibration.base_weights
+        return base
+
+
+def in_group(group: object) -> str:
+    """Return the words that put a message in its group under `by`, if it has one."""
+    return "" if group is None else f"In the group {level_text(group)}: "
+
+
+def _shown(number: float) -> str:
+    return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:,.6g}"

@@ -1,0 +1,265 @@
+"""The rows to weigh, encoded, and how they become blocks. A Dask partition is one such sample."""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, Literal, Self
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from wdro_core.errors import InputError
+from wdro_core.numerics import Vector
+from wdro_core.tables import Codes, Table
+from wdro_core.weighting._blocks import CodedBlock, MatrixBlock
+from wdro_core.weighting._bounds import PerUnit, Units
+from wdro_core.weighting._encoding import encode, listed
+from wdro_core.weighting._factors import Indicators, pack
+from wdro_core.weighting._layout import Place
+from wdro_core.weighting._targets import Target
+
+BLOCK_ROWS = 2**20
+"""Passes work on this many rows at a time, which bounds their scratch memory."""
+
+
+def read_weights(table: Table, weights: Any, argument: str) -> Vector:
+    """Read a column's name, or an array with a number for each row. Refuse bad ones by row."""
+    if isinstance(weights, str | int):
+        name, values = f"The {argument} {weights!r}", table.numbers(weights)
+    else:
+        try:
+            name, values = argument, np.array(weights, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{argument} must be a column's name or an array of numbers."
+            ) from None
+        if values.shape != (table.rows,):
+            raise InputError(
+                f"{argument} must be a column's name or {table.rows} numbers, one for each row, "
+                f"but has the shape {values.shape}."
+            )
+    if not (values.min(initial=0) >= 0 and values.max(initial=0) < math.inf):
+        wrong = np.flatnonzero(~((values >= 0) & (values < math.inf)))
+        shown = [f"{'empty' if np.isnan(values[i]) else values[i]} in row {i}" for i in wrong[:5]]
+        more = f"; {len(wrong)} rows are like that" * (len(wrong) > 5)
+        raise InputError(
+            f"{name} must be finite and not negative, but is {listed(shown)} (counting from 0)"
+            f"{more}. A weight of 0 leaves a row out."
+        )
+    return values
+
+
+def split_rows(table: Table, by: Hashable | Sequence[Hashable]) -> list[tuple[Any, Codes]]:
+    """Return each group's label and the positions of its rows."""
+    groups = table.groups(by)
+    ends = np.bincount(groups.codes).cumsum()
+    pieces = np.split(np.argsort(groups.codes, kind="stable"), ends[:-1])
+    return list(zip(groups.labels, pieces, strict=False))
+
+
+@attrs.frozen(eq=False)
+class Summary:
+    """What must be known of all the rows before any is put in a block.
+
+    Attributes:
+        rows: The rows with a positive base weight.
+        base_sum: The sum of their base weights, or `rows` if there are none.
+        base_range: The least and the greatest.
+        gaps: For each target, the rows without a value.
+        counts: For each numeric target, the values behind `centres` and `squares`.
+        centres: Their mean.
+        squares: The sum of their squared deviations from it.
+    """
+
+    rows: int
+    base_sum: float
+    base_range: tuple[float, float]
+    gaps: Codes
+    counts: Vector
+    centres: Vector
+    squares: Vector
+
+    def __add__(self, other: Self) -> "Summary":
+        counts, shift = self.counts + other.counts, other.centres - self.centres
+        part = other.counts / np.maximum(counts, 1)
+        least, most = zip(self.base_range, other.base_range, strict=True)
+        return Summary(
+            self.rows + other.rows,
+            self.base_sum + other.base_sum,
+            (min(least), max(most)),
+            self.gaps + other.gaps,
+            counts,
+            self.centres + part * shift,
+            self.squares + other.squares + self.counts * part * shift**2,
+        )
+
+    def places(self, targets: Sequence[Target]) -> tuple[Place, ...]:
+        places: list[Place] = []
+        for index, target in enumerate(targets):
+            start, gaps = places[-1].stop if places else 1, int(self.gaps[index])
+            if gaps == self.rows:
+                raise InputError(
+                    f"{target.name} has no value in any row, so it can have no target."
+                )
+            target.check_gaps(gaps)
+            if width := len(target.levels):
+                places.append(Place(start, width, start + width if gaps else None))
+                continue
+            centre = float(self.centres[index])
+            scale = math.sqrt(self.squares[index] / self.counts[index])
+            if not math.isfinite(scale):
+                raise InputError(
+                    f"The values of {target.name} are too large to square. Rescale it."
+                )
+            if scale <= 1e-13 * abs(centre):
+                scale = abs(centre) or 1.0
+            gap = start + 2 if gaps and target.missing == "ignore" else None
+            places.append(Place(start, 1, gap, centre, scale))
+        return tuple(places)
+
+
+@attrs.frozen(eq=False)
+class Plan:
+    """What each piece of the sample needs to know of the whole, to make its blocks.
+
+    Attributes:
+        places: The columns of each target.
+        size: The population size.
+        rows: The number of rows in the whole sample.
+        base_sum: The sum of its base weights. Without any, each row has size / rows.
+        reference: The regularizer's reference: the base weights, equal weights, or these shares.
+    """
+
+    places: tuple[Place, ...]
+    size: float
+    rows: int
+    base_sum: float
+    reference: Literal["base", "equal"] | Vector = "base"
+
+    @property
+    def width(self) -> int:
+        return self.places[-1].stop
+
+    @property
+    def follows_base(self) -> bool:
+        return isinstance(self.reference, str) and self.reference == "base"
+
+
+@attrs.frozen(eq=False)
+class Sample:
+    """Encoded rows, all with a positive base weight.
+
+    Attributes:
+        targets: The targets.
+        columns: An array for each, from `encode`.
+        base: The base weights, if any were given.
+        groups: The unit of each row, counting from 0, if rows share their weights.
+        positions: Where the rows are in their table, or None if they are all of it.
+    """
+
+    targets: Sequence[Target]
+    columns: Sequence[NDArray[Any]]
+    base: Vector | None
+    groups: Codes | None
+    positions: Codes | None
+
+    @classmethod
+    def read(
+        cls,
+        table: Table,
+        targets: Sequence[Target],
+        base: Vector | None,
+        groups: Codes | None = None,
+        positions: Codes | None = None,
+    ) -> Self:
+        """Take the rows at `positions`, or all rows, but for those of base weight 0."""
+        if base is not None and positions is not None:
+            positions = positions[base[positions] > 0]
+        elif base is not None and not base.all():
+            positions = np.flatnonzero(base)
+        if positions is not None:
+            base = None if base is None else base[positions]
+            groups = (
+                None if groups is None else np.unique(groups[positions], return_inverse=True)[1]
+            )
+        return cls(targets, encode(table, targets, positions), base, groups, positions)
+
+    @property
+    def length(self) -> int:
+        return len(self.columns[0])
+
+    def summary(self) -> Summary:
+        gaps = np.zeros(len(self.targets), dtype=np.int64)
+        counts, centres, squares = np.zeros((3, len(self.targets)))
+        for index, (target, column) in enumerate(zip(self.targets, self.columns, strict=True)):
+            absent = column == len(target.levels) if target.levels else np.isnan(column)
+            gaps[index] = np.count_nonzero(absent)
+            if target.levels:
+                continue
+            if gaps[index]:
+                column = np.nan_to_num(column) if target.missing == "zero" else column[~absent]
+            if len(column):
+                with np.errstate(over="ignore", invalid="ignore"):
+                    counts[index], centres[index] = len(column), column.mean()
+                    deviations = column - centres[index]
+                    squares[index] = deviations @ deviations
+        if self.base is None:
+            base_sum, base_range = float(self.length), (1.0, 1.0)
+        else:
+            base_sum = float(self.base.sum())
+            base_range = float(self.base.min(initial=np.inf)), float(self.base.max(initial=0))
+        return Summary(self.length, base_sum, base_range, gaps, counts, centres, squares)
+
+    def blocks(self, plan: Plan) -> Iterator[CodedBlock]:
+        """Make blocks with a unit for each row, whether or not rows share their weights."""
+        count = -(-self.length // BLOCK_ROWS)
+        for index in range(count):
+            rows = slice(self.length * index // count, self.length * (index + 1) // count)
+            yield self._block(plan, rows)
+
+    def matrix_block(self, plan: Plan) -> MatrixBlock:
+        """Make one block with its columns written out, and a unit for each group if any."""
+        block = self._block(plan, slice(0, self.length))
+        if self.groups is None:
+            return MatrixBlock(block.matrix(), block.units)
+        units, sizes = block.units, np.bincount(self.groups)
+        rows = np.arange(self.length)
+        averaging = sparse.csc_array((1 / sizes[self.groups], (rows, self.groups)))
+        row_weight = np.broadcast_to(units.row_weight, self.length) @ averaging
+        least, most = np.full(len(sizes), np.inf), np.zeros(len(sizes))
+        np.minimum.at(least, self.groups, units.least_base * units.row_weight)
+        np.maximum.at(most, self.groups, units.most_base * units.row_weight)
+        shared = Units(row_weight, sizes / plan.size, least / row_weight, most / row_weight)
+        return MatrixBlock(block.matrix() @ averaging, shared)
+
+    def _block(self, plan: Plan, rows: slice) -> CodedBlock:
+        length = rows.stop - rows.start
+        indicators = [Indicators(None, 0, 1)]
+        slots = [p.start for p, t in zip(plan.places, self.targets, strict=True) if not t.levels]
+        values = np.empty((len(slots), length))
+        unfilled = iter(values)
+        for target, place, whole in zip(self.targets, plan.places, self.columns, strict=True):
+            column = whole[rows]
+            if target.levels:
+                indicators.append(Indicators(column, place.start, place.stop - place.start))
+                continue
+            standard = np.subtract(column, place.centre, out=next(unfilled))
+            absent = np.isnan(column)
+            standard[absent] = -place.centre if target.missing == "zero" else 0
+            standard /= place.scale
+            if place.gap is not None:
+                indicators.append(Indicators(absent.view(np.uint8), place.gap - 1, 2))
+        factors = pack(indicators, length)
+        return CodedBlock(
+            plan.width, factors, values, np.array(slots, int), self._units(plan, rows)
+        )
+
+    def _units(self, plan: Plan, rows: slice) -> Units:
+        equal = plan.size / plan.rows
+        base: PerUnit = equal if self.base is None else self.base[rows]
+        if plan.follows_base:
+            relative = plan.base_sum / plan.size
+            return Units(base / relative, 1 / plan.size, relative, relative)
+        row_weight = equal if isinstance(plan.reference, str) else plan.reference[rows] * plan.size
+        return Units(row_weight, 1 / plan.size, base / row_weight, base / row_weight)

@@ -1,0 +1,234 @@
+"""Weighting on a matrix of features."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+from scipy import optimize, sparse
+
+from wdro_core.errors import InfeasibleError, InputError
+from wdro_core.numerics import Vector, as_positive
+from wdro_core.registry import has_hooks, make
+from wdro_core.weighting._aims import AimsBuilder, domain_of
+from wdro_core.weighting._blocks import Distance, LocalBlocks, MatrixBlock, moments
+from wdro_core.weighting._bounds import Bounds, Units
+from wdro_core.weighting._conflicts import bounds_text
+from wdro_core.weighting._diagnostics import row_weights
+from wdro_core.weighting._dual import Optimum, Problem, Progress
+from wdro_core.weighting._encoding import listed
+from wdro_core.weighting._feasibility import Diagnosis, diagnose
+from wdro_core.weighting._optimise import OutOfReach, optimise
+from wdro_core.weighting._regularization import DUAL_HOOKS, Regularization
+
+
+@attrs.frozen(eq=False)
+class Solution:
+    """What `solve` returns.
+
+    Attributes:
+        weights: They sum to 1.
+        averages: F @ weights.
+        status: "optimal", or "heuristic" for a regularizer that is not convex.
+        method: "dual" or "admm".
+        iterations: The iterations taken.
+        primal_residual: The largest miss of a hard loss, relative to the spread of its row of F.
+        dual_residual: How far the other conditions of optimality are from holding.
+        objective: The losses plus lam times the regularizer, if all of them have `value`.
+        gap: A bound on how far the objective is above its minimum, if the hooks give one.
+    """
+
+    weights: Vector = attrs.field(repr=False)
+    averages: Vector = attrs.field(repr=False)
+    status: str
+    method: str
+    iterations: int
+    primal_residual: float
+    dual_residual: float
+    objective: float | None
+    gap: float | None
+
+
+def solve(
+    F: Any,
+    losses: Sequence[object],
+    regularizer: object,
+    lam: float = 1.0,
+    method: Literal["auto", "dual", "admm"] = "auto",
+    *,
+    sizes: Sequence[int] | None = None,
+    allow_negative: bool = False,
+    progress: Progress | None = None,
+) -> Solution:
+    """Minimise Σⱼ lossⱼ(Fⱼ w) + lam · r(w) over w ≥ 0 with Σ w = 1.
+
+    Args:
+        F: An m × n matrix, dense or sparse, with a column for each row of the sample.
+        losses: Each takes the next rows of F: as many as its `fdes` has entries. One loss
+            without `fdes` takes the rows left over.
+        regularizer: One given by name is offered a uniform prior.
+        lam: The weight of the regularizer.
+        method: "auto" uses the dual method if the regularizer's hooks allow it, and else ADMM.
+        sizes: The number of rows for each loss, where `fdes` does not tell.
+        allow_negative: Whether to drop the constraint w ≥ 0.
+        progress: Called after each iteration, with its number and its residual.
+
+    Raises:
+        InfeasibleError: No weights meet the hard losses. It has `conflict` (the positions of a
+            minimal set of losses) and `nearest` (the nearest reachable F @ w).
+        ConvergenceError: The solver stopped short of its tolerance.
+    """
+    matrix, lam = _as_matrix(F), as_positive("lam", lam)
+    n = matrix.shape[1]
+    specs = losses if isinstance(losses, list | tuple) else [losses]
+    made = [make("losses", spec) for spec in specs]
+    slices = _slices(made, sizes, matrix.shape[0])
+    regularization = Regularization.of(regularizer, method, lambda: np.full(n, 1 / n))
+    reference, component = regularization.reference, regularization.component
+    if not isinstance(reference, str) and reference.shape != (n,):
+        raise InputError(
+            f"The regularizer's prior has {reference.size} entries, but F has {n} columns."
+        )
+    scaled, centres, scales, typical = _standardised(matrix, made, slices)
+    builder = AimsBuilder(lam)
+    for owner, (loss, rows) in enumerate(zip(made, slices, strict=True)):
+        builder.add(
+            owner,
+            *domain_of(loss, rows.stop - rows.start),
+            typical[rows],
+            penalty=None if has_hooks(loss, "interval") else loss,
+            centre=centres[rows],
+            scale=scales[rows],
+            is_share=not centres[rows].any() and matrix[rows].min() >= 0,
+        )
+    block = MatrixBlock(scaled, Units(1 / n if isinstance(reference, str) else reference, 1.0))
+    bounds = regularization.limiting(Bounds(floor=-math.inf if allow_negative else 0.0))
+    problem = Problem(LocalBlocks([block]), builder.build(), bounds)
+    try:
+        optimum = optimise(problem, regularization.distance, component, progress=progress)
+    except OutOfReach as failure:
+        raise _explain(diagnose(problem, failure.nearest), bounds, centres, scales) from None
+    weights = row_weights(block, optimum.query)[1]
+    averages = matrix @ weights
+    if optimum.method == "dual" and isinstance(reference, str):
+        # The dual method needed no real prior, but `value` does.
+        component = make("regularizers", regularizer, offered={"prior": np.full(n, 1 / n)})
+    objective = None
+    if all(has_hooks(part, "value") for part in [*made, component]):
+        objective = lam * (problem.aims.cost(optimum.means) + component.value(weights))
+    gap = _gap(problem, block, optimum, component, weights)
+    return Solution(
+        weights,
+        averages,
+        optimum.status,
+        optimum.method,
+        optimum.iterations,
+        optimum.primal_residual,
+        optimum.dual_residual,
+        objective,
+        None if gap is None else max(lam * gap, 0.0),
+    )
+
+
+def _as_matrix(features: Any) -> Any:
+    try:
+        if sparse.issparse(features):
+            matrix = sparse.csr_array(features, dtype=np.float64)
+        else:
+            matrix = np.array(features, dtype=np.float64, ndmin=2, copy=None)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"F must be a matrix of numbers: {error}") from None
+    if matrix.ndim != 2 or 0 in matrix.shape:
+        raise InputError(f"F must be an m × n matrix, but has the shape {matrix.shape}.")
+    if not np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all():
+        raise InputError("F has entries that are not finite. `weigh` can handle missing values.")
+    return matrix
+
+
+def _slices(losses: Sequence[Any], sizes: Sequence[int] | None, rows: int) -> list[slice]:
+    if sizes is None:
+        sizes = [np.size(loss.fdes) if hasattr(loss, "fdes") else 0 for loss in losses]
+        if sizes.count(0) > 1:
+            raise InputError("Several losses have no `fdes`. Give each one's rows in `sizes`.")
+        sizes = [size or rows - sum(sizes) for size in sizes]
+    known = [
+        np.size(getattr(loss, "fdes", ())) or size
+        for loss, size in zip(losses, sizes, strict=False)
+    ]
+    if len(sizes) != len(losses) or sum(sizes) != rows or min(sizes) < 1 or known != list(sizes):
+        raise InputError(
+            f"F has {rows} rows, but the {len(losses)} losses take {list(sizes)}. F needs a row "
+            "for each entry of each loss, and a column for each row of the sample."
+        )
+    ends = np.cumsum(sizes).tolist()
+    return [slice(end - size, end) for end, size in zip(ends, sizes, strict=True)]
+
+
+def _standardised(
+    matrix: Any, losses: Sequence[Any], slices: Sequence[slice]
+) -> tuple[Any, Vector, Vector, Vector]:
+    """Return F scaled and under a row of ones, with its centres, scales and mean squares."""
+    m, n = matrix.shape
+    means, is_sparse = matrix.mean(axis=1), sparse.issparse(matrix)
+    # Centring a row that is mostly zeros gains no precision, and would fill a sparse one.
+    centres = np.where((matrix != 0).sum(axis=1) > 0.9 * n, means, 0.0)
+    if centres.any():
+        shift = centres[:, None]
+        matrix = matrix - (
+            sparse.csr_array(shift) @ sparse.csr_array(np.ones((1, n))) if is_sparse else shift
+        )
+    squares = (matrix * matrix).mean(axis=1)
+    counts = np.maximum((matrix != 0).sum(axis=1), 1)
+    scales = np.sqrt(squares * n / counts)
+    scales = np.where(
+        scales > 1e-13 * np.abs(centres), scales, np.where(centres, np.abs(centres), 1.0)
+    )
+    for loss, rows in zip(losses, slices, strict=True):
+        if not has_hooks(loss, "interval"):
+            scales[rows] = scales[rows].max()
+    parts = [np.ones((1, n)), sparse.diags_array(1 / scales, shape=(m, m)) @ matrix]
+    stacked = sparse.vstack(parts, format="csr") if is_sparse else np.vstack(parts)
+    return stacked, centres, scales, squares / scales**2
+
+
+def _gap(
+    problem: Problem, block: MatrixBlock, optimum: Optimum, regularizer: Any, weights: Vector
+) -> float | None:
+    gap = problem.aims.gap(optimum.means, optimum.y)
+    if gap is None or optimum.method == "dual":
+        return gap  # there, the weights minimise the Lagrangian by construction
+    if optimum.status != "optimal" or not has_hooks(regularizer, "value", *DUAL_HOOKS):
+        return None
+    distance, y = Distance(regularizer.ratio), optimum.y
+
+    def query_at(shift: float) -> Any:
+        return problem.query(distance, np.concatenate([y[:1] + shift, y[1:]]))
+
+    def excess(shift: float) -> float:
+        return float(min(moments(block, query_at(shift), False).means[0], 1e300)) - 1
+
+    if not excess(-1e3) < 0 < excess(1e3):
+        return None
+    best = row_weights(
+        block, query_at(optimize.brentq(excess, -1e3, 1e3, xtol=1e-15, maxiter=500))
+    )[1]
+    scores = block.scores(y)
+    return float(
+        gap + regularizer.value(weights) - regularizer.value(best) - scores @ (weights - best)
+    )
+
+
+def _explain(
+    diagnosis: Diagnosis, bounds: Bounds, centres: Vector, scales: Vector
+) -> InfeasibleError:
+    within = f" within {bounds_text(bounds)}" * diagnosis.bounds_matter
+    names = listed([f"losses[{owner}]" for owner in diagnosis.conflict])
+    message, nearest = f"No weights{within} sum to 1{f' and meet {names}' * bool(names)}.", None
+    if diagnosis.bounds is not None:
+        message += f" Some do with {bounds_text(diagnosis.bounds)}."
+    if diagnosis.nearest is not None:
+        nearest = centres + scales * diagnosis.nearest.means[1:]
+        shown = np.array2string(nearest, precision=7, threshold=12, max_line_width=1000)
+        message += f" The nearest reachable averages are {shown}."
+    return InfeasibleError(message, conflict=tuple(diagnosis.conflict), nearest=nearest)

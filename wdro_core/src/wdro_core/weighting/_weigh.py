@@ -1,0 +1,207 @@
+"""Weighs a table to its targets."""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from wdro_core.errors import InputError, WdroError
+from wdro_core.extras import needs_extra
+from wdro_core.numerics import Vector, as_positive
+from wdro_core.tables import Codes, Table, as_table, is_dask
+from wdro_core.weighting._bounds import OPEN, Bounds, read_bounds
+from wdro_core.weighting._calibration import Calibration
+from wdro_core.weighting._diagnostics import Spread
+from wdro_core.weighting._dual import Progress
+from wdro_core.weighting._encoding import listed, match_labels
+from wdro_core.weighting._fit import Options, fit_rows
+from wdro_core.weighting._local import LocalRows
+from wdro_core.weighting._result import Weighting, in_group
+from wdro_core.weighting._sample import Sample, read_weights, split_rows
+from wdro_core.weighting._targets import level_text, parse_targets
+
+Columns = Hashable | Sequence[Hashable]
+
+
+def weigh(
+    table: object,
+    targets: Sequence[Mapping[str, Any]] | Mapping[Any, Sequence[Mapping[str, Any]]],
+    base_weight: object = None,
+    regularizer: object = "kl",
+    lam: float = 1.0,
+    population_size: float | Mapping[Any, float] | None = None,
+    ratio_bounds: Sequence[float | None] | None = None,
+    weight_bounds: Sequence[float | None] | None = None,
+    allow_negative: bool = False,
+    same_within: Columns | None = None,
+    by: Columns | None = None,
+    *,
+    method: Literal["auto", "dual", "admm"] = "auto",
+    on_infeasible: Literal["raise", "nearest"] = "raise",
+    progress: Progress | None = None,
+) -> Any:
+    """Find the row weights closest to the base weights that meet the targets.
+
+    Args:
+        table: A pandas, polars or pyarrow table, a mapping from names to columns, or a Dask
+            DataFrame. It is never changed.
+        targets: A list of mappings, each with a "column" and one of "shares", "totals", "mean",
+            "total" and "quantiles", and optionally a "loss" and "missing". Under `by`, it may be
+            a mapping from each group to its list.
+        base_weight: The design weights: a column's name, or an array. Rows with 0 keep 0.
+        regularizer: The distance from the base weights: "kl" (raking), "chi-square" (linear),
+            "logit", or any other regularizer.
+        lam: The weight of that distance against soft targets. Hard targets do not depend on it.
+        population_size: The sum of the weights. By default it is what the "totals" sum to, or
+            else the sum of the base weights, or else the number of rows. Under `by`, a mapping
+            gives each group's size, and a number is divided in proportion to the base weights.
+        ratio_bounds: (lower, upper) on weight / base weight. Either may be None.
+        weight_bounds: (lower, upper) on the weight itself. Either may be None.
+        allow_negative: Whether weights may be negative, if the regularizer allows it too.
+        same_within: A column, such as a household, whose rows share one weight.
+        by: A column, or a list of them. Each of its groups is weighed to its own targets.
+        method: "auto" uses the dual method if the regularizer's hooks allow it, and else ADMM.
+        on_infeasible: "nearest" meets the nearest reachable targets, if the given ones cannot
+            be met, and records the changes in the result.
+        progress: Called after each iteration, with its number and its residual.
+
+    Returns:
+        A `Weighting`, or a `DaskWeighting` for a Dask DataFrame.
+
+    Raises:
+        InputError: The table, a target or an argument cannot be used.
+        InfeasibleError: No weights meet the targets and bounds. It has `conflict` (the names of
+            a minimal set of targets), `nearest` (targets that can be met), and `ratio_bounds`
+            and `weight_bounds` (bounds that work, or None).
+        ConvergenceError: The solver stopped short of its tolerance.
+    """
+    if on_infeasible not in ("raise", "nearest"):
+        raise InputError(f'on_infeasible must be "raise" or "nearest", not {on_infeasible!r:.60}.')
+    if not isinstance(allow_negative, bool | np.bool_):
+        raise InputError(f"allow_negative must be True or False, not {allow_negative!r:.60}.")
+    bounds = Bounds(
+        read_bounds("ratio_bounds", ratio_bounds, allow_negative),
+        read_bounds("weight_bounds", weight_bounds, allow_negative),
+        floor=-math.inf if allow_negative else 0.0,
+    )
+    lam = as_positive("lam", lam)
+    options = Options(regularizer, lam, bounds, method, on_infeasible == "nearest", progress)
+    if not is_dask(table):
+        frame = as_table(table)
+        return _weigh_table(frame, targets, base_weight, population_size, same_within, by, options)
+    with needs_extra("dask", "Weighing a Dask DataFrame"):
+        from wdro_core.weighting._dask import weigh_partitions
+    return weigh_partitions(table, targets, base_weight, population_size, same_within, by, options)
+
+
+@attrs.frozen(eq=False)
+class _Population:
+    """The whole table, or one group under `by`."""
+
+    group: Any
+    positions: Codes | None
+    specs: Any
+    size: object
+
+
+def _weigh_table(
+    table: Table,
+    targets: object,
+    base_weight: object,
+    population_size: object,
+    same_within: Columns | None,
+    by: Columns | None,
+    options: Options,
+) -> Weighting:
+    if not table.rows:
+        raise InputError("The table has no rows.")
+    base = None if base_weight is None else read_weights(table, base_weight, "base_weight")
+    units = None if same_within is None else table.groups(same_within).codes
+    populations = [_Population(None, None, targets, population_size)]
+    if by is not None:
+        populations = list(_populations(table, by, targets, population_size, base))
+    notes = [] if units is None else _check_units(table, units, same_within, by, base)
+    fits, calibrations, spread = [], [], Spread()
+    weights = np.zeros(table.rows)
+    for population in populations:
+        try:
+            parsed = parse_targets(population.specs)
+            sample = Sample.read(table, parsed, base, units, population.positions)
+            rows = LocalRows(sample, options.bounds.weight != OPEN)
+            fit = fit_rows(rows, population.specs, population.size, options)
+        except WdroError as error:
+            if by is not None:
+                error.args = (in_group(population.group) + str(error),)
+                vars(error)["group"] = population.group
+            raise
+        own, own_spread = rows.weights(fit)
+        if sample.positions is None:
+            weights = own
+        else:
+            weights[sample.positions] = own
+        spread += own_spread
+        fits.append((population.group, fit))
+        calibrations.append(Calibration(sample, fit))
+    return Weighting(fits, spread, notes, weights, table, calibrations, same_within)
+
+
+def _populations(
+    table: Table, by: Columns, targets: object, size: object, base: Vector | None
+) -> Iterator[_Population]:
+    groups = split_rows(table, by)
+    labels = [label for label, _ in groups]
+    specs = [targets] * len(groups)
+    if isinstance(targets, Mapping):
+        specs = _for_each_group(targets, labels, "targets")
+    sizes: list[Any] = [None] * len(groups)
+    if isinstance(size, Mapping):
+        sizes = _for_each_group(size, labels, "population_size")
+    elif size is not None:
+        parts = np.array([len(rows) if base is None else base[rows].sum() for _, rows in groups])
+        sizes = (as_positive("population_size", size) * parts / (parts.sum() or 1)).tolist()
+    for (label, rows), own_specs, own_size in zip(groups, specs, sizes, strict=True):
+        yield _Population(label, rows, own_specs, own_size)
+
+
+def _for_each_group(given: Mapping[Any, Any], labels: Sequence[Any], argument: str) -> list[Any]:
+    keys, values = list(given), list(given.values())
+    found = match_labels(labels, keys)
+    if absent := [level_text(label) for label, at in zip(labels, found, strict=True) if at is None]:
+        raise InputError(
+            f"{argument} has no entry for the group {listed(absent)}. With `by`, it maps each "
+            f"group to its own; it has {listed([level_text(key) for key in keys])}."
+        )
+    if unused := [level_text(keys[at]) for at in sorted(set(range(len(keys))) - set(found))]:
+        raise InputError(f"{argument} has an entry for {listed(unused)}, but no row is in it.")
+    if len(found) > len(keys):
+        alike = [
+            repr(label) for label, at in zip(labels, found, strict=True) if found.count(at) > 1
+        ]
+        raise InputError(f"The groups {listed(alike)} differ only in spelling. Spell each one way.")
+    return [values[at] for at in found if at is not None]
+
+
+def _check_units(
+    table: Table, units: Codes, same_within: Columns, by: Columns | None, base: Vector | None
+) -> list[str]:
+    """Refuse a unit that spans groups, and note those whose base weights differ."""
+
+    def differing(values: Any, rows: Any = slice(None)) -> Codes:
+        some = np.empty(units.max() + 1, values.dtype)
+        some[units[rows]] = values[rows]
+        return np.unique(units[rows][values[rows] != some[units[rows]]])
+
+    if by is not None and len(split := differing(table.groups(by).codes)):
+        label = table.groups(same_within).labels[split[0]]
+        raise InputError(
+            f"The rows with {same_within} {level_text(label)} are to share one weight, but lie in "
+            f"different groups of {by}. Give same_within both columns, or drop `by`."
+        )
+    if base is None or not len(mixed := differing(base, base > 0)):
+        return []
+    return [
+        f"Base weights differ within {len(mixed):,} groups of {same_within}. Each of those "
+        "started from the mean of its own."
+    ]
