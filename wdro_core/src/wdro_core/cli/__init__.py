@@ -2,7 +2,9 @@
 
 import click
 
+from wdro_core.cli._commands import fit, predict, run, select, weigh
 from wdro_core.cli._errors import ReportingGroup
+from wdro_core.cli._example import example
 from wdro_core.cli._plugins import plugins
 from wdro_core.extras import VERSION
 
@@ -26,4 +28,5 @@ def main() -> None:
     """
 
 
-main.add_command(plugins)
+for command in (weigh, select, fit, predict, run, example, plugins):
+    main.add_command(command)

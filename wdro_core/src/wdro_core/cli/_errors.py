@@ -1,6 +1,7 @@
 """Turns wdro's errors into a message and an exit code, and gives every command `--json`."""
 
 import json
+import shlex
 from typing import Any
 
 import click
@@ -8,6 +9,7 @@ import click
 from wdro_core.errors import ConvergenceError, InfeasibleError, InputError, WdroError
 
 _JSON = "wdro.json"
+_ARGUMENTS = "wdro.arguments"
 
 _OUTCOMES: tuple[tuple[type[Exception], str, int], ...] = (
     (InputError, "input", 2),
@@ -37,8 +39,17 @@ def echo_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2, allow_nan=False))
 
 
+def command_line() -> str:
+    """The running command, as it could be typed again."""
+    return shlex.join(["wdro", *click.get_current_context().meta[_ARGUMENTS]])
+
+
 class ReportingGroup(click.Group):
     """A group whose commands end a user's mistake with a message, never a traceback."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_ARGUMENTS] = tuple(args)
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -1,1 +1,24 @@
-"""config"""
+"""Job files: reads one, turns its names into components, and runs it."""
+
+from wdro_core.extras import needs_extra
+
+with needs_extra("files", "Running a job"):
+    from wdro_core.config._components import components_used
+    from wdro_core.config._estimating import Estimated
+    from wdro_core.config._fitting import Fitted
+    from wdro_core.config._job import JOB_VERSION, Job
+    from wdro_core.config._parsing import load_job, parse_job, parse_value
+    from wdro_core.config._running import Outcome, run_job
+
+__all__ = [
+    "JOB_VERSION",
+    "Estimated",
+    "Fitted",
+    "Job",
+    "Outcome",
+    "components_used",
+    "load_job",
+    "parse_job",
+    "parse_value",
+    "run_job",
+]

@@ -4,6 +4,7 @@ from wdro_core.extras import needs_extra
 
 with needs_extra("files", "Reading table files"):
     from wdro_core.files._levels import LevelMatcher
+    from wdro_core.files._numbers import MISSING_WORDS
     from wdro_core.files._outputs import check_outputs, staged
     from wdro_core.files._readers import read_table
     from wdro_core.files._sheet import (
@@ -19,6 +20,7 @@ with needs_extra("files", "Reading table files"):
 
 __all__ = [
     "MAX_LEVELS",
+    "MISSING_WORDS",
     "LevelMatcher",
     "Table",
     "TableFile",

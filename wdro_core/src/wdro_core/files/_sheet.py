@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import attrs
-import numpy as np
 
 from wdro_core.errors import InputError
 from wdro_core.files._layout import TOTAL_WORDS
@@ -92,7 +91,7 @@ def _rows(sheet: Table) -> list[_Row]:
     for name in filter(sheet.has, _NUMBERS):
         percent = name in ("share", "quantile", "tolerance")
         numbers = sheet.numbers(name, percent=percent, counts=name == "total")
-        cells[name] = np.where(np.isnan(numbers), None, numbers).tolist()
+        cells[name] = [None if math.isnan(number) else number for number in numbers.tolist()]
     rows: list[_Row] = []
     for number, values in enumerate(zip(*cells.values(), strict=True), start=1):
         row = _Row(f"{sheet.file.path}, data row {number}", dict(zip(cells, values, strict=True)))

@@ -112,7 +112,7 @@ class Table:
         codes, cells = self._distinct(column)
         name = self.names[self.position(column)]
         labels = self.codebook.value_labels.get(name, {})
-        matcher = LevelMatcher(listed or ())
+        matcher = LevelMatcher(() if listed is None else listed)
         texts = [level_text(cell) for cell in cells]
         words_are_missing = listed is not None or _all_numbers(texts)
         counts = np.bincount(codes[codes >= 0], minlength=len(cells))
@@ -130,6 +130,15 @@ class Table:
             levels.append(level)
         distinct = pd.Categorical([*levels, None])
         return distinct.take(codes)
+
+    def levels_in_any_case(self, column: str) -> pd.Categorical:
+        """Read a column as categories, where `male` and `Male` take the commoner spelling."""
+        levels = self.levels(column)
+        usual: dict[str, str] = {}
+        for level in levels.value_counts().sort_values(ascending=False, kind="stable").index:
+            usual.setdefault(fold(level), level)
+        spellings = [usual[fold(level)] for level in levels.categories]
+        return pd.Categorical([*spellings, None]).take(levels.codes)
 
     def count_distinct(self, column: str) -> int:
         """Count a column's different cells, far more cheaply than `levels` would."""

@@ -1,1 +1,22 @@
-"""report"""
+"""A self-contained HTML report, and its plots for use on their own."""
+
+from wdro_core.extras import needs_extra
+
+with needs_extra("report", "Writing a report"):
+    from wdro_core.report._page import render_report
+    from wdro_core.report._plots import (
+        plot_balance,
+        plot_estimates,
+        plot_risk_curve,
+        plot_weights,
+        plot_worst_case,
+    )
+
+__all__ = [
+    "plot_balance",
+    "plot_estimates",
+    "plot_risk_curve",
+    "plot_weights",
+    "plot_worst_case",
+    "render_report",
+]

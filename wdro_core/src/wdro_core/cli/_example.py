@@ -1,0 +1,57 @@
+"""`wdro example`: copies a runnable example into a folder."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from wdro_core.cli._errors import echo_json, json_option
+from wdro_core.cli._text import columns
+from wdro_core.errors import InputError
+
+_FOLDER = Path(__file__).parent / "examples"
+
+# Each example's description, and the data files that it takes from the shared folder.
+_EXAMPLES = {
+    "schools": ("Weigh a survey, then train a robust classifier", ("apiclus1.csv", "apipop.csv")),
+    "census": ("Weigh a survey to a sheet of census targets", ("apiclus1.csv",)),
+    "panel": ("Select 100 schools that represent all 6,194", ("apipop.csv",)),
+}
+
+
+@click.command()
+@click.argument("name", type=click.Choice(list(_EXAMPLES)), required=False, metavar="[NAME]")
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), required=False)
+@click.option("--overwrite", is_flag=True, help="Replace the example's files if they exist.")
+@json_option
+def example(name: str | None, folder: Path | None, overwrite: bool, as_json: bool) -> None:
+    """Write a runnable example into a folder, or list the examples.
+
+    FOLDER is NAME unless given.
+
+    \b
+    Example:
+      wdro example schools
+      wdro run schools/job.toml
+    """
+    if name is None:
+        listing = {each: description for each, (description, _) in _EXAMPLES.items()}
+        if as_json:
+            echo_json(listing)
+        else:
+            click.echo(columns(list(listing.items()), "<<", indent=""))
+        return
+    folder = folder or Path(name)
+    data = [_FOLDER / "data" / each for each in (*_EXAMPLES[name][1], "CREDIT.txt")]
+    copies = {folder / source.name: source for source in (*(_FOLDER / name).iterdir(), *data)}
+    if not overwrite and (taken := [copy for copy in copies if copy.exists()]):
+        raise InputError(f"{taken[0]} exists. Choose another folder, or pass --overwrite.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for copy, source in copies.items():
+        with click.open_file(copy, "wb", atomic=True) as stream:
+            stream.write(source.read_bytes())
+    command = shlex.join(["wdro", "run", str(folder / "job.toml")])
+    if as_json:
+        echo_json({"written": sorted(map(str, copies)), "command": command})
+    else:
+        click.echo(f"Wrote the example to {folder}. Run it with:\n  {command}")

@@ -1,0 +1,107 @@
+"""Runs a job from the command line: guards its outputs, writes them all at once, and reports."""
+
+import hashlib
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from wdro_core.cli._errors import echo_json
+from wdro_core.cli._progress import progress_bar
+from wdro_core.cli._summary import summary_of
+from wdro_core.cli._summary_text import summary_text
+from wdro_core.config import Job, Outcome, components_used, run_job
+from wdro_core.errors import InputError
+from wdro_core.extras import needs_extra
+from wdro_core.files import check_outputs, staged
+
+_LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "sklearn": "scikit-learn", "torch": "PyTorch"}
+_SECONDS_TO_CONNECT = 10
+
+
+def execute(job: Job, overwrite: bool, as_json: bool, scheduler: str | None = None) -> None:
+    check_outputs(job.outputs, job.inputs, overwrite)
+    if job.report:
+        import_module("wdro_core.report")  # a missing extra should not wait for the solve
+    with _connected(scheduler, job), progress_bar() as progress:
+        outcome = run_job(job, progress)
+        progress("Writing", 0.9)
+        with staged(job.outputs) as drafts:
+            for path, write in outcome.writers.items():
+                write(drafts[path])
+            if job.report:
+                drafts[job.report].write_text(_report(job, outcome), encoding="utf-8")
+    summary = summary_of(job, outcome)
+    if as_json:
+        echo_json(summary)
+    else:
+        click.echo(summary_text(summary))
+
+
+@contextmanager
+def _connected(scheduler: str | None, job: Job) -> Iterator[None]:
+    if scheduler is None:
+        yield
+        return
+    if not (job.sample and job.sample.path.is_dir()):
+        raise InputError("--scheduler needs a sample that is a folder of Parquet files.")
+    with needs_extra("dask", "--scheduler"):
+        from distributed import Client
+    try:
+        client = Client(scheduler, timeout=_SECONDS_TO_CONNECT)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from error
+    with client:
+        yield
+
+
+def _report(job: Job, outcome: Outcome) -> str:
+    from wdro_core.report import render_report
+
+    estimates: dict[str, Any] = {}
+    population: dict[str, Any] = {}
+    for each in outcome.estimates:
+        estimates[each.title] = each.figures.get((), each.figures)
+        population[each.title] = each.population.get((), each.population or None)
+    fitted = outcome.fitted
+    return render_report(
+        title=job.title,
+        weighting=outcome.weighting,
+        selection=outcome.selection,
+        estimates=estimates,
+        population=population,
+        percentages=[each.title for each in outcome.estimates if each.statistic == "proportion"],
+        model=fitted and fitted.model,
+        curve=fitted.curve if fitted else None,
+        notes=outcome.notes,
+        recipe=job.recipe,
+        provenance=_provenance(job, outcome),
+    )
+
+
+def _provenance(job: Job, outcome: Outcome) -> dict[str, str]:
+    facts = {"Seed": str(job.seed)}
+    for source in components_used(job, outcome):
+        origin = f"{source.package} {source.version}" if source.package else "registered in Python"
+        facts[f"{source.kind.singular.capitalize()} {source.name}"] = origin
+    libraries = [
+        f"{name} {sys.modules[module].__version__}"
+        for module, name in _LIBRARIES.items()
+        if module in sys.modules
+    ]
+    facts["Libraries"] = ", ".join([f"Python {platform.python_version()}", *libraries])
+    files = [path for path in job.inputs if path.is_file()]
+    names = [path.name for path in files]
+    for path in files:  # a client has no use for the analyst's folders, unless two names clash
+        facts[f"SHA-256 of {path.name if names.count(path.name) == 1 else path}"] = _digest(path)
+    return facts
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

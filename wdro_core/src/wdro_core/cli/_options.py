@@ -1,0 +1,132 @@
+"""Options that several commands share, and how they become the keys of a job."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import click
+
+from wdro_core.cli._errors import json_option
+
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_FILE_OPTIONS = {
+    "encoding": ("NAME", "The file's encoding, if not UTF-8: cp1252, utf-16."),
+    "separator": ("CHAR", "The character between cells, if it is not found."),
+    "decimal": ("MARK", "The decimal mark, . or , where 4,421 can be read both ways."),
+    "sheet": ("NAME", "The worksheet, if several fit."),
+    "missing": ("CELL", "A cell that means no value, such as -99. Repeatable."),
+}
+
+OTHER_FILES = (
+    "The options from --encoding to --missing describe SAMPLE. For the other files, write "
+    "--targets-encoding, --population-decimal and so on."
+)
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def column(name: str, text: str, multiple: bool = False) -> Decorator:
+    text += " Repeatable." * multiple
+    return click.option(name, metavar="COLUMN", multiple=multiple, help=text)
+
+
+def file(name: str, text: str, required: bool = False) -> Decorator:
+    return click.option(name, type=click.Path(), metavar="FILE", required=required, help=text)
+
+
+def component(name: str, text: str) -> Decorator:
+    return click.option(name, metavar="NAME", callback=_parsed, help=text)
+
+
+def value(name: str, text: str) -> Decorator:
+    return click.option(name, metavar="VALUE", callback=_parsed, help=text)
+
+
+def _parsed(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    from wdro_core.config import parse_value
+
+    return parse_value(text)
+
+
+def reading(prefix: str = "") -> Decorator:
+    """How to read a file. Only the sample's options are listed in the help."""
+    return stacked(
+        *(
+            click.option(
+                f"--{prefix}{name}",
+                metavar=metavar,
+                multiple=name == "missing",
+                help=text,
+                hidden=bool(prefix),
+            )
+            for name, (metavar, text) in _FILE_OPTIONS.items()
+        )
+    )
+
+
+targets = stacked(
+    file("--targets", "A sheet with the columns column, level, and total, share or mean."),
+    file("--population", "A table of the population, to take targets from."),
+    column("--match", "Match this column's levels, or an interaction A:B.", multiple=True),
+    column("--match-mean", "Match this column's mean.", multiple=True),
+    column("--population-weight", "The population table's own weights."),
+    click.option("--population-size", type=float, help="Needed only if no totals imply it."),
+    component("--loss", "The loss of targets that name none, as NAME or '{name=\"NAME\", ...}'."),
+    reading("targets-"),
+    reading("population-"),
+)
+report = stacked(
+    file("--report", "Write a self-contained HTML report."),
+    click.option("--title", help="The report's title."),
+    click.option("--seed", type=int, help="The seed of anything random.  [default: 0]"),
+)
+replace_column = click.option(
+    "--replace-column", is_flag=True, help="Replace a column that has the new one's name."
+)
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="A Dask scheduler, to weigh a Parquet folder on."
+)
+output = stacked(
+    click.option("--overwrite", is_flag=True, help="Replace output files that exist."), json_option
+)
+
+
+def take(options: dict[str, Any], *names: str, prefix: str = "") -> dict[str, Any]:
+    """Remove some options, and return those of them that were given."""
+    return given({name: options.pop(prefix + name) for name in names})
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in options.items()
+        if value is not None and value is not False and value != ()
+    }
+
+
+def take_file(options: dict[str, Any], name: str, prefix: str = "") -> dict[str, Any]:
+    """Remove a file's path and reading options, and return them as a job's key."""
+    path, settings = options.pop(name), take(options, *_FILE_OPTIONS, prefix=prefix)
+    if path is None and settings:
+        raise click.UsageError(f"--{name}-{next(iter(settings))} needs --{name}.")
+    return {} if path is None else {name: {"path": path, **settings}}
+
+
+def take_job(options: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options that become a job's top-level keys."""
+    return take_file(options, "sample") | take(options, "report", "title", "seed")
+
+
+def take_targets(options: dict[str, Any]) -> dict[str, Any]:
+    return take_file(options, "targets", "targets_") | take_file(
+        options, "population", "population_"
+    )

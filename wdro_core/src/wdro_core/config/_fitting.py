@@ -1,0 +1,159 @@
+"""The fit and predict steps. scikit-learn is imported only when one of them runs."""
+
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from wdro_core.config._columns import check_new_column
+from wdro_core.config._job import Fit, Job, Predict, estimator_class
+from wdro_core.errors import InputError
+from wdro_core.files import MAX_LEVELS, MISSING_WORDS, Table, read_table, with_columns
+
+MAX_MODEL_BYTES = 100_000_000
+
+_RADII_IN_UNITS_OF_RHO = (0, 0.5, 1, 1.5, 2, 3)
+
+
+@attrs.frozen(eq=False)
+class Fitted:
+    """A fitted estimator and, if the job has a report or names radii, its risk at each radius."""
+
+    model: Any
+    rows: int
+    curve: tuple[list[float], list[float]] | None
+
+
+def run_fit(job: Job, sample: Table, weights: NDArray[np.float64] | None) -> Fitted:
+    from wdro_core.estimators import cross_validate_radius
+
+    assert job.fit
+    step = job.fit
+    if step.weight:
+        weights = _complete_numbers(sample, step.weight)
+    parameters = {"seed": job.seed, **step.parameters}
+    cross_validated = parameters.get("rho") == "cv"
+    model = estimator_class(step.model)(**parameters | ({"rho": "auto"} if cross_validated else {}))
+    features, labels = _features(step, sample), _labels(step, sample, model)
+    if cross_validated:
+        groups = np.asarray(sample.levels(step.cv_groups).codes) if step.cv_groups else None
+        search = cross_validate_radius(
+            model, features, labels, groups=groups, sample_weight=weights
+        )
+        model = search.model
+    else:
+        model.fit(features, labels, sample_weight=weights)
+    radii = list(map(float, step.radii))
+    if job.report and not radii:
+        radii = [each * (model.rho_ or 0.1) for each in _RADII_IN_UNITS_OF_RHO]
+    curve = (radii, model.risk_curve(features, labels, radii, weights).tolist()) if radii else None
+    return Fitted(model, len(sample), curve)
+
+
+def _features(step: Fit, sample: Table) -> pd.DataFrame:
+    coded = set(map(sample.position, step.categorical))
+    positions = dict.fromkeys(map(sample.position, (*step.features, *step.categorical)))
+    if step.label and sample.position(step.label) in positions:
+        raise InputError(f"{step.label!r} is the label, so it cannot be a feature too.")
+    columns: dict[str, Any] = {}
+    for position in positions:
+        name = sample.names[position].strip()
+        numeric = position not in coded and sample.is_numeric(name)
+        columns[name] = _complete_numbers(sample, name) if numeric else _categories(sample, name)
+    return pd.DataFrame(columns)
+
+
+def _labels(step: Fit, sample: Table, model: Any) -> Any:
+    from sklearn.base import is_classifier
+
+    if not step.label:
+        return None
+    if not is_classifier(model):
+        return _complete_numbers(sample, step.label)
+    # "None" is a common name for a class. NA and its like stay gaps.
+    words = _categories(sample, step.label).categories
+    classes = [word for word in words if word.casefold() not in MISSING_WORDS - {"none"}]
+    labels = sample.levels(step.label, classes)
+    _refuse_gaps(sample, step.label, labels.isna())
+    return np.asarray(labels, dtype=object)
+
+
+def _categories(sample: Table, column: str) -> pd.Categorical:
+    if (count := sample.count_distinct(column)) > MAX_LEVELS:
+        raise InputError(
+            f"{column!r} has {count:,} different values, and a categorical column can have "
+            f"{MAX_LEVELS:,}. Leave it out."
+        )
+    return sample.levels_in_any_case(column)
+
+
+def _complete_numbers(table: Table, column: str) -> NDArray[np.float64]:
+    values = table.numbers(column)
+    _refuse_gaps(table, column, np.isnan(values))
+    return values
+
+
+def _refuse_gaps(table: Table, column: str, gaps: NDArray[np.bool_]) -> None:
+    if gaps.any():
+        raise InputError(
+            f"{table.place(int(gaps.argmax()), column)}: there is no value, and a model needs "
+            f"one. Fill in or remove such rows ({gaps.sum():,} of {len(gaps):,})."
+        )
+
+
+def save_model(model: Any, path: Path) -> None:
+    from wdro_core.estimators import model_to_json
+
+    path.write_text(model_to_json(model), encoding="utf-8")
+
+
+def load_model(path: Path) -> Any:
+    from wdro_core.estimators import model_from_json
+
+    if path.stat().st_size > MAX_MODEL_BYTES:
+        raise InputError(f"{path} is larger than a model file may be ({MAX_MODEL_BYTES:,} bytes).")
+    try:
+        model = model_from_json(path.read_bytes())
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    if not hasattr(model, "predict"):
+        raise InputError(f'{path} holds a decision, under "coef". It makes no predictions.')
+    if not hasattr(model, "feature_names_in_"):
+        raise InputError(
+            f"{path} was fitted on an array, so its columns have no names to look for."
+        )
+    return model
+
+
+def run_predict(step: Predict, model: Any) -> Table:
+    """Return the data with predictions and, from a logistic model, each class's probability."""
+    names, categories = list(model.feature_names_in_), model.categories_
+    data = read_table(step.data, names)
+    columns: dict[str, Any] = {}
+    for name in names:
+        if name in categories:
+            columns[name] = data.levels(name, filter(None, categories[name]))
+            data.notes.extend(_notes_on_unseen(name, columns[name], categories[name]))
+        else:
+            columns[name] = _complete_numbers(data, name)
+    features, title = pd.DataFrame(columns), step.prediction_column
+    added = {title: model.predict(features)}
+    if hasattr(model, "predict_proba"):
+        chances = zip(model.classes_, model.predict_proba(features).T, strict=True)
+        added |= {f"{title}_p_{label}": chance for label, chance in chances}
+    for name in added:
+        check_new_column(name, data.names, data.file.path, step)
+    return with_columns(data, added)
+
+
+def _notes_on_unseen(name: str, levels: pd.Categorical, known: tuple[str | None, ...]) -> list[str]:
+    unseen = levels[~levels.isin(known) & levels.notna()]
+    if not len(unseen):
+        return []
+    return [
+        f"{name!r} has levels that the model has not seen, such as {unseen[0][:60]!r}, in "
+        f"{len(unseen):,} of the rows. They get the column's average effect."
+    ]

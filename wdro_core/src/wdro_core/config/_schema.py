@@ -1,0 +1,153 @@
+"""Checks a job's tables against attrs classes, and names the place of each mistake."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn, TypeAlias, TypeVar
+
+import attrs
+
+from wdro_core.errors import InputError
+
+Section = TypeVar("Section", bound=attrs.AttrsInstance)
+
+_STEPS = ("select", "weigh", "estimate", "fit", "predict")
+
+
+@attrs.frozen
+class Place:
+    """Where a value is. `origin` and `text` are those of the job file, if there is one."""
+
+    folder: Path = Path()
+    origin: str = ""
+    text: str = ""
+    keys: tuple[str, ...] = ()
+
+    def at(self, key: str) -> "Place":
+        return attrs.evolve(self, keys=(*self.keys, key))
+
+    def spell(self, key: str) -> str:
+        """A key as the user wrote it. A command's options have the names of the keys."""
+        return repr(key) if self.origin else f"--{key.replace('_', '-')}"
+
+    def refuse(self, problem: str) -> NoReturn:
+        if not self.origin:
+            is_option = self.keys and self.keys[-1] not in _STEPS
+            raise InputError(f"{self.spell(self.keys[-1]) if is_option else 'This'} {problem}")
+        line = f", line {number}" if (number := self._line()) else ""
+        raise InputError(f"{self.origin}{line}: {'.'.join(self.keys) or 'the job'} {problem}")
+
+    def _line(self) -> int | None:
+        """Look for each key after the one before it: tomllib keeps no positions."""
+        start = None
+        for key in self.keys:
+            pattern = rf"""(?m)^(?:[^#\n]*?[\[{{,.\s])??["']?{re.escape(key)}["']?[ \t]*[=\].]"""
+            if not (found := re.compile(pattern).search(self.text, start or 0)):
+                return None
+            start = found.start()
+        return None if start is None else self.text.count("\n", 0, start) + 1
+
+
+Reader: TypeAlias = Callable[[Any, Place], Any]
+
+
+def key(reader: Reader, default: Any = None) -> Any:
+    """Declare a key that may be left out."""
+    return attrs.field(default=default, metadata={"reader": reader})
+
+
+def required(reader: Reader) -> Any:
+    return attrs.field(metadata={"reader": reader})
+
+
+def read_section(cls: type[Section], value: Any, place: Place, **known: Any) -> Section:
+    """Build a class from a table whose keys are its fields, less those that are `known`."""
+    given = table(value, place)
+    fields = {name: of for name, of in attrs.fields_dict(cls).items() if name not in known}
+    refuse_unknown(given, fields, place)
+    for name, field in fields.items():
+        if name in given:
+            known[name] = field.metadata["reader"](given[name], place.at(name))
+        elif field.default is attrs.NOTHING:
+            place.refuse(f"needs the key {name!r}.")
+    return cls(**known)
+
+
+def refuse_unknown(given: Iterable[str], valid: Iterable[str], place: Place) -> None:
+    valid = list(valid)
+    for name in given:
+        if name not in valid:
+            place.at(name[:100]).refuse(f"is not a valid key.{_nearest(name, valid, 'keys')}")
+
+
+def _nearest(given: str, valid: list[str], noun: str) -> str:
+    near = difflib.get_close_matches(given[:100].lower(), valid, n=1, cutoff=0.5)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return f"{hint} The {noun} here are: {', '.join(valid)}."
+
+
+def _instance(kinds: tuple[type, ...], description: str) -> Reader:
+    def read(value: Any, place: Place) -> Any:
+        if not isinstance(value, kinds) or (isinstance(value, bool) and bool not in kinds):
+            place.refuse(f"must be {description}, not {repr(value)[:60]}.")
+        return value
+
+    return read
+
+
+text = _instance((str,), "text in quotes")
+flag = _instance((bool,), "true or false")
+number = _instance((int, float), "a number")
+text_or_number = _instance((str, int, float), "text in quotes, or a number")
+table = _instance((Mapping,), "a table of keys")
+component = _instance((str, Mapping), 'a name, or a table such as { name = "...", ... }')
+_whole = _instance((int,), "a whole number")
+_array = _instance((list, tuple), "a list in square brackets")
+
+
+def whole(value: Any, place: Place) -> int:
+    if not 0 <= _whole(value, place) < 2**32:
+        place.refuse(f"must be from 0 to {2**32 - 1}, not {value}.")
+    return int(value)
+
+
+def one_of(*valid: str) -> Reader:
+    def read(value: Any, place: Place) -> str:
+        if text(value, place) not in valid:
+            place.refuse(f"cannot be {value[:60]!r}.{_nearest(value, list(valid), 'choices')}")
+        return str(value)
+
+    return read
+
+
+def list_of(reader: Reader) -> Reader:
+    """A list. One item may stand for a list of it."""
+
+    def read(value: Any, place: Place) -> tuple[Any, ...]:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(reader(item, place) for item in items)
+
+    return read
+
+
+def bounds(value: Any, place: Place) -> tuple[float, float]:
+    if len(_array(value, place)) != 2:
+        place.refuse("must be [lower, upper]. Write inf for no upper bound.")
+    return number(value[0], place), number(value[1], place)
+
+
+def path(value: Any, place: Place) -> Path:
+    if not str(text(value, place)).isprintable() or not value.strip():
+        place.refuse(f"is not a file name: {value[:60]!r}. Write a path with / and not with \\.")
+    return place.folder / str(value)
+
+
+def path_ending(*suffixes: str) -> Reader:
+    def read(value: Any, place: Place) -> Path:
+        named = path(value, place)
+        if named.suffix.lower() not in suffixes:
+            place.refuse(f"must name a file that ends in {suffixes[0]}, not {value!r}.")
+        return named
+
+    return read

@@ -1,0 +1,183 @@
+"""Gathers a step's targets from sheets, the job and the population, and spells them one way."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import pandas as pd
+
+from wdro_core.config._job import Targeted
+from wdro_core.config._parsing import parse_value
+from wdro_core.errors import InputError
+from wdro_core.files import (
+    MAX_LEVELS,
+    LevelMatcher,
+    Table,
+    TableFile,
+    columns_named,
+    read_table,
+    read_targets,
+    split_columns,
+    targets_in,
+)
+from wdro_core.weighting import targets_from
+
+
+@attrs.frozen
+class Targets:
+    """Targets, and what they need of the sample.
+
+    Attributes:
+        specs: What `weigh` and `select` take: a list or, under `by`, a list for each group.
+        levels: The levels listed for each categorical column.
+        numbers: The columns that have a mean, a total or quantiles.
+    """
+
+    specs: Any
+    levels: dict[str, list[str]]
+    numbers: list[str]
+
+
+@attrs.frozen(eq=False)
+class TargetSources:
+    """The files behind a step's targets. Read first, they tell which row is the sample's header."""
+
+    step: Targeted
+    by: str | None
+    listed: list[Table | Mapping[str, Any]]
+    population: Table | None
+
+    @classmethod
+    def read(cls, step: Targeted, by: str | None = None) -> "TargetSources":
+        listed = [read_targets(t) if isinstance(t, TableFile) else t for t in step.targets]
+        population = None
+        if step.population:
+            population = read_table(step.population, _matched_columns(step))
+        return cls(step, by, listed, population)
+
+    @property
+    def columns(self) -> list[str]:
+        columns = _matched_columns(self.step)
+        for each in self.listed:
+            columns += columns_named(each) if isinstance(each, Table) else _columns_of(each)
+        return columns
+
+    def gather(self, names: Sequence[str], sample: Table | None) -> Targets:
+        """Make the targets for a sample. One that is not in memory has only its column names."""
+        targets: list[Mapping[str, Any]] = []
+        for each in self.listed:
+            targets += targets_in(each, names) if isinstance(each, Table) else [each]
+        if self.population:
+            # The population's totals set the sum of the weights, unless something else does.
+            sized = self.step.population_size or any("totals" in t for t in targets)
+            targets += self._from_population(
+                self.population, sample, "shares" if sized else "totals"
+            )
+        levels: dict[str, list[str]] = {}
+        specs = [self._spec(target, levels) for target in targets]
+        numbers = [_columns_of(spec)[0] for spec in specs if not _margin_key(spec)]
+        return Targets(self._grouped(specs, levels), levels, numbers)
+
+    def _from_population(
+        self, population: Table, sample: Table | None, kind: str
+    ) -> list[dict[str, Any]]:
+        step, requests = self.step, []
+        frame: dict[str, Any] = {}
+        for match in step.match:
+            columns = [c for text in match.column for c in split_columns(text, population.names)]
+            frame |= {name: population_levels(population, name, sample) for name in columns}
+            requests.append(
+                {"column": columns, "kind": kind, "missing": "ignore", "loss": match.loss}
+            )
+        if self.by:
+            frame[self.by] = population_levels(population, self.by, sample)
+        for match in step.match_mean:
+            frame[match.column[0]] = population.numbers(match.column[0])
+            requests.append({"column": match.column[0], "kind": "mean", "loss": match.loss})
+        if step.population_weight:
+            frame[step.population_weight] = population.numbers(step.population_weight)
+        try:
+            found = targets_from(pd.DataFrame(frame), requests, step.population_weight, self.by)
+        except InputError as error:
+            raise InputError(f"In the population, {population.file.path}: {error}") from error
+        if not self.by:
+            return list(found)
+        return [target | {"group": group} for group in found for target in found[group]]
+
+    def _spec(self, target: Mapping[str, Any], levels: dict[str, list[str]]) -> dict[str, Any]:
+        spec, columns = dict(target), _columns_of(target)
+        loss = spec.pop("loss", None) or self.step.loss
+        if loss:
+            spec["loss"] = parse_value(loss) if isinstance(loss, str) else loss
+        key = _margin_key(spec)
+        cells = dict(_cells(spec[key])) if key else {}
+        if cells and all(len(cell) == len(columns) for cell in cells):  # or `weigh` explains
+            spellings = [
+                _spelling(parts, levels.setdefault(column, []))
+                for column, parts in zip(columns, zip(*cells, strict=True), strict=True)
+            ]
+            spec[key] = {tuple(map(dict.get, spellings, cell)): cells[cell] for cell in cells}
+        for column in columns if key else ():
+            levels.setdefault(column, [])
+        return spec
+
+    def _grouped(self, specs: list[dict[str, Any]], levels: dict[str, list[str]]) -> Any:
+        groups = [None if "group" not in spec else str(spec.pop("group")) for spec in specs]
+        if not any(groups):
+            return specs
+        if not self.by:
+            raise InputError(
+                "The targets have groups, so name the sample's column of groups with --by "
+                "(in a job: by, under [weigh])."
+            )
+        spelling = _spelling(list(filter(None, groups)), levels.setdefault(self.by, []))
+        shared = [spec for spec, group in zip(specs, groups, strict=True) if not group]
+        grouped = {group: list(shared) for group in spelling.values()}
+        for spec, group in zip(specs, groups, strict=True):
+            if group:
+                grouped[spelling[group]].append(spec)
+        return grouped
+
+
+def population_levels(population: Table, column: str, sample: Table | None) -> pd.Categorical:
+    """Read the population's levels, spelt as the sample spells them."""
+    for table in filter(None, (population, sample)):
+        if (count := table.count_distinct(column)) > MAX_LEVELS:
+            raise InputError(
+                f"{column!r} has {count:,} different values in {table.file.path}, and a margin "
+                f"can have {MAX_LEVELS:,} levels. Match a coarser column, or match its mean with "
+                "--match-mean (in a job: match_mean)."
+            )
+    return population.levels(column, sample.levels(column).categories if sample else None)
+
+
+def _matched_columns(step: Targeted) -> list[str]:
+    texts = [text for match in (*step.match, *step.match_mean) for text in match.column]
+    return [*texts, *(name for text in texts for name in split_columns(text, ()))]
+
+
+def _columns_of(target: Mapping[str, Any]) -> list[str]:
+    column = target["column"]
+    return [column] if isinstance(column, str) else list(column)
+
+
+def _margin_key(target: Mapping[str, Any]) -> str:
+    return next((key for key in ("totals", "shares") if key in target), "")
+
+
+def _cells(content: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if not isinstance(content, Mapping):
+        yield path, content
+        return
+    for key, value in content.items():
+        yield from _cells(value, (*path, *map(str, key if isinstance(key, tuple) else (key,))))
+
+
+def _spelling(given: Sequence[str], known: list[str]) -> dict[str, str]:
+    """Spell levels as an earlier target did, and add the new ones to `known`."""
+    matcher = LevelMatcher(known)
+    spelling = {level: matcher.find(level) or level for level in dict.fromkeys(given)}
+    if len(set(spelling.values())) < len(spelling):  # this target tells `a` from `A`
+        spelling = {level: level for level in spelling}
+    known[:] = dict.fromkeys([*known, *spelling.values()])
+    return spelling

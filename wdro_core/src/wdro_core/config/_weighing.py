@@ -1,0 +1,83 @@
+"""The select and weigh steps."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+import pandas as pd
+
+from wdro_core import weighting
+from wdro_core.config._job import Estimate, Select, Targeted, Weigh
+from wdro_core.config._targets import Targets
+from wdro_core.errors import InputError
+from wdro_core.extras import needs_extra
+from wdro_core.files import Table
+
+# Every other key of [weigh] is an argument of `weigh`.
+_OWN_KEYS = {*attrs.fields_dict(Targeted), "weight_column", "replace_column"} - {"population_size"}
+
+
+def run_select(step: Select, sample: Table, targets: Targets, seed: int) -> Any:
+    frame = _frame_of(sample, targets.levels, targets.numbers)
+    return weighting.select(
+        frame, targets.specs, step.k, seed, population_size=step.population_size
+    )
+
+
+def run_weigh(
+    step: Weigh,
+    estimate: Estimate | None,
+    sample: Table,
+    targets: Targets,
+    progress: Callable[[int, float], None],
+) -> Any:
+    """Weigh a sample in memory, together with the columns that the estimates will read."""
+    identifiers, groups = list(step.same_within or ()), [step.by]
+    numbers = [*targets.numbers, step.base_weight]
+    if estimate:
+        identifiers += estimate.cluster or ()
+        groups += [*estimate.proportion, estimate.by, *(estimate.strata or ())]
+        numbers += [*estimate.mean, *estimate.total]
+        numbers += [estimate.fpc] if isinstance(estimate.fpc, str) else []
+    frame = _frame_of(sample, targets.levels, numbers)
+    for name in filter(None, (*identifiers, *groups)):
+        if name not in frame:
+            read = sample.levels if name in identifiers else sample.levels_in_any_case
+            frame[name] = read(name)
+    return weigh_frame(step, frame, targets, progress)
+
+
+def weigh_frame(
+    step: Weigh, frame: Any, targets: Targets, progress: Callable[[int, float], None]
+) -> Any:
+    options = {
+        name: value
+        for name, value in attrs.asdict(step, recurse=False).items()
+        if name not in _OWN_KEYS and value is not None
+    }
+    return weighting.weigh(frame, targets.specs, progress=progress, **options)
+
+
+def read_folder(folder: Path) -> Any:
+    """Open a folder of Parquet files as a Dask frame."""
+    with needs_extra("dask", "Weighing a folder of Parquet files"):
+        import dask.dataframe as dd
+
+    if not any(folder.rglob("*.parquet")):
+        raise InputError(f"The folder {folder} holds no .parquet files.")
+    try:
+        return dd.read_parquet(folder.absolute())  # workers have other working folders
+    except ValueError as error:
+        raise InputError(f"{folder} cannot be read as Parquet files: {error}") from error
+
+
+def _frame_of(
+    sample: Table, levels: Mapping[str, list[str]], numbers: Iterable[str | None]
+) -> pd.DataFrame:
+    """The columns that a step needs. Numbers can serve as levels, so they win if both are asked."""
+    columns: dict[str, Any] = {name: sample.numbers(name) for name in numbers if name}
+    for name, listed in levels.items():
+        if name not in columns:
+            columns[name] = sample.levels(name, listed)
+    return pd.DataFrame(columns)

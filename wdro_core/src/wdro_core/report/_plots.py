@@ -1,0 +1,218 @@
+"""The report's plots. Each returns a matplotlib figure and leaves pyplot's state alone."""
+
+import functools
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+
+from wdro_core.report._wording import label, number, shortened
+
+Arguments = ParamSpec("Arguments")
+
+INK, MUTED, RULE, BLUE, AMBER = "#1c2733", "#5b6876", "#e3e7ec", "#1663a8", "#c9741a"
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "text.color": INK,
+    "text.parse_math": False,  # a level such as "$10 to $20" is not a formula
+    "text.usetex": False,
+    "axes.edgecolor": RULE,
+    "axes.labelcolor": MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.axisbelow": True,
+    "grid.color": RULE,
+    "xtick.color": RULE,
+    "xtick.labelcolor": MUTED,
+    "ytick.major.size": 0,
+    "ytick.labelcolor": INK,
+    "legend.frameon": False,
+    "legend.handletextpad": 0.3,
+}
+_WIDTH, _HEIGHT = 4.5, 2.7  # inches: legible both in half a page and on a phone
+_LABEL_LENGTH = 26
+_BINS = 30
+
+
+def _styled(plot: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
+    @functools.wraps(plot)
+    def styled(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Figure:
+        with mpl.rc_context(_STYLE):
+            return plot(*arguments, **keywords)
+
+    return styled
+
+
+class _Plot(Figure):
+    """A figure that a notebook shows even where pyplot has never been imported."""
+
+    def _repr_svg_(self) -> str:
+        return svg(self)
+
+
+def svg(figure: Figure) -> str:
+    """Draw a figure with its text kept as text, so that the browser's fonts show any script."""
+    stream = io.StringIO()
+    with (
+        mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "wdro"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
+    return stream.getvalue()
+
+
+def _canvas(xlabel: str, height: float = _HEIGHT) -> tuple[Figure, Axes]:
+    figure = _Plot(figsize=(_WIDTH, height), layout="constrained")
+    axes = figure.add_subplot(xlabel=xlabel)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: number(round(value, 12))))
+    return figure, axes
+
+
+def _rows_canvas(names: Sequence[str], xlabel: str, least: float = _HEIGHT) -> tuple[Figure, Axes]:
+    figure, axes = _canvas(xlabel, max(0.95 + 0.24 * len(names), least))
+    labels = [shortened(name, _LABEL_LENGTH) for name in names]
+    axes.set_yticks(range(len(names)), labels, parse_math=False)
+    axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    axes.grid(axis="x")
+    return figure, axes
+
+
+def _legend(figure: Figure) -> None:
+    figure.legend(loc="outside upper right", ncols=3, borderpad=0)
+
+
+def _target_name(row: Any) -> str:
+    name = f"{row.kind} of {label(row.column)}"
+    if row.level is not None:
+        name = f"{label(row.column)}: {label(row.level)}"
+    return name if row.group is None else f"{label(row.group)}, {name}"
+
+
+@_styled
+def plot_balance(result: Any, most: int = 12) -> Figure:
+    """Plot how far the sample is from each target, before and after.
+
+    Args:
+        result: What `weigh` or `select` returned.
+        most: How many targets to show: those with the largest gaps, relative to the target.
+    """
+    rows = [row for row in result.balance if row.target]
+    gaps = np.array([[r.before - r.target, r.after - r.target] for r in rows]).reshape(-1, 2)
+    gaps = gaps / np.abs([[row.target] for row in rows]).reshape(-1, 1)
+    shown = np.argsort(-np.abs(gaps).max(axis=1), kind="stable")[:most]
+    before, after = gaps[shown].T
+    figure, axes = _rows_canvas([_target_name(rows[at]) for at in shown], "Gap from the target")
+    places = np.arange(len(shown))
+    axes.axvline(0, color=MUTED, linewidth=0.8)
+    axes.hlines(places, before, after, color="#c5ccd4", linewidth=1.5)
+    axes.plot(before, places, "o", color=AMBER, markerfacecolor="white", label="Before")
+    axes.plot(after, places, "o", color=BLUE, label="After")
+    reach = 1.1 * max(np.nanmax(np.abs(gaps[shown]), initial=0), 0.01)
+    axes.set_xlim(-min(reach, max(1.1, -1.1 * np.nanmin(gaps, initial=0))), reach)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda gap, _: f"{number(round(100 * gap, 9))}%"))
+    _legend(figure)
+    return figure
+
+
+@_styled
+def plot_weights(result: Any) -> Figure:
+    """Plot the distribution of the weights that `weigh` returned, in memory or on Dask."""
+    lowest, highest = result.weight_range
+    margin = max(0.02 * (highest - lowest), 0.01 * abs(highest))
+    edges = np.linspace(lowest - margin, highest + margin, _BINS + 1)
+    weights = result.weights
+    if hasattr(weights, "to_dask_array"):  # NumPy hands the counting to Dask's workers
+        weights = weights.to_dask_array()
+    counts = np.asarray(np.histogram(weights, edges)[0])
+    figure, axes = _canvas("Weight")
+    axes.bar(edges[:-1], counts, 0.88 * np.diff(edges), align="edge", color=BLUE)
+    mean = result.population_size / counts.sum()
+    axes.axvline(mean, color=AMBER, linestyle="--", linewidth=1, label=f"Mean {number(mean)}")
+    axes.set_ylabel("Rows")
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.grid(axis="y")
+    _legend(figure)
+    return figure
+
+
+@_styled
+def plot_estimates(
+    estimates: Mapping[Any, Any],
+    population: Mapping[Any, float] | None = None,
+    *,
+    percent: bool = False,
+) -> Figure:
+    """Plot estimates with their confidence intervals.
+
+    Args:
+        estimates: An estimate for each label, such as `result.mean("api00", by="stype")`.
+        population: Known values to mark, under the same labels.
+        percent: Show proportions as percentages.
+    """
+    levels = {f"{100 * each.confidence:g}%" for each in estimates.values()}
+    names = [label(key, ", ") for key in estimates]
+    figure, axes = _rows_canvas(
+        names, f"Estimate and {' or '.join(sorted(levels))} interval", least=1.7
+    )
+    places = np.arange(len(estimates))
+    lower, upper = np.reshape([each.interval for each in estimates.values()], (-1, 2)).T
+    axes.hlines(places, lower, upper, color=BLUE, linewidth=4, alpha=0.3)
+    axes.plot(
+        [each.value for each in estimates.values()], places, "o", color=BLUE, label="Estimate"
+    )
+    if population:
+        truths = [population.get(key, np.nan) for key in estimates]
+        axes.plot(truths, places, "|", color=AMBER, markersize=12, mew=2, label="Population")
+        _legend(figure)
+    if percent:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+@_styled
+def plot_risk_curve(
+    radii: Sequence[float], risks: Sequence[float], rho: float | None = None
+) -> Figure:
+    """Plot a model's worst-case risk against the radius.
+
+    Args:
+        radii: The radii given to `risk_curve`.
+        risks: The risk at each.
+        rho: The radius that the model was trained for, to mark it.
+    """
+    order = np.argsort(radii)
+    figure, axes = _canvas("Radius")
+    axes.plot(np.take(radii, order), np.take(risks, order), ".-", color=BLUE, label="Worst case")
+    if rho is not None:
+        axes.axvline(rho, color=AMBER, linestyle="--", linewidth=1, label="Radius of training")
+    axes.set_ylabel("Mean loss")
+    axes.grid(axis="y")
+    _legend(figure)
+    return figure
+
+
+@_styled
+def plot_worst_case(worst_case: Any, most: int = 12) -> Figure:
+    """Plot how the worst case spreads its budget over the columns.
+
+    Args:
+        worst_case: An estimator's `worst_case_`, or what its `worst_case` returned.
+        most: How many columns to show.
+    """
+    moves = worst_case.columns[:most]
+    figure, axes = _rows_canvas([move.column for move in moves], "Share of the budget")
+    axes.barh(range(len(moves)), [move.budget_share for move in moves], 0.6, color=BLUE)
+    axes.set_xlim(0, 1)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return figure
