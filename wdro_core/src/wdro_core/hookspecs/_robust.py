@@ -97,7 +97,7 @@ class Cost(Protocol):
     ) -> Tensor:
         """Return one non-negative price for each drawn row, of shape `(n_samples, rows)`.
 
-        An infinite price forbids the move. `zeta_labels` is None when no label has moved.
+        An infinite price forbids the move. Without labels, the last two arguments are None.
         """
 
 

@@ -4,7 +4,9 @@ from wdro_core.extras import needs_extra
 
 with needs_extra("torch", "Robust training"):
     from wdro_core.hookspecs import Jump, Noise
+    from wdro_core.robust._api import risk_curve, robustify
     from wdro_core.robust._checks import checked_count, checked_number, floating, positive_definite
+    from wdro_core.robust._loss import RobustLoss
     from wdro_core.robust._noise import (
         LabelChanges,
         NoiseSampler,
@@ -13,6 +15,7 @@ with needs_extra("torch", "Robust training"):
         normal_noise,
         own_sampler,
     )
+    from wdro_core.robust._results import Diagnostics, Risk, WorstCase
     from wdro_core.robust._samplers import (
         BaseSampler,
         ForwardingSampler,
@@ -22,6 +25,7 @@ with needs_extra("torch", "Robust training"):
 
 __all__ = [
     "BaseSampler",
+    "Diagnostics",
     "ForwardingSampler",
     "Jump",
     "LabelChanges",
@@ -29,6 +33,9 @@ __all__ = [
     "NoLabelsSampler",
     "Noise",
     "NoiseSampler",
+    "Risk",
+    "RobustLoss",
+    "WorstCase",
     "change_jump",
     "checked_count",
     "checked_number",
@@ -37,4 +44,6 @@ __all__ = [
     "normal_noise",
     "own_sampler",
     "positive_definite",
+    "risk_curve",
+    "robustify",
 ]

@@ -1,0 +1,106 @@
+"""The functions that make and use a robust loss."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+
+from wdro_core.errors import InputError
+from wdro_core.registry import Spec
+from wdro_core.robust._loss import RobustLoss
+from wdro_core.robust._objective import Function
+from wdro_core.robust._options import checked_options
+from wdro_core.robust._results import Risk
+from wdro_core.robust._streams import checked_seed
+
+
+def robustify(
+    criterion: Function,
+    model: Function | None,
+    rho: float,
+    cost: Spec = "norm",
+    sampler: Spec = None,
+    epsilon: float | None = None,
+    sigma: Any = None,
+    seed: int | None = None,
+    *,
+    fixed: Any = None,
+    scale: Any = None,
+    bounds: tuple[Any, Any] | None = None,
+    layer: str | None = None,
+    steps: int = 2,
+    draws: int | None = None,
+    chunk_size: int | None = None,
+) -> RobustLoss:
+    """Turn a criterion and a model into their worst mean loss within a Wasserstein radius.
+
+    Args:
+        criterion: `criterion(model(x), y)` gives a loss for each row. torch's own criteria may keep
+            their default reduction. With no labels it may take one argument.
+        model: The model, or None to pass the inputs straight to the criterion.
+        rho: The radius, a distance in the units of the features. 0 gives the plain loss.
+        cost: The price of a move: a name, a mapping or an object.
+        sampler: Where rows may move. None is the cost's own sampler.
+        epsilon: The smoothing. None follows the loss's scale and the dimension, and is small enough
+            for the risk to be the unregularised worst case.
+        sigma: The sampler's spread. None is rho / √features.
+        seed: Fixes every draw. None takes the sampler's seed, or one from the operating system.
+        fixed: Features that must not move: positions on the last axis, or a boolean mask.
+        scale: The unit of each feature. The cost and the sampler see `x / scale`.
+        bounds: `(lower, upper)` limits of the features. Each is a number, an array or None.
+        layer: The name of a layer, such as an embedding, whose output moves instead of the inputs.
+        steps: The gradients taken along each path of the search in a training step.
+        draws: The draws of each row in a training step. None suits the sampler and the cost.
+        chunk_size: The most rows that the model sees at once in the search.
+
+    Returns:
+        A module to call in place of the criterion: `robust(x, y).backward()`.
+    """
+    if not callable(criterion) or isinstance(criterion, type):
+        raise InputError("criterion must be a function or a module, such as nn.MSELoss().")
+    if model is not None and not callable(model):
+        raise InputError("model must be a module, a function or None.")
+    options = checked_options(
+        {
+            "rho": rho,
+            "cost": cost,
+            "sampler": sampler,
+            "epsilon": epsilon,
+            "sigma": sigma,
+            "fixed": fixed,
+            "scale": scale,
+            "bounds": bounds,
+            "layer": layer,
+            "steps": steps,
+            "draws": draws,
+            "chunk_size": chunk_size,
+        }
+    )
+    own_seed = sampler.get("seed") if isinstance(sampler, dict) else getattr(sampler, "seed", None)
+    if seed is None and isinstance(own_seed, int):
+        seed = own_seed
+    return RobustLoss(criterion, model, options, checked_seed(seed))
+
+
+def risk_curve(
+    criterion: Function,
+    model: Function | None,
+    x: Tensor,
+    y: Tensor | None,
+    radii: Iterable[float],
+    sample_weight: Any = None,
+    **options: Any,
+) -> list[Risk]:
+    """Return a trained model's robust risk at each radius. The model is not changed.
+
+    Args:
+        criterion: As for `robustify`.
+        model: Any model, however it was trained.
+        x: The rows.
+        y: Their labels, or None.
+        radii: The radii. 0 gives the empirical risk.
+        sample_weight: A weight for each row.
+        **options: Any other arguments of `robustify`. The seed is 0 unless it is given.
+    """
+    losses = [robustify(criterion, model, rho, **{"seed": 0, **options}) for rho in radii]
+    return [loss.risk(x, y, sample_weight) for loss in losses]

@@ -1,0 +1,162 @@
+"""Finds the continuous moves that hurt most: the modes of ν · exp((L − λc) / ε).
+
+A row often has two: a short move, and a long one over the decision boundary, where the gradient at
+the row itself is nearly 0. So each row has a near branch and at least one far branch.
+"""
+
+import math
+
+import attrs
+import torch
+from torch import Tensor
+
+from wdro_core.robust._block import Limit, dot, norm
+from wdro_core.robust._rows import Rows, joined
+from wdro_core.robust._space import Space
+
+_RUNGS = 11  # starts of length 1, 2, 4, … 1024
+
+
+@attrs.frozen(eq=False)
+class Search:
+    """One search over some rows.
+
+    Attributes:
+        worth: λ times the budget.
+        steps: The most gradients to take along a branch.
+        thorough: Whether to try many starts and wait for convergence, which needs the host.
+    """
+
+    space: Space
+    rows: Rows
+    worth: Tensor
+    epsilon: Tensor
+    stream: torch.Generator
+    steps: int
+    thorough: bool
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Draw from the uniform distribution on [0, 1)."""
+        like = self.rows.flat
+        return torch.rand(shape, generator=self.stream, dtype=like.dtype, device=like.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        """Draw from the standard normal distribution."""
+        like = self.rows.flat
+        return torch.randn(shape, generator=self.stream, dtype=like.dtype, device=like.device)
+
+    @property
+    def reach(self) -> float:
+        """The longest move, as a multiple of the one that spends the budget."""
+        return 2.0 ** (_RUNGS - 1) if self.thorough else 128.0 if self.space.linear else 32.0
+
+
+def slope_at(space: Space, rows: Rows, moves: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the loss after moves, and its gradient in the coordinates z."""
+    of_labels = space.blocks[-1].entries.start > 0
+    loss, gradients = rows.loss_and_gradient(moves, of_labels)
+    parts = [block.pull_back(gradients[block.entries.start > 0]) for block in space.blocks]
+    return loss, joined(parts, -1)
+
+
+def _price(search: Search, z: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the price of moves, and all that is held against them: λc − ε log ν."""
+    parts = search.space.split(z)
+    prices = [block.length(part, search.rows) ** block.power for block, part in parts]
+    price = sum(prices[1:], prices[0])
+    return price, search.worth * price + search.epsilon / 2 * norm(z).square()
+
+
+def _respond(search: Search, gradient: Tensor, z: Tensor | None = None, step: int = 0) -> Tensor:
+    """Return the best moves if the loss were linear."""
+    parts = []
+    for index, (block, part) in enumerate(search.space.split(gradient)):
+        lengths: tuple[Limit, Limit] = (0.0, search.reach)
+        if block.linear and z is not None:
+            # At power 1 a far branch would vanish once λ passes the loss's slope. Held near its
+            # length, it still shows at which λ the move starts to pay.
+            length = block.length(search.space.split(z)[index][1], search.rows)
+            slack = 2 ** (0.5 * 0.7**step)
+            shortest, longest = length / slack, (length * slack).clamp_max(search.reach)
+            shortest[0], longest[0] = lengths
+            lengths = (shortest, longest)
+        parts.append(block.respond(part, search.rows, search.worth, search.epsilon, lengths))
+    return joined(parts, -1)
+
+
+def _with_a_direction(search: Search, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """Lend rows on a flat part of the loss the steepest row's gradient. Also say which they are."""
+    size = gradient.abs().amax(-1, keepdim=True)
+    largest, steepest = size.max(-2, keepdim=True)
+    noise = search.normal(gradient.shape[-1])
+    masks = [
+        part if block.free is None else part * block.free
+        for block, part in search.space.split(noise)
+    ]
+    lent = gradient.take_along_dim(steepest, -2).where(largest > 0, joined(masks, -1))
+    flat = size == 0
+    return lent.where(flat, gradient), flat
+
+
+def starts(search: Search, gradient: Tensor, lengths: Tensor) -> Tensor:
+    """Return moves of the given lengths along a gradient."""
+    parts = search.space.split(gradient)
+    return joined([block.start(part, search.rows, lengths) for block, part in parts], -1)
+
+
+def _far_starts(search: Search, base: Tensor | None, loss: Tensor, gradient: Tensor) -> Tensor:
+    gradient, flat = _with_a_direction(search, gradient)
+    if not search.thorough:
+        shortest, longest = (2, 96) if search.space.linear else (3, 12)
+        luck = search.uniform(2, 1, *flat.shape)
+        lengths = shortest * (longest / shortest) ** luck[0]
+        return starts(search, gradient.where(~flat | (luck[1] < 0.5), -gradient), lengths)
+    rungs = (2.0 ** torch.arange(_RUNGS)).to(gradient).view(-1, 1, 1, 1)
+    z = starts(search, gradient[None], rungs)
+    if flat.any():
+        z = torch.cat([z, starts(search, gradient.where(~flat, -gradient)[None], rungs)])
+    gain = search.rows.loss(search.space.moves(z, search.rows, base)) - loss
+    gain = gain[..., None].nan_to_num(-math.inf, -math.inf, -math.inf)
+    price, penalty = _price(search, z)
+    # The rung that pays best now, and the one that would pay first if λ fell.
+    merits = torch.stack([gain - penalty, (gain / price).nan_to_num(-math.inf)])
+    return z.take_along_dim(merits.argmax(1), 0)
+
+
+def climb(search: Search, base: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Search from discrete moves `(states, rows, width)`, or from the rows themselves.
+
+    Returns:
+        The modes, of shape `(branches, states, rows, coordinates)`, and the loss at the starts.
+    """
+    space, rows = search.space, search.rows
+    start_loss, gradient = slope_at(space, rows, rows.zeros(1) if base is None else base)
+    near = _respond(search, gradient)[None]
+    z = torch.cat([near, _far_starts(search, base, start_loss, gradient)])
+    best, best_aim = torch.zeros_like(z), z.clone()
+    best_score = torch.full_like(z[..., :1], -math.inf)
+    best_score[0] = start_loss[..., None]
+    rate = torch.ones_like(best_score)
+    fastest = 1.0 if space.linear else 32.0 if search.thorough else 3.0
+    for step in range(search.steps - 1):
+        loss, gradient = slope_at(space, rows, space.moves(z, rows, base))
+        score = loss[..., None] - _price(search, z)[1]
+        aim = _respond(search, gradient, z, step) - z
+        # A secant through the last two points gives the step that is exact for a quadratic loss.
+        moved = z - best
+        bend = dot(moved, best_aim - aim)
+        secant = (norm(moved).square() / bend).where(bend > 0, 2.0).clamp_max(fastest)
+        if step == 0:
+            secant[1:] = 1.0  # a far branch has only one point so far
+        better = (score >= best_score) & (score < math.inf)
+        rate = secant.where(better, secant.minimum(rate / 2))
+        best, best_aim = z.where(better, best), aim.where(better, best_aim)
+        best_score = score.where(better, best_score)
+        if step == 0:  # if its start had no finite loss, a far branch falls back by halves
+            best_aim = best_aim.nan_to_num(0, 0, 0)
+        parts = space.split(torch.addcmul(best, rate, best_aim))
+        z = joined([block.confine(part, rows, search.reach) for block, part in parts], -1)
+        if search.thorough and step and _price(search, z - best)[1].mean() < 1e-6 * search.worth:
+            break
+    modes = best if search.thorough else z
+    return torch.cat([modes, torch.zeros_like(near)]) if space.linear else modes, start_loss

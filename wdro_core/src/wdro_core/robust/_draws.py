@@ -1,0 +1,129 @@
+"""Weighted moves of each row, and the robust risk and the λ that they imply."""
+
+import math
+from typing import Self
+
+import attrs
+import torch
+from torch import Tensor
+
+
+@attrs.frozen(eq=False)
+class Draws:
+    """Moves whose weighted sum estimates an expectation over the sampler.
+
+    Attributes:
+        moves: Shape `(draws, rows, width)`. The other fields lack the last axis.
+        losses: The loss after each move.
+        prices: Its price, in budgets.
+        log_weights: The log of its share of the sampler's distribution.
+    """
+
+    moves: Tensor
+    losses: Tensor
+    prices: Tensor
+    log_weights: Tensor
+
+    @classmethod
+    def usable(cls, moves: Tensor, losses: Tensor, prices: Tensor, log_weights: Tensor) -> Self:
+        """Make draws, giving no weight to moves that are forbidden or leave the loss's domain."""
+        allowed = (losses + prices).isfinite()
+        return cls(
+            moves,
+            losses.where(allowed, 0.0),
+            prices.where(allowed, 0.0),
+            log_weights.where(allowed, -math.inf),
+        )
+
+    @classmethod
+    def join(cls, parts: list[Self], dim: int) -> Self:
+        """Concatenate along the draws (0) or the rows (1)."""
+        if len(parts) == 1:
+            return parts[0]
+        fields = zip(*(attrs.astuple(part, recurse=False) for part in parts), strict=True)
+        return cls(*(torch.cat(field, dim) for field in fields))
+
+    def take(self, which: Tensor) -> Self:
+        """Pick draws for each row, by an index of shape `(draws, rows)`."""
+        scalars = (self.losses, self.prices, self.log_weights)
+        moves = self.moves[which, torch.arange(which.shape[1], device=which.device)]
+        return type(self)(moves, *(field.gather(0, which) for field in scalars))
+
+    def scores(self, worth: Tensor, epsilon: Tensor) -> Tensor:
+        """Return L − λc + ε log weight."""
+        return self.losses + epsilon * self.log_weights - worth * self.prices
+
+    def logits(self, worth: Tensor, epsilon: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each row's best score, and the distance of all below it, in nats."""
+        scores = self.scores(worth, epsilon)
+        top = scores.amax(-2, keepdim=True)
+        return top, (scores - top) / epsilon
+
+    def chances(self, worth: Tensor, epsilon: Tensor) -> Tensor:
+        """Return the worst distribution at a λ: the probability of each of a row's draws."""
+        return self.logits(worth, epsilon)[1].softmax(-2)
+
+    def risk(self, weights: Tensor, worth: Tensor, epsilon: Tensor) -> Tensor:
+        """Return λρ^power + ε · mean log E exp((L − λc) / ε)."""
+        top, logits = self.logits(worth, epsilon)
+        return worth + ((top[0] + epsilon * logits.logsumexp(0)) * weights).sum()
+
+    def mean(self, values: Tensor, chances: Tensor, weights: Tensor) -> Tensor:
+        """Return the mean of a value of each draw, under the worst distribution."""
+        return ((values * chances).sum(-2) * weights).sum(-1)
+
+    def thin(self, count: int, worth: Tensor, epsilon: Tensor, luck: Tensor) -> Self:
+        """Keep draw 0 and a sample of the others, weighted so that each row's sum stays the same.
+
+        This is priority sampling: at a small ε it keeps the best draws, and at a large one it
+        picks in proportion to their chances. `luck` is uniform, with one value for each draw.
+        """
+        if len(self.losses) <= count:
+            return self
+        logits = self.logits(worth, epsilon)[1]
+        priorities = logits - (-luck.log()).log()
+        priorities[0] = math.inf
+        top, which = priorities.topk(count + 1, dim=0)
+        kept, logits_kept = self.take(which[:-1]), logits.gather(0, which[:-1])
+        lead = logits_kept - top[-1]
+        log_inclusion = (-(-lead.exp()).expm1()).log().nan_to_num(0, 0, 0)
+        log_inclusion[0] = 0
+        mend = logits.logsumexp(0) - (logits_kept - log_inclusion).logsumexp(0)
+        return attrs.evolve(kept, log_weights=kept.log_weights - log_inclusion + mend)
+
+    def settle(
+        self,
+        weights: Tensor,
+        worth: Tensor,
+        epsilon: Tensor,
+        *,
+        window: float,
+        inertia: Tensor | float = 0.0,
+        elasticity: float = 0.0,
+        grid: tuple[int, int] = (12, 4),
+    ) -> tuple[Tensor, Tensor]:
+        """Find the change t of log λ at which inertia · t = spent / budget − 1.
+
+        Args:
+            window: The largest change, either way.
+            inertia: 0 solves for λ on these rows. Above 0 is an implicit step toward it.
+            elasticity: How fast fresh draws would get cheaper as λ rose: by exp(−elasticity · t).
+            grid: The number of points and of refinements. A fixed search never waits for the host.
+
+        Returns:
+            t, and the chances there. Where the spending jumps, they mix both sides of the jump.
+        """
+        points, rounds = grid
+        ticks = torch.linspace(0, 1, points, dtype=worth.dtype, device=worth.device)
+        start, width = -window, 2 * window
+        for _ in range(rounds):
+            changes = start + width * ticks
+            chances = self.chances(worth * changes.exp().view(-1, 1, 1), epsilon)
+            spent = self.mean(self.prices, chances, weights)
+            surplus = inertia * changes + 1 - spent * (-elasticity * changes).exp()
+            below = (surplus[1:-1] < 0).sum().view(1)
+            start, width = changes.gather(0, below), width / (points - 1)  # type: ignore[assignment]
+        pair = torch.cat([below, below + 1])
+        low, high = surplus.gather(0, pair)
+        share = (low / (low - high)).where(high > low, (low < 0).to(low.dtype)).clamp(0, 1)
+        return (start + share * width)[0], torch.lerp(*chances.index_select(0, pair), share)

@@ -1,0 +1,190 @@
+"""Learns, from the required hooks alone, what a cost charges and what a sampler moves."""
+
+import math
+from collections.abc import Callable
+
+import attrs
+import torch
+from torch import Tensor
+
+from wdro_core.errors import InputError, PluginError
+from wdro_core.hookspecs import Noise, Sampler
+from wdro_core.registry import has_hooks
+from wdro_core.robust._block import Block, norm
+from wdro_core.robust._checks import per_entry
+from wdro_core.robust._rows import Rows
+from wdro_core.robust._streams import generator
+
+MOST_CORRELATED = 4096
+_DIRECTIONS = 16
+_AGREEMENT = 2e-3
+
+
+@attrs.frozen
+class Pricing:
+    """A price of about `unit` · ‖δ‖^`power` for a continuous move δ; exactly that if `round`."""
+
+    power: float
+    unit: float
+    round: bool
+
+
+def measure_price(rows: Rows, entries: slice, free: Tensor, rho: float) -> Pricing | None:
+    """Price moves in random directions, at three lengths. Return None if they are forbidden."""
+    rows = rows.part(slice(4))
+    shape = (_DIRECTIONS, rows.count, len(free))
+    directions = torch.randn(shape, generator=generator(0, torch.device("cpu"))).to(rows.flat)
+    directions[::2] = directions[::2] ** 5  # nearly sparse ones tell the p norms apart
+    directions = directions * free / norm(directions * free)
+    present = rows.centre if entries.start == 0 or rows.y is None else rows.y
+    size = max(rho, 0.01 * float(present.abs().max()))
+    moves = rows.zeros(3, _DIRECTIONS)
+    for index, stretch in enumerate((1, 2, 16)):
+        moves[index, ..., entries] = size * stretch * directions
+    prices = rows.price(moves).cpu().double() * rows.frame.budget
+    if prices.isinf().all():
+        return None
+    power = float((prices[1] / prices[0]).log2().median())
+    if not (prices.isfinite().all() and (prices > 0).all() and power > 0.5):
+        part = "labels" if entries.start else "features"
+        raise InputError(
+            f"The sampler adds noise to {part} for which the cost {type(rows.frame.cost).__name__} "
+            "has no price that is positive, finite and grows with the distance. Use a sampler that "
+            "suits the cost, such as its own (sampler=None), or hold features with fixed=."
+        )
+    power = round(power, 2) if abs(power - round(power)) > 0.02 else float(round(power))
+    units = prices / (size * torch.tensor([1, 2, 16]).double().view(3, 1, 1)) ** power
+    agree = float(units.max() / units.min()) < 1 + _AGREEMENT
+    return Pricing(power, float(units[0, 1::2].mean()), agree)
+
+
+@attrs.frozen(eq=False)
+class _Density:
+    """The log-density of coordinates z that are a rotation of the sampler's own variables."""
+
+    entry_density: Callable[[Tensor], Tensor]
+    rotation: Tensor | None
+    free: Tensor
+
+    def __call__(self, z: Tensor) -> Tensor:
+        own = z if self.rotation is None else z @ self.rotation
+        return ((self.entry_density(own) + math.log(2 * math.pi) / 2) * self.free).sum(-1)
+
+
+def noisy_entries(noise: Noise | None, row_shape: torch.Size) -> Tensor:
+    """Return which entries of a flattened row get noise."""
+    if noise is None:
+        return torch.zeros(row_shape.numel(), dtype=torch.bool)
+    scale = noise.scale.cpu()
+    return per_entry("sigma", (scale != 0).any(-1) if noise.correlated else scale != 0, row_shape)
+
+
+def make_block(
+    rows: Rows, entries: slice, shape: torch.Size, noise: Noise, free: Tensor, pricing: Pricing
+) -> Block:
+    """Find coordinates in which the noise is standard and the price is a sum of squares."""
+    cost, of_inputs = rows.frame.cost, entries.start == 0
+    metric = cost.metric().cpu().double() if of_inputs and has_hooks(cost, "metric") else None  # type: ignore[attr-defined]
+    per_square = ((pricing.unit if metric is None else 1) / rows.frame.budget) ** (
+        2 / pricing.power
+    )
+    scale, rotation = noise.scale.cpu().double(), None
+    curvature: Tensor | float
+    if noise.correlated or metric is not None:
+        basis, inverse, rotation, curvature = _diagonalise(scale, noise, shape, free, metric)
+        curvature = (curvature * per_square).to(rows.flat)
+    else:
+        basis = per_entry("sigma", scale, shape) * free
+        inverse = torch.where(free, 1 / basis, 0)
+        curvature = (basis.square() * per_square).to(rows.flat)
+        if (basis[free] == basis.max()).all():
+            curvature = float(basis.max()) ** 2 * per_square
+    mask, density = free.to(rows.flat), None
+    if noise.log_density is not None:
+        density = _Density(noise.log_density, None if rotation is None else rotation.to(mask), mask)
+    return Block(
+        entries,
+        None if free.all() else mask,
+        int(free.sum()),
+        basis.to(mask),
+        inverse.to(mask),
+        pricing.power,
+        curvature,
+        pricing.round or metric is not None,
+        density,
+        getattr(cost, "steepest", None) if of_inputs else None,
+    )
+
+
+def _diagonalise(
+    scale: Tensor, noise: Noise, shape: torch.Size, free: Tensor, metric: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    width = len(free)
+    if width > MOST_CORRELATED:
+        raise InputError(
+            f"A full covariance or metric is limited to rows of {MOST_CORRELATED:,} entries, and "
+            f"these have {width:,}. Use sigma and scale, which take a number for each entry."
+        )
+    if noise.correlated:
+        factor = torch.block_diag(*[scale] * (width // len(scale)))[free]  # type: ignore[no-untyped-call]
+        factor = torch.linalg.cholesky(factor @ factor.T)
+    else:
+        factor = per_entry("sigma", scale, shape)[free].diag()
+    form = factor.T @ (factor if metric is None else metric[free][:, free] @ factor)
+    values, vectors = torch.linalg.eigh(form)
+    basis = (factor @ vectors).T
+    square = free[:, None] & free
+
+    def padded(matrix: Tensor) -> Tensor:
+        return matrix.new_zeros(width, width).masked_scatter(square, matrix)
+
+    curvature = values.new_zeros(width).masked_scatter(free, values)
+    return padded(basis), padded(torch.linalg.inv(basis)), padded(vectors.T), curvature
+
+
+def drawn_moves(sampler: Sampler, rows: Rows, n_samples: int) -> Tensor:
+    """Return the sampler's own draws around these rows, as moves."""
+    sampler.reset_mean(rows.shaped_centre(), rows.y)
+    zeta, labels = sampler.sample(n_samples)
+    moves = []
+    for drawn, centre in ((zeta, rows.shaped_centre()), (labels, rows.y)):
+        if drawn is None or centre is None:
+            continue
+        if drawn.shape != (n_samples, *centre.shape):
+            raise PluginError(
+                f"{type(sampler).__name__}.sample({n_samples}) returned the shape "
+                f"{tuple(drawn.shape)} around a centre of shape {tuple(centre.shape)}. It must put "
+                "the draws on a new first axis, and follow reset_mean."
+            )
+        moves.append(
+            (drawn.to(rows.flat) - centre.to(rows.flat)).reshape(n_samples, rows.count, -1)
+        )
+    stacked = torch.cat(moves, -1)[..., : rows.width]
+    return torch.nn.functional.pad(stacked, (0, rows.width - stacked.shape[-1]))
+
+
+def classify_entries(sampler: Sampler, rows: Rows) -> tuple[Tensor, Tensor, bool]:
+    """Return the entries that a sampler moves, those it moves continuously, and if it roams.
+
+    It roams if those continuous moves have long tails on both sides and span all directions, so
+    that it could reach any point that differs only there.
+    """
+    some = rows.part(slice(max(1, 2**18 // rows.width)))
+    moves = drawn_moves(sampler, some, 32).cpu()
+    distinct = (moves.sort(0).values.diff(dim=0) != 0).sum(0) >= 29
+    continuous = distinct.all(0)
+    moved = (moves != 0).any(0).any(0)
+    # A clamp shows as ties in only the rows that lie near it.
+    if not continuous.any() or (distinct.any(0) != continuous).any():
+        return moved, distinct.any(0), False
+    draws = drawn_moves(sampler, rows.part(slice(1)), max(128, min(2048, 2**24 // rows.width)))
+    draws = draws[:, 0].cpu()[:, continuous][:, :256].double()
+    ordered, tail = draws.sort(0).values, max(4, len(draws) // 50)
+    middle = ordered[len(draws) // 2]
+    roams = all(
+        float(((end - inner) / (inner - middle)).median()) > 0.15 and (end * side > 0).all()
+        for end, inner, side in ((ordered[0], ordered[tail], -1), (ordered[-1], ordered[-tail], 1))
+    )
+    draws = draws[:, : len(draws) // 4]
+    spans = torch.linalg.svdvals(draws / norm(draws.T).T)
+    return moved, continuous, roams and float(spans[-1] / spans[0]) > 1e-3

@@ -1,0 +1,175 @@
+"""A batch of rows, and the loss and the price of moving them.
+
+A move is a flat vector for each row: the change of the scaled features, then of the labels if they
+may change. Moves have the shape `(..., rows, width)`.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import attrs
+import torch
+from torch import Tensor
+
+from wdro_core.errors import InputError, PluginError
+from wdro_core.hookspecs import Cost
+from wdro_core.robust._objective import Objective
+
+
+@attrs.frozen(eq=False)
+class Frame:
+    """The units and limits of moves, for rows of one shape.
+
+    Attributes:
+        budget: The mean price that may be spent. Prices are reported as multiples of it.
+        scale: The features' units, or None for 1.
+        bounds: The features' lower and upper limits, or None.
+        label_width: The number of label entries in a move.
+        chunk_size: The most rows that the model sees at once in the search.
+    """
+
+    cost: Cost
+    budget: float
+    scale: Tensor | None
+    bounds: tuple[Tensor, Tensor] | None
+    label_width: int
+    chunk_size: int
+
+
+class Rows:
+    """Rows that can be moved."""
+
+    def __init__(
+        self, objective: Objective, frame: Frame, x: Tensor, y: Tensor | None, features: Tensor
+    ) -> None:
+        self.objective, self.frame, self.x, self.y, self.features = objective, frame, x, y, features
+        self.count, self.shape = len(x), features.shape[1:]
+        self.dtype = torch.promote_types(features.dtype, torch.float32)
+        self.flat = features.reshape(self.count, -1).to(self.dtype)
+        self.centre = self.flat if frame.scale is None else self.flat / frame.scale
+        self.input_width = self.flat.shape[1]
+        self.width = self.input_width + frame.label_width
+        self.box = None
+        if frame.bounds is not None:
+            self.box = (self.flat.minimum(frame.bounds[0]), self.flat.maximum(frame.bounds[1]))
+
+    def part(self, rows: slice) -> Self:
+        """Return some of the rows."""
+        y = None if self.y is None else self.y[rows]
+        return type(self)(self.objective, self.frame, self.x[rows], y, self.features[rows])
+
+    def shaped_centre(self) -> Tensor:
+        """Return the rows as samplers and costs see them."""
+        return self.centre.view(self.count, *self.shape)
+
+    def zeros(self, *leading: int) -> Tensor:
+        """Return moves that change nothing."""
+        return self.flat.new_zeros(*leading, self.count, self.width)
+
+    def room(self) -> tuple[Tensor, Tensor] | None:
+        """Return the least and the greatest move of each scaled feature."""
+        if self.box is None:
+            return None
+        lower, upper = self.box[0] - self.flat, self.box[1] - self.flat
+        scale = self.frame.scale
+        return (lower, upper) if scale is None else (lower / scale, upper / scale)
+
+    def points(self, moves: Tensor, flat: Tensor | None = None) -> Tensor:
+        """Return the moved features, flat, in the user's units and within the bounds."""
+        shifts = moves[..., : self.input_width]
+        if self.frame.scale is not None:
+            shifts = shifts * self.frame.scale
+        points = (self.flat if flat is None else flat) + shifts
+        return points if self.box is None else points.clamp(*self.box)
+
+    def labels(self, moves: Tensor) -> Tensor | None:
+        """Return the moved labels, in their own shape behind the moves' leading axes."""
+        if self.y is None:
+            return None
+        if not self.frame.label_width:
+            return self.y.expand(*moves.shape[:-2], *self.y.shape)
+        changes = moves[..., self.input_width :].reshape(*moves.shape[:-2], *self.y.shape)
+        return (self.y + changes).to(self.y.dtype)
+
+    def price(self, moves: Tensor) -> Tensor:
+        """Return the price of each move, in budgets."""
+        stacked = moves.reshape(-1, self.count, self.width)
+        zeta = (self.centre + stacked[..., : self.input_width]).view(-1, self.count, *self.shape)
+        prices = self.frame.cost.cost(self.shaped_centre(), zeta, self.y, self.labels(stacked))
+        if not isinstance(prices, Tensor) or prices.numel() != len(stacked) * self.count:
+            raise PluginError(
+                f"{type(self.frame.cost).__name__}.cost must return one price for each drawn row, "
+                f"of shape {(len(stacked), self.count)}, not {getattr(prices, 'shape', prices)}."
+            )
+        return prices.reshape(moves.shape[:-1]).to(self.dtype) / self.frame.budget
+
+    def _stacked(self, values: Tensor | None, leading: int) -> Tensor | None:
+        return None if values is None else values.flatten(0, leading - 1)
+
+    def _chunks(self, moves: Tensor) -> Iterator[tuple[Tensor | None, Tensor, Any]]:
+        """Yield the model's inputs, the points and the labels, a bounded number at a time."""
+        points = self.points(moves).reshape(-1, *self.shape).to(self.features.dtype)
+        labels = self._stacked(self.labels(moves), moves.ndim - 1)
+        for start in range(0, len(points), self.frame.chunk_size):
+            stop = min(start + self.frame.chunk_size, len(points))
+            x = None
+            if self.objective.layer is not None:
+                x = self.x[torch.arange(start, stop, device=self.x.device) % self.count]
+            yield x, points[start:stop], None if labels is None else labels[start:stop]
+
+    def _evaluate(self, x: Tensor | None, points: Tensor, labels: Tensor | None) -> Tensor:
+        outputs = self.objective.search_outputs(x, points)
+        return self.objective.losses(outputs, labels, len(points)).to(self.dtype)
+
+    def loss(self, moves: Tensor) -> Tensor:
+        """Return the loss after each move."""
+        losses = [self._evaluate(*chunk) for chunk in self._chunks(moves)]
+        return joined(losses).reshape(moves.shape[:-1])
+
+    def label_loss(self, moves: Tensor) -> Tensor:
+        """Return the loss after moves of the labels alone, from one pass through the model."""
+        outputs = self.objective.search_outputs(self.x, self.features.clone())
+        labels = self.labels(moves)
+        assert labels is not None
+        losses = [self.objective.losses(outputs, option, self.count) for option in labels]
+        return torch.stack(losses).to(self.dtype)
+
+    def loss_and_gradient(self, moves: Tensor, of_labels: bool) -> tuple[Tensor, list[Tensor]]:
+        """Return the loss, and its gradient in the scaled features and, if asked, the labels."""
+        losses, gradients = [], []
+        for x, points, labels in self._chunks(moves):
+            leaves = [part.detach().requires_grad_() for part in (points, labels)[: 1 + of_labels]]
+            with torch.enable_grad():
+                loss = self._evaluate(x, leaves[0], leaves[1] if of_labels else labels)
+            if not loss.requires_grad:
+                raise InputError(
+                    "The loss has no gradient in the inputs, so the worst moves cannot be found. "
+                    "Remove any detach(), no_grad() or argmax() between them."
+                )
+            ones = torch.ones_like(loss)
+            gradients.append(torch.autograd.grad(loss, leaves, ones, materialize_grads=True))
+            losses.append(loss.detach())
+        parts = [
+            joined(list(part)).reshape(*moves.shape[:-1], -1).to(self.dtype).nan_to_num(0, 0, 0)
+            for part in zip(*gradients, strict=True)
+        ]
+        if self.frame.scale is not None:
+            parts[0] = parts[0] * self.frame.scale
+        return joined(losses).reshape(moves.shape[:-1]), parts
+
+    def training_loss(self, moves: Tensor, x: Tensor) -> Tensor:
+        """Return the loss after moves `(draws, rows, width)`, from one ordinary, recorded pass."""
+        if self.objective.layer is None:
+            points = self.points(moves, x.reshape(self.count, -1))
+            outputs = self.objective.outputs(points.reshape(-1, *self.shape).to(x.dtype))
+        else:
+            shifts = (self.points(moves) - self.flat).reshape(-1, *self.shape)
+            outputs = self.objective.outputs(torch.cat([x] * len(moves)), shifts)
+        labels = self._stacked(self.labels(moves), 2)
+        losses = self.objective.losses(outputs, labels, len(moves) * self.count)
+        return losses.to(self.dtype).reshape(moves.shape[:-1])
+
+
+def joined(parts: list[Tensor], dim: int = 0) -> Tensor:
+    """Concatenate, with no copy when there is one part."""
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)

@@ -1,0 +1,256 @@
+"""Solves for λ on given rows, and checks that the draws support the answer."""
+
+import math
+
+import attrs
+import torch
+from torch import Tensor
+
+from wdro_core.errors import ConvergenceError, InputError
+from wdro_core.robust._block import dot, norm
+from wdro_core.robust._climb import slope_at
+from wdro_core.robust._draws import Draws
+from wdro_core.robust._estimate import Effort, draw_chunks, full_effort, points_per_row
+from wdro_core.robust._rows import Rows, joined
+from wdro_core.robust._space import Space
+from wdro_core.robust._streams import derive
+
+_TOLERANCE = 2e-3  # in log λ; the risk's error is of its square
+_LONGEST_STEP = math.log(8)
+_MOST_ITERATIONS = 60
+_MOST_POINTS = 2**22
+_BISECTION = (3, 30)
+
+
+@attrs.frozen(eq=False)
+class Solution:
+    """The worst distribution of some rows. Its tensors are float64, on the CPU.
+
+    Attributes:
+        worth: λ times the budget.
+        slack: Whether the budget cannot all be spent, so that λ is 0 in effect.
+        draws: The draws, without their moves.
+        passes: The worth, effort and seed that repeat each part of the draws.
+    """
+
+    worth: Tensor
+    epsilon: Tensor
+    slack: bool
+    draws: Draws
+    chances: Tensor
+    weights: Tensor
+    plain: Tensor
+    passes: list[tuple[float, Effort, int]]
+
+    @property
+    def value(self) -> float:
+        """The robust risk."""
+        return float(self.draws.risk(self.weights, self.worth, self.epsilon))
+
+    @property
+    def empirical(self) -> float:
+        """The mean loss of the unmoved rows."""
+        return float(self.plain @ self.weights)
+
+    @property
+    def effective_draws(self) -> float:
+        """The mean over rows of 1 / Σ chance²."""
+        return float(self.weights @ (1 / self.chances.square().sum(0)))
+
+
+def _exact(values: Tensor) -> Tensor:
+    return values.cpu().double()
+
+
+def _parts(rows: Rows) -> list[Rows]:
+    size = rows.frame.chunk_size
+    return [rows.part(slice(start, start + size)) for start in range(0, rows.count, size)]
+
+
+def plain_losses(rows: Rows) -> Tensor:
+    """Return the loss of each unmoved row, which has to be finite."""
+    losses = _exact(joined([part.loss(part.zeros()) for part in _parts(rows)]))
+    if not losses.isfinite().all():
+        raise InputError(
+            f"The loss is not finite at row {int((~losses.isfinite()).nonzero()[0])}, before any "
+            "move. Look for missing values in the data, or a model that has diverged."
+        )
+    return losses
+
+
+def first_guess(space: Space, rows: Rows, weights: Tensor, plain: Tensor) -> float:
+    """Return the budget's worth if the loss were linear; failing that, a value of its scale."""
+    squares = []
+    for part in _parts(rows) if space.blocks else ():
+        block, gradient = space.split(slope_at(space, part, part.zeros())[1])[0]
+        squares.append(_exact(dot(gradient, block.direction(gradient, part))[:, 0]).square())
+    if squares and (slope := float(joined(squares) @ weights) ** 0.5):
+        return slope / space.blocks[0].power
+    return (float(plain.abs() @ weights) or 1.0) * min(1.0, space.frame.budget)
+
+
+def outgrows_cost(space: Space, rows: Rows) -> bool:
+    """Say whether, far along the gradient, the loss grows faster than the price at any λ."""
+    rows = rows.part(slice(64))
+    if not space.blocks:
+        return False
+    plain, gradient = slope_at(space, rows, rows.zeros())
+    for index, (block, part) in enumerate(space.split(gradient)):
+        unit = block.direction(part, rows)
+        # Far enough out that the data's own scale is behind, and any margin with it.
+        beyond = 16 * norm(rows.centre).max() / norm(block.move(unit)).clamp_min(1e-30)
+        stretches = torch.tensor([1, 4, 16]).to(unit).view(3, 1, 1)
+        z = block.confine(unit * beyond.clamp(256, 1e9) * stretches, rows)
+        whole = [
+            z if at == index else z.new_zeros(*z.shape[:-1], other.shape[-1])
+            for at, (_, other) in enumerate(space.split(gradient))
+        ]
+        moves = space.moves(joined(whole, -1), rows, None)
+        gain = rows.loss(moves) - plain
+        if space.fixed_epsilon is not None:
+            density = block.log_density
+            log_density = -norm(z)[..., 0].square() / 2 if density is None else density(z)
+            gain = gain + space.fixed_epsilon * log_density
+        rate = (gain / rows.price(moves)).nan_to_num(0, math.inf, 0).amax(1)
+        if rate[2] == math.inf or 0 < 1.5 * rate[0] < rate[1] < rate[2] / 1.5:
+            return True
+    return False
+
+
+OUTGROWN = (
+    "The loss grows faster than the cost, so no λ is large enough and the worst case is infinite. "
+    "Use a cost of a higher power or a loss that grows more slowly, or give bounds."
+)
+
+
+def _pass(space: Space, rows: Rows, worth: float, effort: Effort, seed: int) -> Draws:
+    parts = []
+    for _, draws, _ in draw_chunks(space, rows, rows.flat.new_tensor(worth), effort, seed):
+        scalars = map(_exact, (draws.losses, draws.prices, draws.log_weights))
+        parts.append(Draws(torch.empty(*draws.losses.shape, 0), *scalars))
+    return Draws.join(parts, 1)
+
+
+def _pooled(parts: list[Draws]) -> Draws:
+    draws = Draws.join(parts, 0)
+    return attrs.evolve(draws, log_weights=draws.log_weights - math.log(len(parts)))
+
+
+def _check_affordable(space: Space, draws: Draws, weights: Tensor) -> None:
+    own = slice(space.drawn is not None and space.fixed_epsilon is not None, None)
+    prices = draws.prices.where(draws.log_weights > -math.inf, math.inf)[own]
+    if (prices.amin(0) == math.inf).any():
+        raise ConvergenceError(
+            "For some rows, every draw is forbidden by the cost or has a loss that is not finite. "
+            "Give bounds that keep the features where the loss is defined, or another sampler."
+        )
+    if not space.blocks and (least := float(prices.amin(0) @ weights)) > 1:
+        raise ConvergenceError(
+            f"No draws fit the budget: the cheapest of each row cost {least:.3g} times as much. "
+            "Lower the sampler's spread, raise rho, or leave epsilon unset."
+        )
+
+
+def solve(
+    space: Space, rows: Rows, weights: Tensor, effort: Effort, seed: int, start: float | None = None
+) -> Solution:
+    """Find the λ at which fresh draws spend the budget. Every pass uses the same random numbers."""
+    weights, plain = _exact(weights), plain_losses(rows)
+    weights = weights / weights.sum()
+    first = log_worth = math.log(start or first_guess(space, rows, weights, plain))
+    power = max((block.power for block in space.blocks if not block.linear), default=None)
+    elasticity = power / (power - 1) if power else 0.0
+    sides: dict[bool, tuple[float, float, Draws]] = {}  # by whether λ has to rise from there
+    last_rise = None
+    for _ in range(_MOST_ITERATIONS):
+        worth = torch.tensor(math.exp(log_worth), dtype=torch.float64)
+        epsilon, draws = space.epsilon(worth), _pass(space, rows, float(worth), effort, seed)
+        _check_affordable(space, draws, weights)
+        settings = {"window": _LONGEST_STEP, "elasticity": elasticity, "grid": _BISECTION}
+        change = float(draws.settle(weights, worth, epsilon, **settings)[0])  # type: ignore[arg-type]
+        excess = abs(float(draws.risk(weights, worth, epsilon) - plain @ weights))
+        slack = change < -_TOLERANCE and (worth < 1e-5 * excess or log_worth < first - 20)
+        rise, before = change > 0, sides.get(change > 0)
+        sides[rise] = (log_worth, change, draws)
+        if slack or abs(change) < _TOLERANCE:
+            used = [sides[rise]]
+            break
+        if len(sides) == 1:
+            if before is not None:  # follow the secant, but at most four times as far
+                change /= max(0.25, min(4, (before[1] - change) / (log_worth - before[0])))
+            log_worth += max(-_LONGEST_STEP, min(_LONGEST_STEP, change))
+        else:
+            (low, up, _), (high, down, _) = used = [sides[True], sides[False]]
+            if high - low < _TOLERANCE:
+                break
+            # False position, with a halving whenever one side has moved twice running.
+            share = 0.5 if rise == last_rise else min(0.9, max(0.1, up / (up - down)))
+            log_worth = low + share * (high - low)
+        last_rise = rise
+        if log_worth > first + 40:
+            raise ConvergenceError(OUTGROWN)
+    else:
+        raise ConvergenceError(
+            f"λ did not settle in {_MOST_ITERATIONS} passes over the rows. Check that the loss is "
+            "a fixed function of each row, with no randomness in eval mode."
+        )
+    draws = _pooled([side[2] for side in used])
+    shift, chances = draws.settle(weights, worth, epsilon, window=2 * _TOLERANCE, grid=_BISECTION)
+    passes = [(math.exp(side[0]), effort, seed) for side in used]
+    return Solution(
+        worth * shift.exp(), epsilon, bool(slack), draws, chances, weights, plain, passes
+    )
+
+
+def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solution:
+    """Solve, with more and more draws until a second set of them gives the same risk."""
+    plain_losses(rows.part(slice(64)))
+    if outgrows_cost(space, rows):
+        raise ConvergenceError(OUTGROWN)
+    boost, start = 1, None
+    while True:
+        effort = full_effort(space, boost)
+        solution = solve(space, rows, weights, effort, seed, start)
+        if space.fixed_epsilon is None:
+            return solution
+        worth, epsilon = solution.worth, solution.epsilon
+        again = _pass(space, rows, float(worth), effort, derive(seed, "again"))
+        first, second, both = (
+            float(draws.risk(solution.weights, worth, epsilon))
+            for draws in (solution.draws, again, _pooled([solution.draws, again]))
+        )
+        # Doubling the draws removes half of the bias, and far less when one draw has all weight.
+        bias = (both - (first + second) / 2) * (2 if solution.effective_draws > 2 else 10)
+        error = bias + abs(first - second) / 2
+        size = max(abs(first - solution.empirical), float(worth), float(epsilon) / 10)
+        if error <= 0.005 * size:
+            return solution
+        boost, start = 4 * boost, None if solution.slack else float(worth)
+        points = points_per_row(space, full_effort(space, boost))
+        if boost > 64 or points * max(rows.count, rows.width // 16) > _MOST_POINTS:
+            if error <= 0.05 * size:
+                return solution
+            raise ConvergenceError(
+                f"The draws cannot support an estimate at epsilon={float(epsilon):g}: of "
+                f"{len(again.losses):,} for each row, about {solution.effective_draws:.1f} count, "
+                f"and the risk {first:.4g} could be off by {error:.2g}. Leave epsilon unset, raise "
+                "it, or use a sampler with the hooks noise and jumps."
+            )
+
+
+def worst_moves(space: Space, rows: Rows, solution: Solution) -> tuple[Draws, Tensor]:
+    """Repeat the passes, and return the draws that have a chance, likeliest first, with chances."""
+    chances, order = solution.chances.sort(0, descending=True)
+    count = int((chances.amax(1) > 1e-7).sum())
+    which, chances = order[:count].to(rows.flat.device), chances[:count]
+    moves = rows.zeros(count)
+    for index, (worth, effort, seed) in enumerate(solution.passes):
+        start = 0
+        for _, draws, _ in draw_chunks(space, rows, rows.flat.new_tensor(worth), effort, seed):
+            each, here = len(draws.losses), slice(start, start + draws.losses.shape[1])
+            ours = (which[:, here] // each == index)[..., None]
+            moves[:, here] += draws.take(which[:, here] % each).moves * ours
+            start = here.stop
+    moves = moves.where(chances[..., None].to(rows.flat.device) > 0, moves[0])
+    draws = Draws(moves, rows.loss(moves), rows.price(moves), torch.zeros_like(moves[..., 0]))
+    return draws, (chances / chances.sum(0)).to(rows.flat)

@@ -1,0 +1,68 @@
+"""Follows one λ across minibatches, on the device.
+
+log λ integrates the overspending of each batch, so the spending averages to the budget. The gain
+is large while the errors keep one sign, and small once they look like noise.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from wdro_core.robust._draws import Draws
+
+FIELDS = ("log_worth", "drift", "energy", "batch_weight", "spent", "effective_draws")
+
+_LONGEST_STEP = math.log(4)
+_MEMORY = 0.05
+_LEAST_LOG_WORTH = -45.0
+
+
+def initial_state(worth: float, batch_weight: Tensor) -> Tensor:
+    """Return a state whose gain starts high, since one batch gave the first λ."""
+    return batch_weight.new_tensor([math.log(worth), 0.5, 0.5, float(batch_weight), 1.0, 1.0])
+
+
+def advance(
+    state: Tensor,
+    draws: Draws,
+    plain: Tensor,
+    weights: Tensor,
+    batch_weight: Tensor | int,
+    epsilon: Tensor,
+    lumpy: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Take one step. Return the new state, and the worth and the chances for this batch."""
+    log_worth, drift, energy, usual_weight = state[:4]
+    worth, rows = log_worth.exp(), len(weights)
+    least_gain = min(0.5, rows / 1024) if lumpy else min(0.1, rows / 8192)
+    usual_weight = usual_weight + _MEMORY * (batch_weight - usual_weight)
+    share = batch_weight / usual_weight
+    gain = (least_gain + 0.25 * drift.square() / (energy + 1e-12)) * share
+    if lumpy:
+        # A small change of λ can move every row at once, so the step has to see its own effect.
+        inertia = 1 / gain.clamp_min(1e-9)
+        change, chances = draws.settle(
+            weights, worth, epsilon, window=_LONGEST_STEP, inertia=inertia
+        )
+        worth = worth * change.exp()
+        spent = draws.mean(draws.prices, chances, weights)
+    else:
+        chances = draws.chances(worth, epsilon)
+        spent = draws.mean(draws.prices, chances, weights)
+        change = (gain * (spent - 1)).clamp(-_LONGEST_STEP, _LONGEST_STEP)
+    # While the budget is slack λ would sink without end, and take as long to come back.
+    harm = draws.mean(draws.losses - plain, chances, weights)
+    floor = (1e-3 * harm.abs()).log().clamp_min(_LEAST_LOG_WORTH)
+    error = (spent - 1).clamp_max(3)
+    effective = (weights / chances.square().sum(0)).sum()
+    recent = (share * max(0.01, min(1.0, rows / 2048))).clamp_max(1)
+    updated = torch.stack(
+        [
+            (log_worth + change).maximum(floor),
+            *state[1:3].lerp(torch.stack([error, error.square()]), _MEMORY),
+            usual_weight,
+            *state[4:].lerp(torch.stack([spent, effective]), recent),
+        ]
+    )
+    return updated.where(updated.sum().isfinite(), state), worth, chances
