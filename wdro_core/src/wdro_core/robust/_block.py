@@ -81,6 +81,10 @@ class Block:
         """Turn a gradient in the entries into one in z."""
         return _times(gradient, self.basis.T if self.basis.ndim == 2 else self.basis)
 
+    def log_sampler(self, z: Tensor) -> Tensor:
+        """Return the sampler's log-density, less the standard normal's constant."""
+        return -0.5 * norm(z)[..., 0].square() if self.log_density is None else self.log_density(z)
+
     def length(self, z: Tensor, rows: Rows) -> Tensor:
         """Return the length of moves."""
         if not self.round:

@@ -5,6 +5,7 @@ the row itself is nearly 0. So each row has a near branch and at least one far b
 """
 
 import math
+from typing import NamedTuple
 
 import attrs
 import torch
@@ -84,8 +85,8 @@ def _respond(search: Search, gradient: Tensor, z: Tensor | None = None, step: in
     return joined(parts, -1)
 
 
-def _with_a_direction(search: Search, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """Lend rows on a flat part of the loss the steepest row's gradient. Also say which they are."""
+def _lent_direction(search: Search, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the steepest row's gradient, and 1 for rows on a flat part of the loss, else 0."""
     size = gradient.abs().amax(-1, keepdim=True)
     largest, steepest = size.max(-2, keepdim=True)
     noise = search.normal(gradient.shape[-1])
@@ -94,33 +95,51 @@ def _with_a_direction(search: Search, gradient: Tensor) -> tuple[Tensor, Tensor]
         for block, part in search.space.split(noise)
     ]
     lent = gradient.take_along_dim(steepest, -2).where(largest > 0, joined(masks, -1))
-    flat = size == 0
-    return lent.where(flat, gradient), flat
+    return lent, (size == 0).to(size.dtype)
 
 
-def starts(search: Search, gradient: Tensor, lengths: Tensor) -> Tensor:
+def _starts(search: Search, gradient: Tensor, lengths: Tensor) -> Tensor:
     """Return moves of the given lengths along a gradient."""
     parts = search.space.split(gradient)
     return joined([block.start(part, search.rows, lengths) for block, part in parts], -1)
 
 
 def _far_starts(search: Search, base: Tensor | None, loss: Tensor, gradient: Tensor) -> Tensor:
-    gradient, flat = _with_a_direction(search, gradient)
+    lent, flat = _lent_direction(search, gradient)
     if not search.thorough:
         shortest, longest = (2, 96) if search.space.linear else (3, 12)
         luck = search.uniform(2, 1, *flat.shape)
         lengths = shortest * (longest / shortest) ** luck[0]
-        return starts(search, gradient.where(~flat | (luck[1] < 0.5), -gradient), lengths)
+        return _starts(search, gradient.addcmul(lent, flat * (luck[1] - 0.5)), lengths)
     rungs = (2.0 ** torch.arange(_RUNGS)).to(gradient).view(-1, 1, 1, 1)
-    z = starts(search, gradient[None], rungs)
+    z = _starts(search, gradient.addcmul(lent, flat)[None], rungs)
     if flat.any():
-        z = torch.cat([z, starts(search, gradient.where(~flat, -gradient)[None], rungs)])
+        z = torch.cat([z, _starts(search, gradient.addcmul(lent, -flat)[None], rungs)])
     gain = search.rows.loss(search.space.moves(z, search.rows, base)) - loss
     gain = gain[..., None].nan_to_num(-math.inf, -math.inf, -math.inf)
     price, penalty = _price(search, z)
     # The rung that pays best now, and the one that would pay first if λ fell.
     merits = torch.stack([gain - penalty, (gain / price).nan_to_num(-math.inf)])
     return z.take_along_dim(merits.argmax(1), 0)
+
+
+def _try(search: Search, base: Tensor | None, z: Tensor, step: int) -> tuple[Tensor, Tensor]:
+    """Return the score at z, and the way from there to the best move for a linear loss."""
+    space, rows = search.space, search.rows
+    loss, gradient = slope_at(space, rows, space.moves(z, rows, base))
+    score = (loss[..., None] - _price(search, z)[1]).nan_to_num(-math.inf, -math.inf, -math.inf)
+    return score, _respond(search, gradient, z, step).sub_(z)
+
+
+def _secant(search: Search, squared: Tensor, bend: Tensor) -> Tensor:
+    """Return the multiple of the linear step that would be exact for a quadratic loss."""
+    fastest = 1.0 if search.space.linear else 32.0 if search.thorough else 3.0
+    return (squared / bend).where(bend > 0, 2.0).clamp_max(fastest)
+
+
+def _confine(search: Search, z: Tensor) -> Tensor:
+    parts = search.space.split(z)
+    return joined([block.confine(part, search.rows, search.reach) for block, part in parts], -1)
 
 
 def climb(search: Search, base: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -133,30 +152,51 @@ def climb(search: Search, base: Tensor | None) -> tuple[Tensor, Tensor]:
     start_loss, gradient = slope_at(space, rows, rows.zeros(1) if base is None else base)
     near = _respond(search, gradient)[None]
     z = torch.cat([near, _far_starts(search, base, start_loss, gradient)])
-    best, best_aim = torch.zeros_like(z), z.clone()
-    best_score = torch.full_like(z[..., :1], -math.inf)
-    best_score[0] = start_loss[..., None]
-    rate = torch.ones_like(best_score)
-    fastest = 1.0 if space.linear else 32.0 if search.thorough else 3.0
-    for step in range(search.steps - 1):
-        loss, gradient = slope_at(space, rows, space.moves(z, rows, base))
-        score = loss[..., None] - _price(search, z)[1]
-        aim = _respond(search, gradient, z, step) - z
-        # A secant through the last two points gives the step that is exact for a quadratic loss.
-        moved = z - best
-        bend = dot(moved, best_aim - aim)
-        secant = (norm(moved).square() / bend).where(bend > 0, 2.0).clamp_max(fastest)
-        if step == 0:
-            secant[1:] = 1.0  # a far branch has only one point so far
-        better = (score >= best_score) & (score < math.inf)
-        rate = secant.where(better, secant.minimum(rate / 2))
-        best, best_aim = z.where(better, best), aim.where(better, best_aim)
-        best_score = score.where(better, best_score)
-        if step == 0:  # if its start had no finite loss, a far branch falls back by halves
-            best_aim = best_aim.nan_to_num(0, 0, 0)
-        parts = space.split(torch.addcmul(best, rate, best_aim))
-        z = joined([block.confine(part, rows, search.reach) for block, part in parts], -1)
-        if search.thorough and step and _price(search, z - best)[1].mean() < 1e-6 * search.worth:
-            break
-    modes = best if search.thorough else z
+    score, aim = _try(search, base, z, 0)
+    # The near branch has to improve on the row itself, and a far one only to have a finite loss.
+    to_beat, rate = torch.full_like(score, -math.inf), torch.ones_like(score)
+    squared = norm(near).square()
+    to_beat[0], rate[:1] = (
+        start_loss[..., None],
+        _secant(search, squared, squared - dot(near, aim[:1])),
+    )
+    better = (score > to_beat).to(z.dtype)
+    rate = rate.clamp_max(0.5).lerp(rate, better)
+    if search.steps > 2:
+        best = _Best(z * better, z.lerp(aim, better), score.maximum(to_beat), rate)
+        modes = _refine(search, base, best)
+    else:  # the same step as `_refine` takes first, with fewer passes over the features
+        modes = _confine(
+            search, (z * rate.maximum(better).clamp_max(1)).addcmul_(aim, rate * better)
+        )
     return torch.cat([modes, torch.zeros_like(near)]) if space.linear else modes, start_loss
+
+
+class _Best(NamedTuple):
+    """The best point of each branch so far, and the step to take from it."""
+
+    z: Tensor
+    aim: Tensor
+    score: Tensor
+    rate: Tensor
+
+
+def _refine(search: Search, base: Tensor | None, best: _Best) -> Tensor:
+    """Take secant steps, and halve those that do not improve the score."""
+    for step in range(1, search.steps):
+        z = _confine(search, best.z.addcmul(best.rate, best.aim))
+        if step == search.steps - 1:
+            break
+        moved = z - best.z
+        if search.thorough and step > 1 and _price(search, moved)[0].mean() < 1e-6:
+            break
+        score, aim = _try(search, base, z, step)
+        rate = _secant(search, norm(moved).square(), dot(moved, best.aim - aim))
+        better = (score > best.score).to(z.dtype)
+        best = _Best(
+            best.z.lerp(z, better),
+            best.aim.lerp(aim, better),
+            score.maximum(best.score),
+            rate.minimum(best.rate / 2).lerp(rate, better),
+        )
+    return best.z if search.thorough else z

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wdro_core.registry import has_hooks
-from wdro_core.robust._block import norm
+from wdro_core.robust._block import Block, norm
 from wdro_core.robust._climb import Search, climb
 from wdro_core.robust._discrete import pool_size, propose, sampled
 from wdro_core.robust._draws import Draws
@@ -114,24 +114,30 @@ def _around(search: Search, modes: Tensor, draws: int) -> tuple[Tensor, Tensor]:
         # The modes themselves count too, so that noise cannot lower a risk that peaks at a corner.
         noise = torch.cat([noise, torch.zeros_like(noise[:, :1])], 1)
 
-    parts, log_sampler, log_mixture = [], [], []
-    for (block, centres), (_, standard) in zip(space.split(modes), space.split(noise), strict=True):
-        spread = block.spread(centres, search.rows, search.worth, search.epsilon)
-        if spread.ndim == centres.ndim:
-            spread[-1] *= 1 + 1.5 / math.sqrt(block.count)  # one wide branch covers long tails
-            spread = spread[:, None]
-        log_volume = spread.log() if block.free is None else spread.log() * block.free
-        if spread.ndim == 0 or (spread.shape[-1] == 1 and block.free is None):
-            log_volume = spread.log() * block.count
-        log_volume = log_volume.sum(-1)
-        standard = standard if block.free is None else standard * block.free
-        z = torch.addcmul(centres[:, None], spread, standard)
-        gaps = norm((z[:, :, None] - centres) / (spread[:, 0] if spread.ndim > 1 else spread))
-        log_mixture.append(
-            -gaps[..., 0].square() / 2 - (log_volume[:, 0] if spread.ndim > 1 else log_volume)
+    parts = [
+        _draw_block(search, block, centres, standard)
+        for (block, centres), (_, standard) in zip(
+            space.split(modes), space.split(noise), strict=True
         )
-        density = block.log_density
-        log_sampler.append(-norm(z)[..., 0].square() / 2 if density is None else density(z))
-        parts.append(z)
-    mixture = sum(log_mixture[1:], log_mixture[0]).logsumexp(2) + math.log(noise.shape[1])
-    return joined(parts, -1), sum(log_sampler[1:], log_sampler[0]) - mixture
+    ]
+    z, log_sampler, log_branches = zip(*parts, strict=True)
+    log_mixture = sum(log_branches[1:], log_branches[0]).logsumexp(2) + math.log(noise.shape[1])
+    return joined(list(z), -1), sum(log_sampler[1:], log_sampler[0]) - log_mixture
+
+
+def _draw_block(
+    search: Search, block: Block, centres: Tensor, standard: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return one block's draws, and their log-density under the sampler and under each branch."""
+    spread = block.spread(centres, search.rows, search.worth, search.epsilon)
+    if not block.quadratic:
+        spread[-1] *= 1 + 1.5 / math.sqrt(block.count)  # one wide branch covers the long tails
+    standard = standard if block.free is None else standard * block.free
+    z = centres[:, None].addcmul(spread if block.quadratic else spread[:, None], standard)
+    gaps = z[:, :, None] - centres
+    if isinstance(block.curvature, float):  # one spread for all coordinates
+        log_branches = -0.5 * (norm(gaps) / spread).square() - block.count * spread.log()
+    else:
+        volume = spread.log() if block.free is None else spread.log() * block.free
+        log_branches = -0.5 * norm(gaps / spread).square() - volume.sum(-1, keepdim=True)
+    return z, block.log_sampler(z), log_branches[..., 0]

@@ -108,9 +108,7 @@ def outgrows_cost(space: Space, rows: Rows) -> bool:
         moves = space.moves(joined(whole, -1), rows, None)
         gain = rows.loss(moves) - plain
         if space.fixed_epsilon is not None:
-            density = block.log_density
-            log_density = -norm(z)[..., 0].square() / 2 if density is None else density(z)
-            gain = gain + space.fixed_epsilon * log_density
+            gain = gain + space.fixed_epsilon * block.log_sampler(z)
         rate = (gain / rows.price(moves)).nan_to_num(0, math.inf, 0).amax(1)
         if rate[2] == math.inf or 0 < 1.5 * rate[0] < rate[1] < rate[2] / 1.5:
             return True
