@@ -1,0 +1,123 @@
+"""How often wdro's 95% intervals cover the truth, over repeated samples of California's schools.
+
+    python contrib/benchmarks/coverage_study.py [--quick] [SECTION ...]
+
+The population is apipop: public records of the California Department of Education, as distributed
+in Thomas Lumley's R package `survey`. The figure estimated is the mean of api00. "As if exact" is
+the coverage that the usual standard error would give, by taking soft targets for exact ones.
+"""
+
+import argparse
+
+import numpy as np
+import pandas as pd
+from harness import HERE, print_table
+
+from wdro_core import weigh
+from wdro_core.weighting import targets_from
+
+POPULATION = pd.read_csv(HERE.parents[1] / "tests" / "data" / "apipop.csv")
+STYPE, AWARDS, API99, MEALS = targets_from(POPULATION, ["stype", "awards", "api99", "meals"])
+TRUTH = POPULATION["api00"].mean()
+
+
+def squares(target, strength):
+    return target | {"loss": {"name": "least-squares", "diag_weight": strength}}
+
+
+def within(target, width):
+    return target | {"loss": {"name": "inequality", "lower": -width, "upper": width}}
+
+
+SCENARIOS = {
+    "exact": [STYPE, API99],
+    "least squares on a mean": [STYPE, squares(API99, 0.01)],
+    "weak least squares on a mean": [STYPE, squares(API99, 0.003)],
+    "KL on shares": [STYPE | {"loss": "kl"}, AWARDS | {"loss": "kl"}],
+    "interval on a mean": [STYPE, within(API99, 5)],
+    "wide interval on a mean": [STYPE, within(API99, 15)],
+    "intervals on everything": [within(STYPE, 100), within(API99, 5), within(MEALS, 1)],
+    "all four kinds": [STYPE, AWARDS | {"loss": "kl"}, within(API99, 5), squares(MEALS, 0.05)],
+}
+
+
+def simple(random):
+    rows = random.choice(len(POPULATION), 200, replace=False)
+    return POPULATION.iloc[rows].assign(pw=len(POPULATION) / 200), {"fpc": len(POPULATION)}
+
+
+def stratified(random):
+    parts = [
+        group.sample(size, random_state=random).assign(pw=len(group) / size, fpc=len(group))
+        for (_, group), size in zip(POPULATION.groupby("stype"), (100, 50, 50), strict=True)
+    ]
+    return pd.concat(parts), {"strata": "stype", "fpc": "fpc"}
+
+
+def clustered(random):
+    """Draw 60 runs of five schools, which are neighbours in the state's list."""
+    runs = np.arange(len(POPULATION)) // 5
+    count = int(runs.max()) + 1
+    drawn = np.isin(runs, random.choice(count, 60, replace=False))
+    return POPULATION[drawn].assign(pw=count / 60, run=runs[drawn]), {
+        "cluster": "run",
+        "fpc": count,
+    }
+
+
+DESIGNS = {"simple": simple, "stratified": stratified, "clustered": clustered}
+
+
+def study(targets, design, samples, seed, method=None, compare=False):
+    """Weigh many samples, and compare their standard errors with the spread of their estimates."""
+    random = np.random.default_rng(seed)
+    exact = [{key: value for key, value in each.items() if key != "loss"} for each in targets]
+    values, errors, covered, naive = [], [], [], []
+    for _ in range(samples):
+        sample, arguments = DESIGNS[design](random)
+        result = weigh(sample, targets, "pw")
+        if method:
+            options = {"count": 50, "seed": random} if method == "bootstrap" else {}
+            estimate = result.replicates(method, **arguments, **options).mean("api00")
+        else:
+            estimate = result.mean("api00", **arguments)
+        values.append(estimate.value)
+        errors.append(estimate.se)
+        covered.append(estimate.interval[0] <= TRUTH <= estimate.interval[1])
+        if compare:
+            usual = weigh(sample, exact, "pw").mean("api00", **arguments)
+            naive.append(abs(estimate.value - TRUTH) <= usual.interval[1] - usual.value)
+    return {
+        "bias": np.mean(values) - TRUTH,
+        "true sd": np.std(values, ddof=1),
+        "mean se": np.mean(errors),
+        "coverage": np.mean(covered),
+    } | ({"as if exact": np.mean(naive)} if compare else {})
+
+
+def main():
+    sections = [*DESIGNS, "jackknife", "bootstrap"]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")
+    parser.add_argument("--quick", action="store_true", help="10 samples: shows only that it runs")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(sections):
+        parser.error(f"no section is called {', '.join(unknown)}")
+    for section in arguments.sections or sections:
+        if section in DESIGNS:
+            design, samples, names, options = section, 1_000, SCENARIOS, {"compare": True}
+        else:
+            design, samples, options = "clustered", 200, {"method": section}
+            names = ["least squares on a mean", "interval on a mean"]
+        samples = 10 if arguments.quick else samples
+        print_table(
+            f"{options.get('method', 'linearisation').capitalize()}, {samples:,} {design} samples",
+            (
+                {"targets": name} | study(SCENARIOS[name], design, samples, 1, **options)
+                for name in names
+            ),
+        )
+
+
+if __name__ == "__main__":
+    main()

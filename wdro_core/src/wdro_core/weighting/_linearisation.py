@@ -1,0 +1,233 @@
+"""Standard errors by linearisation: how calibrated totals move when the sample does.
+
+Let row i count (1 + δᵢ) times. Differentiating the optimality conditions of the weighting problem
+shows that the total of y moves by Σ δᵢ wᵢ (yᵢ − xᵢ′β), with β = (X′SX + C)⁺ X′Sy. X holds the
+targets' columns, S the slope of each weight in its multiplier, and C the inverse curvature of the
+losses: 0 for exact targets, where this is Deville and Särndal's regression residual.
+
+An interval target has a kink, so its derivative misleads: it is exact in one sample and absent in
+the next. Such a column is regressed out as if exact, and then gets back the share of its own
+sampling error that survives being clipped to the interval.
+"""
+
+from collections.abc import Callable, Sequence
+
+import attrs
+import numpy as np
+from scipy import sparse, special
+from scipy.sparse.linalg import splu
+
+from wdro_core.weighting._calibration import Calibration
+from wdro_core.weighting._sampling import Design, Floats, Indices, summing
+
+Solver = Callable[[Floats], Floats]
+
+_RIDGE = 1e-9
+_CHUNK = 4_000_000  # entries of a dense block
+_DIRECT_WORK = 50_000_000  # units × figures, past which Gram matrices are cheaper
+
+
+def _least_norm_solver(matrix: sparse.csr_array, sizes: Floats) -> Solver:
+    """Factorise a semidefinite matrix. A direction counts as redundant if tiny beside `sizes`."""
+    scale = np.divide(1, np.sqrt(sizes), np.zeros(len(sizes)), where=sizes > 0)[:, None]
+    scaled = sparse.csr_array(matrix).multiply(scale).multiply(scale.T).tocsc()
+    factors = splu(
+        scaled + _RIDGE * sparse.eye_array(len(sizes), format="csc"),
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    )
+
+    def solve(right: Floats) -> Floats:
+        right = scale * right
+        solution = factors.solve(right)
+        for _ in range(3):  # refinement takes the ridge's bias out again
+            solution += factors.solve(right - scaled @ solution)
+        return np.asarray(scale * solution)
+
+    return solve
+
+
+class Regression:
+    """The regression on the targets' columns, with those of interval targets kept apart.
+
+    Attributes:
+        contrasts: Columns × intervals. X @ contrasts is what the other targets leave unexplained
+            of each interval column.
+    """
+
+    def __init__(
+        self,
+        columns: sparse.csr_array,
+        slopes: Floats,
+        softness: sparse.csr_array,
+        intervals: Indices,
+    ) -> None:
+        gram = sparse.csr_array(columns.T @ columns.multiply(slopes[:, None]))
+        self._others = np.setdiff1d(np.arange(gram.shape[0]), intervals)
+        block = (gram + softness)[self._others][:, self._others]
+        self._solve_others = _least_norm_solver(block, gram.diagonal()[self._others])
+        self.contrasts = np.zeros((gram.shape[0], len(intervals)))
+        if len(intervals):
+            self.contrasts[intervals, np.arange(len(intervals))] = 1
+            self.contrasts -= self.on_others(gram[:, intervals].toarray())
+            left = gram[intervals] @ self.contrasts
+            self._solve_intervals = _least_norm_solver(left, gram.diagonal()[intervals])
+
+    def on_others(self, moments: Floats) -> Floats:
+        """Return the coefficients for moments X′Sy, leaving the interval columns out."""
+        coefficients = np.zeros_like(moments)
+        coefficients[self._others] = self._solve_others(moments[self._others])
+        return coefficients
+
+    def on_intervals(self, moments: Floats) -> Floats:
+        """Return the coefficients of the contrasts, for the contrasts' own moments."""
+        return self._solve_intervals(moments) if len(moments) else moments
+
+
+def _clipped_deviation(half_widths: Floats) -> Floats:
+    """Return the standard deviation of a standard normal clipped to ±half_width."""
+    t = np.minimum(half_widths, 40.0)
+    tails = special.erfc(t / np.sqrt(2))
+    return np.asarray(np.sqrt(special.gammainc(1.5, t**2 / 2) + t**2 * tails))
+
+
+@attrs.frozen(eq=False)
+class Linearisation:
+    """One calibration's columns, and what the design makes of them.
+
+    Attributes:
+        survival: For each interval column, the share of its sampling error left after weighting.
+    """
+
+    calibration: Calibration
+    columns: sparse.csr_array
+    slopes: Floats
+    intervals: Indices
+    regression: Regression
+    survival: Floats
+
+    @classmethod
+    def of(cls, calibration: Calibration, weights: Floats, design: Design) -> "Linearisation":
+        columns = sparse.csr_array(calibration.columns())
+        softness = sparse.csr_array(calibration.softness())
+        base = calibration.base_weights
+        # With exact targets any consistent slope will do, and base weights are the convention.
+        slopes = calibration.slopes() if softness.count_nonzero() else base / base.sum()
+        half_widths = calibration.half_widths()
+        intervals = np.flatnonzero(half_widths)
+        regression = Regression(columns, slopes, softness, intervals)
+        survival = np.zeros(len(intervals))
+        if len(intervals):
+            shares = weights[calibration.rows] / calibration.population_size
+            totals = summing(design.unit_of_row[calibration.rows], design.units, shares) @ columns
+            nothing = sparse.csr_array((design.units, 0))
+            spread = np.sqrt(
+                _variances(
+                    design,
+                    nothing,
+                    sparse.csc_array((0, len(intervals))),
+                    totals,
+                    lambda part: regression.contrasts[:, part],
+                )
+            )
+            with np.errstate(divide="ignore"):
+                survival = _clipped_deviation(half_widths[intervals] / spread)
+        return cls(calibration, columns, slopes, intervals, regression, survival)
+
+    def coefficients(self, moments: Floats) -> Floats:
+        """Return β for each column of moments X′Sy."""
+        contrasts = self.regression.contrasts
+        held = (1 - self.survival[:, None]) * self.regression.on_intervals(contrasts.T @ moments)
+        return self.regression.on_others(moments) + contrasts @ held
+
+
+def linearised_variances(
+    calibrations: Sequence[Calibration],
+    weights: Floats,
+    design: Design,
+    variables: sparse.csr_array,
+    mixing: sparse.csc_array,
+) -> Floats:
+    """Return the variance of the weighted total of each column of variables @ mixing."""
+    blocks, fits = [], []
+    for calibration in calibrations:
+        block, fit = _explained(
+            Linearisation.of(calibration, weights, design), weights, design, variables, mixing
+        )
+        blocks.append(block)
+        fits.append(fit)
+    return _variances(
+        design,
+        summing(design.unit_of_row, design.units, weights) @ variables,
+        mixing,
+        sparse.hstack(blocks, format="csc"),
+        lambda part: np.vstack([fit(part) for fit in fits]),
+    )
+
+
+def _explained(
+    linear: Linearisation,
+    weights: Floats,
+    design: Design,
+    variables: sparse.csr_array,
+    mixing: sparse.csc_array,
+) -> tuple[sparse.csc_array, Callable[[slice], Floats]]:
+    """Return unit totals, and the coefficients on them, of what one calibration accounts for."""
+    calibration = linear.calibration
+    rows, size = calibration.rows, calibration.population_size
+    units, own, variables = design.unit_of_row[rows], weights[rows], variables[rows]
+    moments = sparse.csc_array(linear.columns.T @ variables.multiply(linear.slopes[:, None]))
+    by_unit = summing(units, design.units, own) @ linear.columns
+    base_by_unit = summing(units, design.units) @ sparse.csr_array(
+        calibration.base_weights[:, None]
+    )
+    growth = calibration.growth()
+    lag = linear.columns.T @ own / size - growth
+    averages = variables.T @ own / size
+
+    def fit(part: slice) -> Floats:
+        mixed = mixing[:, part]
+        beta = linear.coefficients((moments @ mixed).toarray())
+        # A population size that is only the sum of the base weights adds its own sampling error.
+        return np.vstack([beta, growth[0] * (lag @ beta - mixed.T @ averages)])
+
+    return sparse.hstack([by_unit, base_by_unit], format="csc"), fit
+
+
+def _variances(
+    design: Design,
+    own: sparse.csr_array,
+    mixing: sparse.csc_array,
+    explained: sparse.csr_array,
+    coefficients: Callable[[slice], Floats],
+) -> Floats:
+    """Return the variance of each column of the unit totals own @ mixing − explained @ β."""
+    count, factors = mixing.shape[1], design.factors
+    direct = count <= 16 or count * design.units <= _DIRECT_WORK
+    height = max(explained.shape[1], design.units if direct else len(design.scale))
+    step = max(1, _CHUNK // height)
+    if not direct:  # never form units × figures
+        centring, scaled = design.centring(), own.multiply(factors[:, None])
+        own_own, cross = own.T @ scaled, explained.T @ scaled
+        explained_explained = explained.T @ explained.multiply(factors[:, None])
+        own_sums, explained_sums = centring @ own, centring @ explained
+
+    variances = np.empty(count)
+    for start in range(0, count, step):
+        part = slice(start, start + step)
+        mixed, beta = mixing[:, part], coefficients(part)
+        if direct:
+            totals = (own @ mixed).toarray()
+            variance = design.variance(totals - explained @ beta)
+            noise = 1e-20 * (factors @ totals**2)
+        else:
+            squares = mixed.multiply(own_own @ mixed).sum(axis=0)
+            variance = squares + (beta * (explained_explained @ beta - 2 * cross @ mixed)).sum(
+                axis=0
+            )
+            variance -= ((own_sums @ mixed - explained_sums @ beta) ** 2).sum(axis=0)
+            noise = 1e-13 * np.abs(squares)
+        # What the targets fix exactly has a standard error of 0, not of rounding noise.
+        variances[part] = np.where(variance > noise, variance, 0)
+    return variances

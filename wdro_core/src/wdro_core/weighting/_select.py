@@ -1,0 +1,239 @@
+"""Chooses k rows that represent a population."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from wdro_core.errors import InputError
+from wdro_core.tables import as_table
+from wdro_core.weighting._diagnostics import BalanceRow
+from wdro_core.weighting._encoding import encode, listed
+from wdro_core.weighting._resolve import Goal, resolve
+from wdro_core.weighting._sampling import Floats, Indices, random_stream
+from wdro_core.weighting._select_losses import Penalty
+from wdro_core.weighting._select_programs import Cells, Cuts, relax, solve_in_integers
+from wdro_core.weighting._select_quotas import check_alone, meet_quotas, undecided
+from wdro_core.weighting._select_search import Search
+from wdro_core.weighting._select_terms import LevelTerm, NumberTerm, SeparableLevelTerm, Term
+from wdro_core.weighting._targets import parse_targets
+
+_OPTIMAL, _CLOSE = 1e-6, 5e-3  # gaps, relative to the objective
+_FEW_CELLS = 40  # an integer program over so few is quick, whatever the losses
+_FEW_ROWS = 10_000  # merging so few is quick, and may leave few cells
+_NEIGHBOURHOOD = 400
+_MOST_PROGRAM_LEVELS = 1_000
+
+
+@attrs.frozen(eq=False, repr=False)
+class Selection:
+    """The rows that `select` chose.
+
+    Attributes:
+        rows: Their positions in the table, in increasing order.
+        objective: The sum of the targets' losses over these rows.
+        bound: No k rows that meet the quotas have a smaller objective than this.
+        balance: For each level or mean: the whole table's value, the target, and these rows'.
+        adjustments: A sentence on each liberty taken with the targets.
+        missing: For each target with gaps, how many of the chosen rows have no value.
+    """
+
+    rows: Indices
+    objective: float
+    bound: float
+    balance: tuple[BalanceRow, ...]
+    adjustments: tuple[str, ...]
+    missing: Mapping[str, int]
+
+    @property
+    def gap(self) -> float:
+        """The most by which any other selection could improve on the objective."""
+        return self.objective - self.bound
+
+    @property
+    def optimal(self) -> bool:
+        """Whether the bound proves these rows the best, to one part in a million."""
+        return self.gap <= _OPTIMAL * abs(self.objective) + 1e-15
+
+    def _heading(self) -> str:
+        proof = "optimal" if self.optimal else f"lower bound {self.bound:.6g}"
+        return f"{len(self.rows):,} rows selected: objective {self.objective:.6g} ({proof})"
+
+    def __repr__(self) -> str:
+        return self._heading()
+
+
+def select(
+    table: object,
+    targets: Sequence[Mapping[str, Any]],
+    k: int,
+    seed: int | None = None,
+    *,
+    population_size: float | None = None,
+) -> Selection:
+    """Choose exactly k rows whose plain shares and means come closest to the targets.
+
+    Args:
+        table: A pandas, polars or pyarrow table, or a mapping of columns.
+        targets: As for `weigh`, but the loss defaults to `"kl"` for shares and to
+            `"least-squares"` for means. `"equality"` and `"inequality"` make hard quotas.
+        k: How many rows to choose.
+        seed: Makes the choice repeatable. Many selections are usually equally good.
+        population_size: What a `"total"` is spread over, unless some `"totals"` imply it.
+
+    Raises:
+        InfeasibleError: It is proved that no k rows meet the quotas.
+        ConvergenceError: The quotas were neither met nor proved impossible.
+    """
+    source = as_table(table)
+    if isinstance(k, bool) or not isinstance(k, Real) or k not in range(1, source.rows + 1):
+        raise InputError(
+            f"k must be a whole number from 1 to the table's {source.rows:,} rows, not {k!r}."
+        )
+    k, random = int(k), random_stream(seed)
+    parsed = parse_targets(targets)
+    resolved = resolve(parsed, population_size, fallback_size=np.nan)
+    goals = resolved.goals
+    terms = [_term(goal, data, k) for goal, data in zip(goals, encode(source, parsed), strict=True)]
+    for goal, term in zip(goals, terms, strict=True):
+        check_alone(goal, term)
+
+    search = Search(terms, source.rows, k, random)
+    search.anneal()
+    if not search.feasible:
+        chosen = meet_quotas(goals, terms, search.chosen, random)
+        for term in terms:
+            if term.ignored:
+                term.pin(int(term.sums_of(chosen)[-1]))
+        search.restart_from(chosen)
+        search.polish()
+    bound = _refine(search, random) if search.feasible else -np.inf
+    if not search.feasible or any(
+        term.penalty.distance(term.averages(term.sums)) for term in terms
+    ):
+        raise undecided(k)
+
+    rows = np.sort(search.chosen)
+    rows.flags.writeable = False
+    pairs = list(zip(goals, terms, strict=True))
+    return Selection(
+        rows,
+        float(search.objective),
+        float(min(bound, search.objective)),
+        tuple(row for goal, term in pairs for row in _balance(goal, term, source.rows)),
+        (*resolved.adjustments, *(note for goal, term in pairs for note in _notes(goal, term))),
+        {goal.target.name: term.k - term.size for goal, term in pairs if term.ignored},
+    )
+
+
+def _term(goal: Goal, data: NDArray[Any], k: int) -> Term:
+    target = goal.target
+    if np.isnan(goal.unit):
+        raise InputError(
+            f"The {target.kind} of {target.name} cannot be matched without the population's size. "
+            "Pass population_size, or give a mean or shares instead."
+        )
+    gaps = data == len(target.levels) if target.levels else np.isnan(data)
+    if gaps.all():
+        raise InputError(f"{target.name} has no value in any row.")
+    target.check_gaps(int(gaps.sum()))
+    ignore = target.missing != "zero"
+    if target.levels:
+        # The KL loss is least at the target only if the shares must sum to 1.
+        penalty = Penalty(goal.make_loss("kl" if ignore else "least-squares"), goal.wanted, 0, 1)
+        kind = SeparableLevelTerm if penalty.separable else LevelTerm
+        return kind(penalty, k, data.astype(np.intp), ignore)
+    values = data if ignore else np.nan_to_num(data)
+    loss = goal.make_loss("least-squares")
+    return NumberTerm(Penalty(loss, goal.wanted, np.nanmin(values), np.nanmax(values)), k, values)
+
+
+def _refine(search: Search, random: np.random.Generator) -> float:
+    """Return a lower bound. Where it leaves a gap, HiGHS raises it or improves the rows."""
+    terms, bound = search.terms, search.floor
+    widths = np.cumsum([len(term.sums) for term in terms])
+
+    def within(share: float) -> bool:
+        return search.objective - bound <= share * abs(search.objective) + 1e-15
+
+    goal = _OPTIMAL if search.rows <= _FEW_ROWS else _CLOSE
+    if within(goal) or widths[-1] > _MOST_PROGRAM_LEVELS:
+        return bound
+    cells = Cells.of([term.features for term in terms])
+    few = len(cells) <= _FEW_CELLS
+    if within(_CLOSE) and not few:
+        return bound
+    unit = max(abs(search.objective), search.objective - bound)
+    counts = cells.counts(search.chosen)
+
+    def cuts_at(sums: Floats) -> Cuts:
+        parts = zip(terms, np.split(sums, widths[:-1]), strict=True)
+        cuts = [Cuts.stacked([term.minorants(own), term.pinned_quotas()]) for term, own in parts]
+        return Cuts.side_by_side(cuts).in_units_of(unit)
+
+    enough = (search.objective - _CLOSE * abs(search.objective)) / unit
+    relaxed = relax(cells, cuts_at, counts, enough, random)
+    bound = max(bound, relaxed.bound * unit)
+    # Branching cannot hit a mean more finely than swaps do, so it is kept for counts.
+    counted = all(term.penalty.flat or isinstance(term, SeparableLevelTerm) for term in terms)
+    if not few and (within(_CLOSE) or not counted):
+        return bound
+
+    working = cells.working_set(relaxed.counts, relaxed.prices, _NEIGHBOURHOOD, random)
+    visited = [cells.features.T @ counts, cells.features.T @ relaxed.counts]
+    for _ in range(8 if few else 1):
+        if within(_OPTIMAL):
+            break
+        cuts = Cuts.stacked([cuts_at(sums) for sums in visited])
+        outcome = solve_in_integers(
+            cells,
+            cuts,
+            relaxed.counts,
+            working,
+            node_limit=2_000 if few else 50,
+            mip_rel_gap=1e-8 if few else _CLOSE / 5,
+        )
+        if outcome.counts is None:
+            break
+        if len(working) == len(cells):
+            bound = max(bound, (outcome.bound - 1e-7) * unit)
+        search.consider(cells.rows(outcome.counts, search.chosen, random))
+        sums = cells.features.T @ outcome.counts
+        if any(np.allclose(sums, seen) for seen in visited):
+            break
+        visited.append(sums)
+    return bound
+
+
+def _balance(goal: Goal, term: Term, rows: int) -> list[BalanceRow]:
+    target = goal.target
+    everything = term.sums_of(np.arange(rows)) * term.size / (rows - term.ignored)
+    before, after = (term.averages(sums) * goal.unit for sums in (everything, term.sums))
+    return [
+        BalanceRow(
+            target.name,
+            level,
+            target.kind,
+            float(before[j]),
+            float(goal.wanted[j] * goal.unit),
+            float(after[j]),
+        )
+        for j, level in enumerate(target.levels or [None])
+    ]
+
+
+def _notes(goal: Goal, term: Term) -> list[str]:
+    notes = []
+    if term.ignored:
+        notes.append(
+            f"{goal.target.name} has no value in {term.ignored} rows. The selection was held to "
+            f"{term.k - term.size} of them, and the target applies to its other {term.size} rows."
+        )
+    if isinstance(term, LevelTerm):
+        empty = np.flatnonzero((term.supply[:-1] == 0) & (goal.wanted > 0))
+        if len(empty):
+            notes.append(f"No row has {listed([goal.target.label(level) for level in empty])}.")
+    return notes

@@ -1,0 +1,104 @@
+"""What selection needs to know of a loss, worked out from whichever hooks it has."""
+
+from typing import Any
+
+import numpy as np
+
+from wdro_core.errors import PluginError
+from wdro_core.registry import has_hooks
+from wdro_core.weighting._sampling import Floats
+
+_TINY, _SMALL, _HUGE = 1e-15, 1e-8, 1e12  # steps for prox: a projection, a slope, a minimiser
+_OUTSIDE_PRICE = 1e6
+
+
+def _quadrature(points: int = 32) -> tuple[Floats, Floats]:
+    """Gauss's rule on (0, 1), crowded toward the ends, where slopes such as ln f blow up."""
+    nodes, weights = np.polynomial.legendre.leggauss(points)
+    t = (nodes + 1) / 2
+    return t**2 * (3 - 2 * t), weights * 3 * t * (1 - t)
+
+
+_NODES, _WEIGHTS = _quadrature()
+
+
+class Penalty:
+    """A loss as a box that must hold and a finite value inside it.
+
+    Attributes:
+        anchor: The point of the loss's domain that is nearest to the target.
+        separable: Whether the loss is a sum over its entries.
+        flat: Whether the loss is known to be 0 throughout its box.
+    """
+
+    def __init__(self, loss: Any, wanted: Floats, least: float, greatest: float) -> None:
+        """Probe a loss whose arguments will lie between `least` and `greatest`."""
+        self._loss = loss
+        self.flat = has_hooks(loss, "interval")
+        self._valued = has_hooks(loss, "value")
+        span = max(greatest - least, abs(greatest) * 1e-6) or 1.0
+        self.separable = self.flat or self._is_separable(wanted, span)
+        self.lower, self.upper = np.full(len(wanted), -np.inf), np.full(len(wanted), np.inf)
+        if self.flat:
+            self.lower[:], self.upper[:] = loss.interval()
+        elif self.separable:
+            # Far from the domain, prox returns its edge whatever the point.
+            for edge, start, step in ((self.lower, least, -span), (self.upper, greatest, span)):
+                near, far = (self.prox(np.full(len(edge), start + n * step), _TINY) for n in (1, 2))
+                np.copyto(edge, far, where=np.abs(near - far) <= 1e-12 * span)
+        self.anchor = np.clip(
+            wanted if self.separable else self.prox(wanted, _TINY), self.lower, self.upper
+        )
+
+    def prox(self, f: Floats, lam: float) -> Floats:
+        point = np.asarray(self._loss.prox(f, lam), dtype=float)
+        if point.shape != f.shape or not np.isfinite(point).all():
+            raise PluginError(
+                f"{type(self._loss).__name__}.prox must return one finite number for each entry "
+                f"of f, but with lam={lam:g} it did not."
+            )
+        return point
+
+    def _is_separable(self, wanted: Floats, span: float) -> bool:
+        random = np.random.default_rng(0)
+        positions = np.arange(len(wanted))
+        for bit in range((len(wanted) - 1).bit_length()):
+            for spread, lam in ((1.0, 1e-3), (1.0, 1.0), (1e-2, 1e-4), (1e-2, 1.0)):
+                first, second = wanted + spread * span * random.normal(size=(2, len(wanted)))
+                kept = (positions >> bit) % 2 == 0
+                mixed = self.prox(np.where(kept, first, second), lam)
+                apart = np.where(kept, self.prox(first, lam), self.prox(second, lam))
+                if not np.allclose(mixed, apart, rtol=1e-9, atol=1e-12 * span):
+                    return False
+        return True
+
+    def distance(self, f: Floats) -> float:
+        """Return how far a point of the box lies outside a domain that is not a box."""
+        if self.separable or (self._valued and np.isfinite(self._loss.value(f))):
+            return 0.0
+        distance = float(np.linalg.norm(f - self.prox(f, _TINY)))
+        return distance if distance > 1e-9 else 0.0
+
+    def value(self, f: Floats) -> float:
+        """Return the loss at the box's nearest point, rising steeply outside any other domain."""
+        if self.flat:
+            return 0.0
+        f = np.clip(f, self.lower, self.upper)
+        if distance := self.distance(f):
+            f = self.prox(f, _TINY)
+        value = float(self._loss.value(f)) if self._valued else self._integrated(f)
+        if np.isnan(value):
+            raise PluginError(f"{type(self._loss).__name__}.value returned NaN.")
+        # A barrier is infinite on the very edge of its box.
+        return min(value, 1e100) + _OUTSIDE_PRICE * distance
+
+    def _integrated(self, f: Floats) -> float:
+        """Return l(f) − l(anchor) from prox alone, by integrating the slope along the way."""
+        way = f - self.anchor
+        points = self.anchor + _NODES[:, None] * way
+        return float(_WEIGHTS @ [way @ (x - self.prox(x, _SMALL)) for x in points] / _SMALL)
+
+    def tangent(self, near: Floats, lam: float = _HUGE) -> tuple[Floats, float, Floats]:
+        """Return a point, the loss there and a subgradient; by default, at the loss's minimum."""
+        point = self.prox(near, lam)
+        return point, self.value(point), (near - point) / lam

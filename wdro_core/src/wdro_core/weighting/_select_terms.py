@@ -1,0 +1,417 @@
+"""One target's part in a selection: its sums over the chosen rows, and what a swap would cost."""
+
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.interpolate import CubicSpline
+
+from wdro_core.weighting._sampling import Floats, Indices
+from wdro_core.weighting._select_losses import Penalty
+from wdro_core.weighting._select_programs import Cuts
+
+SLACK = 1e-9  # of a share, or of a column's spread: a quota this near counts as met
+
+
+def _breach(sums: Any, low: Any, high: Any) -> Any:
+    excess = np.maximum(np.maximum(low - sums, sums - high), 0)
+    return excess * (1 + excess)
+
+
+class Term(ABC):
+    """A target. Its last sum counts the chosen rows that have no value.
+
+    A share or mean holds among the rows that have a value, so a free search would flee to rows
+    that have none. Their number is therefore pinned, by `pin`, before any search.
+
+    The search minimises weight · loss + rigour · breach of quotas.
+    """
+
+    sums: Floats
+    low: Floats
+    high: Floats
+
+    def __init__(self, penalty: Penalty, k: int, ignored: int, rows: int) -> None:
+        self.penalty, self.k, self.ignored = penalty, k, ignored
+        self.weight, self.rigour = 1.0, 1.0
+        self.pin(min(max(round(k * ignored / rows), k - rows + ignored), k - 1))
+
+    def pin(self, gaps: int) -> None:
+        """Fix how many of the chosen rows the target ignores."""
+        self.size = self.k - gaps
+        low, high = self._box()
+        self.low = np.append(low, gaps if self.ignored else 0)
+        self.high = np.append(high, gaps if self.ignored else self.k)
+
+    @property
+    def has_quotas(self) -> bool:
+        penalty = self.penalty
+        return bool(self.ignored or np.isfinite([penalty.lower, penalty.upper]).any())
+
+    def cost(self, sums: Floats) -> float:
+        return self.weight * self.loss(sums) + self.rigour * self.breach(sums)
+
+    def loss(self, sums: Floats) -> float:
+        return self.penalty.value(self.averages(sums))
+
+    def breach(self, sums: Floats) -> float:
+        return float(_breach(sums, self.low, self.high).sum())
+
+    def pinned_quotas(self) -> Cuts:
+        entries = sparse.eye_array(len(self.low), format="csr")
+        return Cuts.limits(entries, self.low, self.high)
+
+    def quotas(self) -> Cuts:
+        """Return the quotas in a form that holds however many chosen rows have a value."""
+        if not self.ignored:
+            return self.pinned_quotas()
+        entries = sparse.eye_array(len(self.low), format="csr")
+        parts = [Cuts.limits(entries[[-1]], np.zeros(1), np.full(1, self.k - 1.0))]
+        for sign, edge in zip((-1, 1), self._box_per_row(), strict=True):
+            finite = np.flatnonzero(np.isfinite(edge))
+            slopes = entries[finite] + sparse.csr_array(edge[finite, None]) @ entries[[-1]]
+            parts.append(
+                Cuts.limits(
+                    sign * slopes, np.full(len(finite), -np.inf), sign * self.k * edge[finite]
+                )
+            )
+        return Cuts.stacked(parts)
+
+    def _tangents(self, points: list[Floats], unit: float) -> Cuts:
+        """Return tangents near these sums, where one unit of a sum moves its average by `unit`."""
+        origin = self.averages(np.zeros(len(self.low)))
+        found = [self.penalty.tangent(self.averages(sums), 1e-7) for sums in points]
+        found.append(self.penalty.tangent(self.penalty.anchor))
+        slopes = np.array([np.append(slope * unit, 0) for _, _, slope in found])
+        heights = np.array([value + slope @ (origin - point) for point, value, slope in found])
+        return Cuts(sparse.csr_array(slopes), heights, np.zeros(len(found), dtype=np.intp))
+
+    def reset(self, sums: Floats) -> None:
+        self.sums = sums
+
+    def swapped(self, leaving: Indices | list[int], entering: Indices | list[int]) -> Floats:
+        return self.sums + (self.sums_of(entering) - self.sums_of(leaving))
+
+    def exact_change(self, leaving: int, entering: int) -> float:
+        return self.cost(self.swapped([leaving], [entering])) - self.cost(self.sums)
+
+    def swap(self, leaving: int, entering: int) -> None:
+        self.reset(self.swapped([leaving], [entering]))
+
+    @abstractmethod
+    def _box_per_row(self) -> tuple[Floats, Floats]:
+        """Return the limits of the sums, for each row that has a value."""
+
+    @abstractmethod
+    def _box(self) -> tuple[Floats, Floats]: ...
+
+    @abstractmethod
+    def features(self) -> sparse.csr_array:
+        """Return what each row adds to the sums."""
+
+    @abstractmethod
+    def sums_of(self, rows: Indices | list[int]) -> Floats: ...
+
+    @abstractmethod
+    def averages(self, sums: Floats) -> Floats:
+        """Return the shares, or the mean, that the loss sees."""
+
+    @abstractmethod
+    def profile(self, rows: Indices | int) -> Any:
+        """Return these rows' values in the form that `changes` and `pull` take."""
+
+    @abstractmethod
+    def changes(self, leaving: Any, entering: Any) -> Floats:
+        """Predict the change in cost of each swap, alone. One row may leave for many."""
+
+    @abstractmethod
+    def pull(self, profile: Any, sign: int) -> Floats:
+        """Predict the change in cost of adding (+1) or dropping (−1) each row."""
+
+    @abstractmethod
+    def floor(self) -> float:
+        """Return a lower bound on the loss, from this target alone."""
+
+    @abstractmethod
+    def stiffness(self) -> float:
+        """Return about what a typical swap adds to the loss near its minimum."""
+
+    @abstractmethod
+    def minorants(self, sums: Floats) -> Cuts:
+        """Return linear functions below the loss, tight around these sums."""
+
+
+class LevelTerm(Term):
+    """Shares of levels, under any loss. Codes run from 0, and the last means no value."""
+
+    def __init__(self, penalty: Penalty, k: int, codes: Indices, ignore_gaps: bool) -> None:
+        self.codes = codes
+        self.supply = np.bincount(codes, minlength=len(penalty.anchor) + 1)
+        super().__init__(penalty, k, int(self.supply[-1]) * ignore_gaps, len(codes))
+
+    def _box_per_row(self) -> tuple[Floats, Floats]:
+        return self.penalty.lower - SLACK, self.penalty.upper + SLACK
+
+    def _box(self) -> tuple[Floats, Floats]:
+        lower, upper = self._box_per_row()
+        return np.maximum(np.ceil(self.size * lower), 0), np.minimum(
+            np.floor(self.size * upper), self.k
+        )
+
+    def features(self) -> sparse.csr_array:
+        rows = len(self.codes)
+        return sparse.csr_array(
+            (np.ones(rows), self.codes, np.arange(rows + 1)), (rows, len(self.supply))
+        )
+
+    def sums_of(self, rows: Indices | list[int]) -> Floats:
+        return np.bincount(self.codes[rows], minlength=len(self.supply)).astype(float)
+
+    def averages(self, sums: Floats) -> Floats:
+        return sums[:-1] / self.size
+
+    def profile(self, rows: Indices | int) -> Any:
+        return self.codes[rows]
+
+    def reset(self, sums: Floats) -> None:
+        self.sums = sums
+        self._steps = {sign: self._step_costs(sums, sign) for sign in (1, -1)}
+
+    def _step_costs(self, sums: Floats, sign: int) -> Floats:
+        levels = np.arange(len(sums))
+        return np.array([self.cost(sums + sign * (levels == j)) for j in levels]) - self.cost(sums)
+
+    def changes(self, leaving: Any, entering: Any) -> Floats:
+        if np.ndim(leaving):
+            return (self._steps[-1][leaving] + self._steps[1][entering]) * (leaving != entering)
+        return np.asarray(self._replacing(leaving).take(entering))
+
+    def _replacing(self, level: int) -> Floats:
+        costs = self._step_costs(self.sums - (np.arange(len(self.sums)) == level), 1)
+        return np.asarray(costs - costs[level])
+
+    def pull(self, profile: Any, sign: int) -> Floats:
+        return np.asarray(self._steps[sign].take(profile))
+
+    def floor(self) -> float:
+        point, value, slope = self.penalty.tangent(self.penalty.anchor)
+        return value - float(slope @ point) + min(float(slope.min()), 0)
+
+    def stiffness(self) -> float:
+        anchor = self.penalty.anchor
+        step = np.zeros(len(anchor))
+        step[anchor.argmax()] = 1 / self.size
+        value = self.penalty.value
+        return abs(value(anchor + step) + value(anchor - step) - 2 * value(anchor))
+
+    def minorants(self, sums: Floats) -> Cuts:
+        moves = np.eye(len(sums))[:-1] if len(sums) <= 50 else np.zeros((0, len(sums)))
+        return self._tangents([sums, *(sums + moves), *(sums - moves)], 1 / self.size)
+
+
+class SeparableLevelTerm(LevelTerm):
+    """Shares under a loss that sums over levels, so that each level's cost can be tabulated."""
+
+    def pin(self, gaps: int) -> None:
+        super().pin(gaps)
+        self._at_anchor = self.penalty.value(self.penalty.anchor)
+        self._entry = cache(self._evaluate_entry)
+
+    def _evaluate_entry(self, level: int, count: float) -> float:
+        shares = self.penalty.anchor.copy()
+        if level == len(shares):
+            return 0.0
+        shares[level] = max(count, 0) / self.size
+        return self.penalty.value(shares) - self._at_anchor
+
+    def _entries(self, counts: Floats) -> Floats:
+        if self.penalty.flat:
+            return np.zeros(len(counts))
+        return np.array(list(map(self._entry, range(len(counts)), counts.tolist())))
+
+    def _step_costs(self, sums: Floats, sign: int) -> Floats:
+        losses = self._entries(sums + sign) - self._entries(sums)
+        breaches = _breach(sums + sign, self.low, self.high) - _breach(sums, self.low, self.high)
+        return np.asarray(self.weight * losses + self.rigour * breaches)
+
+    def _replacing(self, level: int) -> Floats:
+        costs = self._steps[1] + self._steps[-1][level]
+        costs[level] = 0
+        return np.asarray(costs)
+
+    def exact_change(self, leaving: int, entering: int) -> float:
+        old, new = self.codes[leaving], self.codes[entering]
+        return float(self._steps[-1][old] + self._steps[1][new]) if old != new else 0.0
+
+    def swap(self, leaving: int, entering: int) -> None:
+        old, new = int(self.codes[leaving]), int(self.codes[entering])
+        if old == new:
+            return
+        for level, sign in ((old, -1), (new, 1)):
+            self.sums[level] += sign
+            counts = self.sums[level] + np.array([0.0, sign])
+            here, beyond = (self._entry(level, count) for count in counts.tolist())
+            breaches = _breach(counts, self.low[level], self.high[level])
+            self._steps[-sign][level] = -self._steps[sign][level]
+            self._steps[sign][level] = self.weight * (beyond - here) + self.rigour * (
+                breaches[1] - breaches[0]
+            )
+
+    def floor(self) -> float:
+        """Return the loss of the best whole counts, found by moving rows between two levels."""
+        low, high = self.low, np.minimum(self.high, self.supply)
+        if self.penalty.flat or (low > high).any() or not low.sum() <= self.k <= high.sum():
+            return 0.0
+        counts = np.clip(np.round(np.append(self.penalty.anchor, 0) * self.size), low, high)
+        surplus = counts.sum() - self.k
+        room = counts - low if surplus > 0 else high - counts
+        counts -= np.sign(surplus) * np.clip(abs(surplus) - (room.cumsum() - room), 0, room)
+
+        def step(level: int, rows: float) -> float:
+            count = float(counts[level])
+            if not low[level] <= count + rows <= high[level]:
+                return np.inf
+            return self._entry(level, count + rows) - self._entry(level, count)
+
+        up, down = (np.array([step(j, rows) for j in range(len(counts))]) for rows in (1, -1))
+        while True:
+            gainer, loser, rows = int(up.argmin()), int(down.argmin()), 1
+            change = up[gainer] + down[loser]
+            if (
+                gainer == loser
+                or change >= -1e-15 * (abs(up[gainer]) + abs(down[loser]))
+                or not np.isfinite(change)
+            ):
+                return self.loss(counts)
+            while (doubled := step(gainer, 2 * rows) + step(loser, -2 * rows)) < change:
+                change, rows = doubled, 2 * rows
+            counts[[gainer, loser]] += rows, -rows
+            for level in (gainer, loser):
+                up[level], down[level] = step(level, 1), step(level, -1)
+
+    def minorants(self, sums: Floats) -> Cuts:
+        """Return, for each level, the lines through its costs at neighbouring whole counts."""
+        if self.penalty.flat:
+            return Cuts.none(len(sums))
+        reach = np.concatenate([np.arange(3), 3 * 2 ** np.arange(int(np.log2(self.k)) + 1)])
+        offsets = np.concatenate([reach, -1 - reach])
+        levels, slopes, heights = [], [], []
+        for level, (low, high) in enumerate(
+            zip(self.low, np.minimum(self.high, self.supply), strict=True)
+        ):
+            starts = np.unique(np.clip(np.floor(sums[level]) + offsets, low, max(high - 1, low)))
+            for count in starts.tolist():
+                cost = self._entry(level, count)
+                slope = self._entry(level, count + 1) - cost if count < high else 0.0
+                levels.append(level)
+                slopes.append(slope)
+                heights.append(cost - slope * count + self._at_anchor / len(sums))
+        matrix = sparse.csr_array(
+            (slopes, levels, np.arange(len(levels) + 1)), (len(levels), len(sums))
+        )
+        return Cuts(matrix, np.array(heights), np.array(levels))
+
+
+class NumberTerm(Term):
+    """The mean of a column. Its sum is of deviations from the target, in units of their spread."""
+
+    def __init__(self, penalty: Penalty, k: int, values: Floats) -> None:
+        gaps = np.isnan(values)
+        present = values[~gaps]
+        self._whole = bool((present == np.round(present)).all())
+        self._centre = float(np.clip(penalty.anchor[0], present.min(), present.max()))
+        self._spread = float(present.std()) or 1.0
+        self._values = np.stack([np.where(gaps, 0, (values - self._centre) / self._spread), gaps])
+        super().__init__(penalty, k, int(gaps.sum()), len(values))
+
+    def pin(self, gaps: int) -> None:
+        super().pin(gaps)
+        deviations = np.sort(self._values[0, self._values[1] == 0])
+        self.reach = deviations[: self.size].sum(), deviations[-self.size :].sum()
+        # Hooks take one point at a time. A spline, exact for squares, prices many swaps at once.
+        self._minimum = self.penalty.tangent(self.penalty.anchor)
+        middle = np.clip(self._sum_at(self._minimum[0][0]), *self.reach)
+        widest = max(self.reach[1] - self.reach[0], 1)
+        ladder = np.geomspace(1e-6, 2 * widest, 120)
+        grid = middle + np.concatenate([-ladder[::-1], [0], ladder])
+        self._curve = CubicSpline(grid, [self._loss_at(total) for total in grid])
+
+    def _sum_at(self, mean: float) -> float:
+        return (mean - self._centre) * self.size / self._spread
+
+    def _loss_at(self, total: float) -> float:
+        return self.loss(np.array([total, 0]))
+
+    def _box_per_row(self) -> tuple[Floats, Floats]:
+        slack = SLACK / 100 + 1e-15 * abs(self._centre) / self._spread
+        lower, upper = (
+            (edge - self._centre) / self._spread
+            for edge in (self.penalty.lower, self.penalty.upper)
+        )
+        return lower - slack, upper + slack
+
+    def _box(self) -> tuple[Floats, Floats]:
+        low, high = (self.size * edge for edge in self._box_per_row())
+        if self._whole:  # so is the total: this shows at once when no total fits
+            origin = self.size * self._centre
+            low = np.maximum(
+                low, (np.ceil(origin + low * self._spread) - origin) / self._spread - SLACK
+            )
+            high = np.minimum(
+                high, (np.floor(origin + high * self._spread) - origin) / self._spread + SLACK
+            )
+        return low, high
+
+    def features(self) -> sparse.csr_array:
+        return sparse.csr_array(self._values.T)
+
+    def sums_of(self, rows: Indices | list[int]) -> Floats:
+        return np.asarray(self.profile(np.asarray(rows)).sum(axis=1))
+
+    def averages(self, sums: Floats) -> Floats:
+        return self._centre + sums[:1] * self._spread / self.size
+
+    def profile(self, rows: Indices | int) -> Any:
+        return self._values.take(rows, axis=1)
+
+    def changes(self, leaving: Any, entering: Any) -> Floats:
+        return self._moved(0, entering[0] - leaving[0]) + (
+            self._moved(1, entering[1] - leaving[1]) if self.ignored else 0
+        )
+
+    def _moved(self, entry: int, step: Floats) -> Floats:
+        total, low, high = self.sums[entry], self.low[entry], self.high[entry]
+        change = np.zeros(len(step))
+        if np.isfinite([low, high]).any():
+            change += self.rigour * (_breach(total + step, low, high) - _breach(total, low, high))
+        if entry == 0 and not self.penalty.flat:
+            change += self.weight * (self._curve(total + step) - self._curve(total))
+        return change
+
+    def pull(self, profile: Any, sign: int) -> Floats:
+        down, up = self._moved(0, np.array([-0.5, 0.5]))
+        gap = self._moved(1, np.array([float(sign)]))[0] if self.ignored else 0
+        return np.asarray(sign * (up - down) * profile[0] + gap * profile[1])
+
+    def floor(self) -> float:
+        (point,), _, (slope,) = self._minimum
+        best = [np.clip(self._sum_at(point), *self.reach)]
+        if self._whole:
+            total = self.averages(np.array(best))[0] * self.size
+            best = [self._sum_at(whole / self.size) for whole in (np.floor(total), np.ceil(total))]
+        width = (self.reach[1] - self.reach[0]) * self._spread / self.size
+        return min(map(self._loss_at, best)) - abs(float(slope)) * float(width)
+
+    def stiffness(self) -> float:
+        return abs(self._loss_at(1) + self._loss_at(-1) - 2 * self._loss_at(0))
+
+    def minorants(self, sums: Floats) -> Cuts:
+        if self.penalty.flat:
+            return Cuts.none(2)
+        ladder = 2.0 ** np.arange(-6, 4, 0.5)
+        totals = np.concatenate(
+            [sums[0] + ladder, sums[0] - ladder, sums[0] * np.linspace(0, 1, 9)]
+        )
+        return self._tangents([np.array([total, 0]) for total in totals], self._spread / self.size)
