@@ -129,6 +129,14 @@ def test_another_column_settles_the_decimal_mark(tmp_path):
     assert table.numbers("pw").tolist() == [1234, 2]
 
 
+def test_decimal_commas_elsewhere_cast_doubt_on_a_point(tmp_path):
+    with pytest.raises(InputError, match="--decimal"):
+        read(tmp_path, 'sex,pw,age\nMale,1.234,"30,5"\nFemale,2,41\n').numbers("pw")
+    rows = [["sex", "pw", "age"], ["Male", "1.234", "30,5"], ["Female", 2, 41]]
+    table = read_table(workbook(tmp_path / "s.xlsx", Data=rows), WANTED)
+    assert table.numbers("pw").tolist() == [1234, 2]
+
+
 def test_na_and_none_are_levels_only_where_listed(tmp_path):
     table = read(tmp_path, "sex,country\nMale,NA\nMale,ZA\nMale,None\nMale,\n")
     assert table.levels("country", ["NA", "ZA", "None"]).isna().tolist() == [0, 0, 0, 1]

@@ -5,6 +5,7 @@ import click
 from wdro_core.cli._commands import fit, predict, run, select, weigh
 from wdro_core.cli._errors import ReportingGroup
 from wdro_core.cli._example import example
+from wdro_core.cli._new_plugin import new_plugin
 from wdro_core.cli._plugins import plugins
 from wdro_core.extras import VERSION
 
@@ -28,5 +29,5 @@ def main() -> None:
     """
 
 
-for command in (weigh, select, fit, predict, run, example, plugins):
+for command in (weigh, select, fit, predict, run, example, plugins, new_plugin):
     main.add_command(command)

@@ -118,6 +118,7 @@ def select(overwrite: bool, as_json: bool, **options: Any) -> None:
 @column("--label", "The column to predict.")
 @click.option(
     "--feature",
+    "--features",
     "features",
     metavar="COLUMN",
     multiple=True,

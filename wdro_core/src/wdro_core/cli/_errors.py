@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from wdro_core.cli._text import printable
 from wdro_core.errors import ConvergenceError, InfeasibleError, InputError, WdroError
 
 _JSON = "wdro.json"
@@ -65,7 +66,7 @@ class ReportingGroup(click.Group):
             if isinstance(error, OSError) and error.filename:
                 message = f"{error.filename}: {error.strerror}."
             _echo_error_as_json(ctx, kind, message)
-            click.echo(f"Error: {message}", err=True)
+            click.echo("Error: " + "\n".join(map(printable, message.split("\n"))), err=True)
             ctx.exit(code)
 
 

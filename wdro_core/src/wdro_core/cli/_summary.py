@@ -72,6 +72,7 @@ def _fit(fitted: Fitted) -> dict[str, Any]:
         "lam": model.lam_,
         "intercept": np.atleast_1d(model.intercept_),
         "coefficients": dict(zip(model.coef_names_, np.atleast_2d(model.coef_).T, strict=True)),
+        "order": getattr(model, "order_", None),
         "worst_case": model.worst_case_.columns,
         "risk_curve": [{"rho": rho, "risk": risk} for rho, risk in zip(radii, risks, strict=True)],
     }

@@ -104,6 +104,8 @@ def _estimate(figures: list[dict[str, Any]]) -> str:
 
 def _fit(step: dict[str, Any]) -> str:
     terms = [("(intercept)", step["intercept"]), *step["coefficients"].items()]
+    if step["order"] is not None:
+        terms = [("quantity to order", [step["order"]])]
     rows = [[_label(name), *map(_number, values)] for name, values in terms]
     classes = step["classes"] or []
     header = [f"for {_label(each)}" for each in classes[-len(step["intercept"]) :]]
@@ -112,4 +114,4 @@ def _fit(step: dict[str, Any]) -> str:
         f"at radius {_number(step['rho'])}."
     ]
     heading = f"Fitted {step['model']} to {step['rows']:,} rows"
-    return _section(heading, ["", *(header or ["coefficient"])], rows, lines)
+    return _section(heading, ["", *(header or ["value"])], rows, lines)

@@ -1,11 +1,14 @@
-"""Guards the user's columns against the ones that a job adds."""
+"""Checks on columns, worded in terms of the user's file and its rows."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from wdro_core.config._job import Predict, Weigh
 from wdro_core.errors import InputError
-from wdro_core.files import find_name
+from wdro_core.files import Table, find_name
 
 
 def check_new_column(name: str, names: Iterable[str], file: Path, step: Weigh | Predict) -> None:
@@ -17,4 +20,26 @@ def check_new_column(name: str, names: Iterable[str], file: Path, step: Weigh | 
             f"{file} already has a column {name!r}. Give the new one another name with "
             f"--{key.replace('_', '-')}, or replace the old one with --replace-column "
             f"(in a job: {key}, replace_column)."
+        )
+
+
+def complete_numbers(table: Table, column: str) -> NDArray[np.float64]:
+    values = table.numbers(column)
+    refuse_gaps(table, column, np.isnan(values))
+    return values
+
+
+def weights_in(table: Table, column: str) -> NDArray[np.float64]:
+    weights = complete_numbers(table, column)
+    if weights.min() < 0:
+        place = table.place(int(weights.argmin()), column)
+        raise InputError(f"{place}: a weight cannot be negative. Write 0 to leave a row out.")
+    return weights
+
+
+def refuse_gaps(table: Table, column: str, gaps: NDArray[np.bool_]) -> None:
+    if gaps.any():
+        raise InputError(
+            f"{table.place(int(gaps.argmax()), column)}: there is no value, and one is needed. "
+            f"Fill in or remove such rows ({gaps.sum():,} of {len(gaps):,})."
         )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from wdro_core.config._columns import check_new_column
+from wdro_core.config._columns import check_new_column, complete_numbers, refuse_gaps, weights_in
 from wdro_core.config._job import Fit, Job, Predict, estimator_class
 from wdro_core.errors import InputError
 from wdro_core.files import MAX_LEVELS, MISSING_WORDS, Table, read_table, with_columns
@@ -33,7 +33,7 @@ def run_fit(job: Job, sample: Table, weights: NDArray[np.float64] | None) -> Fit
     assert job.fit
     step = job.fit
     if step.weight:
-        weights = _complete_numbers(sample, step.weight)
+        weights = weights_in(sample, step.weight)
     parameters = {"seed": job.seed, **step.parameters}
     cross_validated = parameters.get("rho") == "cv"
     model = estimator_class(step.model)(**parameters | ({"rho": "auto"} if cross_validated else {}))
@@ -62,7 +62,7 @@ def _features(step: Fit, sample: Table) -> pd.DataFrame:
     for position in positions:
         name = sample.names[position].strip()
         numeric = position not in coded and sample.is_numeric(name)
-        columns[name] = _complete_numbers(sample, name) if numeric else _categories(sample, name)
+        columns[name] = complete_numbers(sample, name) if numeric else _categories(sample, name)
     return pd.DataFrame(columns)
 
 
@@ -72,12 +72,12 @@ def _labels(step: Fit, sample: Table, model: Any) -> Any:
     if not step.label:
         return None
     if not is_classifier(model):
-        return _complete_numbers(sample, step.label)
+        return complete_numbers(sample, step.label)
     # "None" is a common name for a class. NA and its like stay gaps.
     words = _categories(sample, step.label).categories
     classes = [word for word in words if word.casefold() not in MISSING_WORDS - {"none"}]
     labels = sample.levels(step.label, classes)
-    _refuse_gaps(sample, step.label, labels.isna())
+    refuse_gaps(sample, step.label, labels.isna())
     return np.asarray(labels, dtype=object)
 
 
@@ -88,20 +88,6 @@ def _categories(sample: Table, column: str) -> pd.Categorical:
             f"{MAX_LEVELS:,}. Leave it out."
         )
     return sample.levels_in_any_case(column)
-
-
-def _complete_numbers(table: Table, column: str) -> NDArray[np.float64]:
-    values = table.numbers(column)
-    _refuse_gaps(table, column, np.isnan(values))
-    return values
-
-
-def _refuse_gaps(table: Table, column: str, gaps: NDArray[np.bool_]) -> None:
-    if gaps.any():
-        raise InputError(
-            f"{table.place(int(gaps.argmax()), column)}: there is no value, and a model needs "
-            f"one. Fill in or remove such rows ({gaps.sum():,} of {len(gaps):,})."
-        )
 
 
 def save_model(model: Any, path: Path) -> None:
@@ -119,8 +105,6 @@ def load_model(path: Path) -> Any:
         model = model_from_json(path.read_bytes())
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    if not hasattr(model, "predict"):
-        raise InputError(f'{path} holds a decision, under "coef". It makes no predictions.')
     if not hasattr(model, "feature_names_in_"):
         raise InputError(
             f"{path} was fitted on an array, so its columns have no names to look for."
@@ -138,7 +122,7 @@ def run_predict(step: Predict, model: Any) -> Table:
             columns[name] = data.levels(name, filter(None, categories[name]))
             data.notes.extend(_notes_on_unseen(name, columns[name], categories[name]))
         else:
-            columns[name] = _complete_numbers(data, name)
+            columns[name] = complete_numbers(data, name)
     features, title = pd.DataFrame(columns), step.prediction_column
     added = {title: model.predict(features)}
     if hasattr(model, "predict_proba"):

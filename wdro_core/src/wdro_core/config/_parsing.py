@@ -66,6 +66,8 @@ def _parse_toml(text: str, origin: str) -> dict[str, Any]:
         hint = ""
         if re.search("[“”‘’]", line):
             hint = ' Use straight quotes: ".'
+        elif not line.replace("\t", "").isprintable():
+            hint = " It holds an invisible character, such as a no-break space. Type it again."
         elif "\\" in line:
             hint = " Write a path with / and not with \\."
         elif "Invalid value" in str(error):
@@ -149,8 +151,6 @@ def _check_fit(job: Job, place: Place) -> None:
         for name in ("label", "categorical"):
             if getattr(step, name):
                 place.at(name).refuse(f"has no meaning for the {step.model} model.")
-        if job.predict:
-            place.refuse(f"makes a decision with the {step.model} model, which cannot predict.")
     elif not step.label:
         place.refuse(f"needs {place.spell('label')}, the column to predict.")
     if not (step.features or step.categorical):

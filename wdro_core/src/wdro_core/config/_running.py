@@ -191,5 +191,7 @@ def _check_runs_on_dask(job: Job) -> None:
             )
     if job.sample != TableFile(folder):
         raise InputError(f"{folder} is a folder of Parquet files, which takes no reading options.")
+    if job.weigh.replace_column:
+        raise InputError("A folder's columns cannot be replaced. Give the weights a new name.")
     if out and (out.suffix.lower() not in ("", ".parquet") or out.is_file()):
         raise InputError(f"The weights of a folder go into a folder of Parquet files, not {out}.")

@@ -13,6 +13,7 @@ from wdro_core.errors import InputError
 Section = TypeVar("Section", bound=attrs.AttrsInstance)
 
 _STEPS = ("select", "weigh", "estimate", "fit", "predict")
+_TOP_KEYS = ("version", "title", "seed", "sample", "report")
 
 
 @attrs.frozen
@@ -34,7 +35,9 @@ class Place:
     def refuse(self, problem: str) -> NoReturn:
         if not self.origin:
             is_option = self.keys and self.keys[-1] not in _STEPS
-            raise InputError(f"{self.spell(self.keys[-1]) if is_option else 'This'} {problem}")
+            raise InputError(
+                f"{self.spell(self.keys[-1]) if is_option else 'The command'} {problem}"
+            )
         line = f", line {number}" if (number := self._line()) else ""
         raise InputError(f"{self.origin}{line}: {'.'.join(self.keys) or 'the job'} {problem}")
 
@@ -42,7 +45,7 @@ class Place:
         """Look for each key after the one before it: tomllib keeps no positions."""
         start = None
         for key in self.keys:
-            pattern = rf"""(?m)^(?:[^#\n]*?[\[{{,.\s])??["']?{re.escape(key)}["']?[ \t]*[=\].]"""
+            pattern = rf"""(?m)^(?:[^#\n]*?[\[{{,. \t])??["']?{re.escape(key)}["']?[ \t]*[=\].]"""
             if not (found := re.compile(pattern).search(self.text, start or 0)):
                 return None
             start = found.start()
@@ -75,10 +78,13 @@ def read_section(cls: type[Section], value: Any, place: Place, **known: Any) -> 
 
 
 def refuse_unknown(given: Iterable[str], valid: Iterable[str], place: Place) -> None:
-    valid = list(valid)
+    valid = list(dict.fromkeys(valid))
     for name in given:
         if name not in valid:
-            place.at(name[:100]).refuse(f"is not a valid key.{_nearest(name, valid, 'keys')}")
+            hint = _nearest(name, valid, "keys")
+            if name in _TOP_KEYS and place.origin:
+                hint = " It belongs at the top of the file, above the first [section]."
+            place.at(name[:100]).refuse(f"is not a valid key.{hint}")
 
 
 def _nearest(given: str, valid: list[str], noun: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 import pandas as pd
 
+from wdro_core.config._columns import weights_in
 from wdro_core.config._job import Targeted
 from wdro_core.config._parsing import parse_value
 from wdro_core.errors import InputError
@@ -95,7 +96,12 @@ class TargetSources:
             frame[match.column[0]] = population.numbers(match.column[0])
             requests.append({"column": match.column[0], "kind": "mean", "loss": match.loss})
         if step.population_weight:
-            frame[step.population_weight] = population.numbers(step.population_weight)
+            frame[step.population_weight] = weights_in(population, step.population_weight)
+        population.notes.extend(
+            f"{name} has no value in {count:,} of the population's rows."
+            for name, values in frame.items()
+            if (count := pd.isna(values).sum())
+        )
         try:
             found = targets_from(pd.DataFrame(frame), requests, step.population_weight, self.by)
         except InputError as error:

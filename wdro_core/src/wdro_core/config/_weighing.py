@@ -8,6 +8,7 @@ import attrs
 import pandas as pd
 
 from wdro_core import weighting
+from wdro_core.config._columns import weights_in
 from wdro_core.config._job import Estimate, Select, Targeted, Weigh
 from wdro_core.config._targets import Targets
 from wdro_core.errors import InputError
@@ -34,13 +35,15 @@ def run_weigh(
 ) -> Any:
     """Weigh a sample in memory, together with the columns that the estimates will read."""
     identifiers, groups = list(step.same_within or ()), [step.by]
-    numbers = [*targets.numbers, step.base_weight]
+    numbers = list(targets.numbers)
     if estimate:
         identifiers += estimate.cluster or ()
         groups += [*estimate.proportion, estimate.by, *(estimate.strata or ())]
         numbers += [*estimate.mean, *estimate.total]
         numbers += [estimate.fpc] if isinstance(estimate.fpc, str) else []
     frame = _frame_of(sample, targets.levels, numbers)
+    if step.base_weight:
+        frame[step.base_weight] = weights_in(sample, step.base_weight)
     for name in filter(None, (*identifiers, *groups)):
         if name not in frame:
             read = sample.levels if name in identifiers else sample.levels_in_any_case
@@ -73,10 +76,10 @@ def read_folder(folder: Path) -> Any:
 
 
 def _frame_of(
-    sample: Table, levels: Mapping[str, list[str]], numbers: Iterable[str | None]
+    sample: Table, levels: Mapping[str, list[str]], numbers: Iterable[str]
 ) -> pd.DataFrame:
     """The columns that a step needs. Numbers can serve as levels, so they win if both are asked."""
-    columns: dict[str, Any] = {name: sample.numbers(name) for name in numbers if name}
+    columns: dict[str, Any] = {name: sample.numbers(name) for name in numbers}
     for name, listed in levels.items():
         if name not in columns:
             columns[name] = sample.levels(name, listed)

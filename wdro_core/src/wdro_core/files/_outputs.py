@@ -9,6 +9,8 @@ from pathlib import Path
 
 from wdro_core.errors import InputError
 
+_OWN_PARTS = "weighted-*.parquet"  # the only kind of folder that is ever replaced
+
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path], overwrite: bool) -> None:
     """Refuse, before any work is done, the outputs that would destroy something."""
@@ -24,14 +26,10 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path], overwrite: bo
         if real in seen:
             raise InputError(f"Two results would be written to {output}. Choose another name.")
         seen.add(real)
-        if real.is_dir() and not all(map(_belongs_to_a_dataset, real.rglob("*"))):
+        if real.is_dir() and not all(part.match(_OWN_PARTS) for part in real.iterdir()):
             raise InputError(f"{output} is a folder that holds other files. Choose another name.")
         if real.exists() and not overwrite:
             raise InputError(f"{output} exists. Choose another name, or pass --overwrite.")
-
-
-def _belongs_to_a_dataset(path: Path) -> bool:
-    return path.is_dir() or path.suffix == ".parquet" or path.name in ("_SUCCESS", "_metadata")
 
 
 def _holds(outer: Path, inner: Path) -> bool:

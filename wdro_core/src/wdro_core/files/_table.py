@@ -185,17 +185,21 @@ class Table:
     @cached_property
     def decimal(self) -> str | None:
         """The decimal mark that was given, or else that all the file's numbers agree on."""
-        if self.file.decimal or not self.style:
+        if self.file.decimal or len(self._proven_marks) != 1:
             return self.file.decimal
+        (mark,) = self._proven_marks
+        # Between commas, a quoted "1,3" may be a list of answers and not a number.
+        return None if self.style and self.style.separator == mark else mark
+
+    @cached_property
+    def _proven_marks(self) -> set[str]:
         proven: set[str] = set()
-        for _, cells in self.cells.head(_ROWS_THAT_SHOW_THE_MARK).select_dtypes("string").items():
-            numerals = Numerals.of(cells.str.strip().str.removesuffix("%"))
+        for _, cells in self.cells.head(_ROWS_THAT_SHOW_THE_MARK).items():
+            texts = [cell.strip().removesuffix("%") for cell in cells if isinstance(cell, str)]
+            numerals = Numerals.of(pd.Series(texts, dtype=object))
             if (numerals.numeric | numerals.blank).all():
                 proven |= numerals.proven_marks
-        # Between commas, a quoted "1,3" is likelier a list of answers than a number.
-        if len(proven) != 1 or (proven == {","} and self.style.separator == ","):
-            return None
-        return proven.pop()
+        return proven
 
     @cached_property
     def _always_missing(self) -> frozenset[str]:
@@ -254,9 +258,9 @@ class Table:
             return "."
         if self.decimal and not (counts and self.decimal == "." and point is not None):
             return self.decimal
-        # What is left looks like 4,421 or 4.421. Semicolons are the sign of a decimal comma.
+        # What is left looks like 4,421 or 4.421. Semicolons are a sign of the decimal comma.
         separator = self.style.separator if self.style else None
-        if separator == ";":
+        if separator == ";" or "," in self._proven_marks or not (separator or counts):
             doubtful = [point, comma]
         elif counts:
             doubtful = [point]

@@ -111,7 +111,7 @@ def _write_text(table: Table, path: Path) -> None:
             sep=separator,
             header=list(table.names),
             index=False,
-            decimal=table.decimal or ".",
+            decimal=(table.style and table.decimal) or ".",
             lineterminator="\n",
         )
 

@@ -23,7 +23,7 @@ _MODEL_NAMES = {
     "RobustLinearRegression": "linear regression",
     "RobustQuantileRegressor": "quantile regression",
     "RobustPortfolio": "portfolio",
-    "RobustNewsvendor": "plan of order quantities",
+    "RobustNewsvendor": "decision on how much to order",
 }
 _BROWSER_FONTS = "system-ui, 'Segoe UI', Roboto, Arial, sans-serif"
 
@@ -133,6 +133,8 @@ def _met(balance: Sequence[Any]) -> int:
 
 
 def _terms(model: Any) -> list[tuple[str, Any]]:
+    if hasattr(model, "order_"):
+        return [("Quantity to order", [model.order_])]
     coefficients = zip(model.coef_names_, np.atleast_2d(model.coef_).T, strict=True)
     return [("Intercept", np.atleast_1d(model.intercept_)), *coefficients]
 

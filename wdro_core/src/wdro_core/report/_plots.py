@@ -73,17 +73,19 @@ def svg(figure: Figure) -> str:
 def _canvas(xlabel: str, height: float = _HEIGHT) -> tuple[Figure, Axes]:
     figure = _Plot(figsize=(_WIDTH, height), layout="constrained")
     axes = figure.add_subplot(xlabel=xlabel)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _: number(round(value, 12))))
+        axis.set_major_formatter(
+            FuncFormatter(lambda value, _: number(round(value, 12), short_from=1e6))
+        )
     return figure, axes
 
 
-def _rows_canvas(names: Sequence[str], xlabel: str, least: float = _HEIGHT) -> tuple[Figure, Axes]:
-    figure, axes = _canvas(xlabel, max(0.95 + 0.24 * len(names), least))
-    labels = [shortened(name, _LABEL_LENGTH) for name in names]
-    axes.set_yticks(range(len(names)), labels, parse_math=False)
-    axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
+def _rows_canvas(labels: Sequence[str], xlabel: str, least: float = _HEIGHT) -> tuple[Figure, Axes]:
+    pitch = 0.36 if any("\n" in each for each in labels) else 0.24
+    figure, axes = _canvas(xlabel, max(0.95 + pitch * len(labels), least))
+    axes.set_yticks(range(len(labels)), labels, parse_math=False)
+    axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
     axes.grid(axis="x")
     return figure, axes
 
@@ -92,11 +94,17 @@ def _legend(figure: Figure) -> None:
     figure.legend(loc="outside upper right", ncols=3, borderpad=0)
 
 
-def _target_name(row: Any) -> str:
-    name = f"{row.kind} of {label(row.column)}"
-    if row.level is not None:
-        name = f"{label(row.column)}: {label(row.level)}"
-    return name if row.group is None else f"{label(row.group)}, {name}"
+def _target_labels(rows: Sequence[Any]) -> list[str]:
+    """Name each target on one line or, if that is too long, its column and level on two."""
+    columns = [
+        row.column if row.group is None else f"{label(row.group)}, {row.column}" for row in rows
+    ]
+    levels = [row.kind if row.level is None else label(row.level) for row in rows]
+    parts = zip(shortened(columns, _LABEL_LENGTH), shortened(levels, _LABEL_LENGTH), strict=True)
+    return [
+        (": " if len(column + level) < _LABEL_LENGTH else ":\n").join((column, level))
+        for column, level in parts
+    ]
 
 
 @_styled
@@ -112,7 +120,7 @@ def plot_balance(result: Any, most: int = 12) -> Figure:
     gaps = gaps / np.abs([[row.target] for row in rows]).reshape(-1, 1)
     shown = np.argsort(-np.abs(gaps).max(axis=1), kind="stable")[:most]
     before, after = gaps[shown].T
-    figure, axes = _rows_canvas([_target_name(rows[at]) for at in shown], "Gap from the target")
+    figure, axes = _rows_canvas(_target_labels([rows[at] for at in shown]), "Gap from the target")
     places = np.arange(len(shown))
     axes.axvline(0, color=MUTED, linewidth=0.8)
     axes.hlines(places, before, after, color="#c5ccd4", linewidth=1.5)
@@ -161,7 +169,7 @@ def plot_estimates(
         percent: Show proportions as percentages.
     """
     levels = {f"{100 * each.confidence:g}%" for each in estimates.values()}
-    names = [label(key, ", ") for key in estimates]
+    names = shortened([label(key, ", ") for key in estimates], _LABEL_LENGTH)
     figure, axes = _rows_canvas(
         names, f"Estimate and {' or '.join(sorted(levels))} interval", least=1.7
     )
@@ -211,8 +219,15 @@ def plot_worst_case(worst_case: Any, most: int = 12) -> Figure:
         most: How many columns to show.
     """
     moves = worst_case.columns[:most]
-    figure, axes = _rows_canvas([move.column for move in moves], "Share of the budget")
-    axes.barh(range(len(moves)), [move.budget_share for move in moves], 0.6, color=BLUE)
-    axes.set_xlim(0, 1)
+    figure, axes = _rows_canvas(
+        shortened([move.column for move in moves], _LABEL_LENGTH), "Share of the budget"
+    )
+    axes.barh(
+        range(len(moves)),
+        [move.budget_share for move in moves],
+        min(0.6, len(moves) / 9),
+        color=BLUE,
+    )
+    axes.set_xticks([0, 0.5, 1])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return figure

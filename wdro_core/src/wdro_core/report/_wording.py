@@ -1,18 +1,24 @@
 """Numbers and labels as a reader of the report expects them."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 _DIGITS = 4
+_UNITS = ((1e12, "tn"), (1e9, "bn"), (1e6, "m"))
 
 
-def number(value: float | None, like: float | None = None) -> str:
-    """Write four significant digits, or as many decimals as `like` would have."""
+def number(value: float | None, like: float | None = None, short_from: float = 1e9) -> str:
+    """Write four significant digits, or the decimals and unit that `like` would have."""
     if value is None or not math.isfinite(value):
         return "–"
     size = abs(like or value)
     if size and not 1e-5 <= size < 1e15:
         return f"{value:.{_DIGITS}g}"
+    if size >= short_from:
+        unit, name = next(each for each in _UNITS if size >= each[0])
+        return f"{number(value / unit, like and like / unit)}\N{NO-BREAK SPACE}{name}"
     decimals = max(_DIGITS - 1 - math.floor(math.log10(size)), 0) if size else 0
     text = f"{value:z,.{decimals}f}".replace("-", "−")
     return text.rstrip("0").rstrip(".") if like is None and "." in text else text
@@ -30,8 +36,26 @@ def label(level: Any, joint: str = " × ") -> str:
     return "(no value)" if level is None else str(level)
 
 
-def shortened(text: str, length: int) -> str:
-    """Cut the middle out of a long label: its two ends are what tell it from its neighbours."""
+def shortened(texts: Sequence[str], length: int) -> list[str]:
+    """Shorten long labels but keep them apart: shared words go first, then the middle."""
+    if len(set(texts)) > 1 and max(map(len, texts)) > length:
+        words = [text.split() for text in texts]
+        spare = max(min(map(len, words)) - 1, 0)
+        head = min(_shared_words(words), spare)
+        tail = min(_shared_words([each[::-1] for each in words]), spare - head)
+        texts = [
+            "…" * bool(head) + " ".join(each[head : len(each) - tail]) + "…" * bool(tail)
+            for each in words
+        ]
+    return [_without_middle(text, length) for text in texts]
+
+
+def _shared_words(texts: list[list[str]]) -> int:
+    places = zip(*texts, strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda words: len(set(words)) == 1, places))
+
+
+def _without_middle(text: str, length: int) -> str:
     text = " ".join("".join(char if char.isprintable() else " " for char in text).split())
     if len(text) <= length:
         return text

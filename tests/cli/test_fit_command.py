@@ -1,0 +1,100 @@
+"""`wdro fit` and `wdro predict`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from reference import schools
+
+from wdro_core.estimators import RobustLogisticRegression, RobustQuantileRegressor
+
+FEATURES = ["api99", "meals", "stype"]
+FIT = "fit apistrat.csv --feature api99 --feature meals --feature stype"
+CLASSIFY = f"{FIT} --label awards --rho 0.05"
+
+
+def test_a_saved_model_predicts_like_the_estimator(wdro):
+    found = wdro.json(f"{CLASSIFY} --weight pw --label-cost 2 --out model.json")["fit"]
+    wdro("predict model.json apisrs.csv --out out.csv")
+    sample, data, out = schools("apistrat"), schools("apisrs")[FEATURES], pd.read_csv("out.csv")
+    model = RobustLogisticRegression(rho=0.05, label_cost=2)
+    model.fit(sample[FEATURES], sample["awards"], sample["pw"])
+    assert found["robust_risk"] == pytest.approx(model.robust_risk_)
+    assert out["prediction"].tolist() == model.predict(data).tolist()
+    np.testing.assert_allclose(out["prediction_p_Yes"], model.predict_proba(data)[:, 1], rtol=1e-7)
+
+
+def test_any_parameter_can_be_set(wdro):
+    line = f"{FIT} --label api00 --model quantile --rho 0.1 --set quantile=0.9 --set p=1"
+    sample = schools("apistrat")
+    model = RobustQuantileRegressor(rho=0.1, quantile=0.9, p=1)
+    model.fit(sample[FEATURES], sample["api00"])
+    assert wdro.json(line)["fit"]["robust_risk"] == pytest.approx(model.robust_risk_)
+
+
+def test_codes_are_categories_when_declared_or_padded(wdro):
+    sample = schools("apistrat").assign(region=np.arange(200) % 2, zip=["00501", "10001"] * 100)
+    sample.loc[0, ["stype", "awards"]] = sample.loc[0, ["stype", "awards"]].str.lower()
+    sample.to_csv("s.csv", index=False)
+    line = "fit s.csv --label awards --feature stype --feature zip --categorical region --rho 0.1"
+    found = wdro.json(line)["fit"]
+    assert found["classes"] == ["No", "Yes"]
+    assert [name.split("=")[0] for name in found["coefficients"]] == [
+        *["stype"] * 3,
+        *["zip"] * 2,
+        *["region"] * 2,
+    ]
+
+
+def test_the_radius_can_be_cross_validated_over_groups(wdro):
+    line = "fit apistrat.csv --model linear --label api00 --feature api99 --rho cv"
+    radii = [wdro.json(each)["fit"]["rho"] for each in (line, f"{line} --cv-groups stype")]
+    assert all(0 < rho < 1 for rho in radii)
+
+
+def test_a_decision_needs_no_label(wdro):
+    line = "fit apisrs.csv --model newsvendor --feature meals --rho 0 --report report.html"
+    low, high = np.sort(schools("apisrs")["meals"])[99:101]
+    assert low - 1e-4 <= wdro.json(line)["fit"]["order"] <= high + 1e-4
+    assert "Quantity to order" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (FIT, "needs --label"),
+        ("fit apistrat.csv --label awards", "needs --feature"),
+        (f"{CLASSIFY} --feature awards", "is the label"),
+        (f"{CLASSIFY} --model logistc", "Did you mean 'logistic'"),
+        (f"{CLASSIFY} --set standardise=false", "Did you mean 'standardize'"),
+        (f"{CLASSIFY} --set rho=1", "once for each key"),
+        (f"{FIT} --label awards --rho -1", "rho"),
+        ("fit apipop.csv --label awards --feature enroll", "column 'enroll': there is no value"),
+        ("predict absent.json apisrs.csv --out out.csv", "absent.json: No such file"),
+        ("predict targets.csv apisrs.csv --out out.csv", "not a wdro model file"),
+    ],
+)
+def test_a_mistake_ends_in_a_message(wdro, line, message):
+    assert message in wdro.error(line)
+
+
+def test_a_gap_in_the_labels_is_no_class(wdro):
+    Path("s.csv").write_text("x,y\n1,a\n2,NA\n3,b\n4,b\n")
+    assert "data row 2, column 'y'" in wdro.error("fit s.csv --label y --feature x")
+
+
+def test_predict_guards_columns_and_reports_unseen_levels(wdro):
+    wdro(f"{CLASSIFY} --out model.json")
+    Path("new.csv").write_text("stype,meals,api99,prediction\nh,10,600,a\nCollege,10,600,b\n")
+    assert "--prediction-column" in wdro.error("predict model.json new.csv --out out.csv")
+    (note,) = wdro.json("predict model.json new.csv --out out.csv --prediction-column y")["notes"]
+    assert "such as 'College', in 1 of the rows" in note
+
+
+def test_a_model_from_a_newer_version_is_refused(wdro):
+    wdro(f"{CLASSIFY} --out model.json")
+    model = json.loads(Path("model.json").read_text())
+    Path("model.json").write_text(json.dumps(model | {"version": 99}))
+    assert "Upgrade wdro" in wdro.error("predict model.json apisrs.csv --out out.csv")
