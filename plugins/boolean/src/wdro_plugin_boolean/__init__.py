@@ -1,7 +1,5 @@
 """The regularizer that selects k rows."""
 
-import numbers
-
 import numpy as np
 
 from wdro_core import InputError
@@ -22,7 +20,7 @@ class BooleanRegularizer:
     examples = ({"k": 3},)
 
     def __init__(self, k: int) -> None:
-        if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
+        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise InputError(f"k must be a whole number of at least 1, not {k!r}.")
         self.k = int(k)
 

@@ -33,7 +33,7 @@ class EntropyRegularizer:
         limit: If given, 1 / (limit · n) ≤ w ≤ limit / n.
     """
 
-    examples = ({}, {"limit": 2.0})
+    examples: tuple[dict[str, float], ...] = ({}, {"limit": 2.0})
 
     def __init__(self, limit: float | None = None) -> None:
         self.limit = limit

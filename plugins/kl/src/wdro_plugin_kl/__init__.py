@@ -24,7 +24,7 @@ class KLLoss:
         scale: A larger scale pulls harder.
     """
 
-    examples = ({}, {"scale": 3.0})
+    examples: tuple[dict[str, float], ...] = ({}, {"scale": 3.0})
 
     def __init__(self, fdes: ArrayLike, scale: float = 1) -> None:
         self.fdes = as_vector("fdes", fdes, least=0)
@@ -49,7 +49,7 @@ class KLRegularizer:
         limit: If given, prior / limit ≤ w ≤ prior · limit.
     """
 
-    examples = ({}, {"limit": 2.0})
+    examples: tuple[dict[str, float], ...] = ({}, {"limit": 2.0})
 
     def __init__(self, prior: ArrayLike, limit: float | None = None) -> None:
         self.prior = as_prior(prior)

@@ -16,7 +16,7 @@ class LeastSquaresLoss:
         diag_weight: d, one number or one for each entry. A larger d pulls harder.
     """
 
-    examples = ({}, {"diag_weight": 3.0})
+    examples: tuple[dict[str, float], ...] = ({}, {"diag_weight": 3.0})
 
     def __init__(self, fdes: ArrayLike, diag_weight: ArrayLike = 1) -> None:
         self.fdes = as_vector("fdes", fdes)

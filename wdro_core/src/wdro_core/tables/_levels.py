@@ -79,6 +79,8 @@ class Categories:
     def recoded(self, lookup: Codes) -> Codes:
         """Return `lookup[code]` for each row. The last entry of `lookup` serves the gaps."""
         if self.codes.itemsize == lookup.itemsize == 1:
+            if (lookup[:-1] == np.arange(len(lookup) - 1)).all() and self.codes.min(initial=0) >= 0:
+                return self.codes.view(lookup.dtype)
             # Indexing would first widen every code to 64 bits, at several times the cost.
             table = np.full(256, lookup[-1])
             table[: len(lookup)] = lookup

@@ -1,6 +1,7 @@
 """One view of the data frames that people use."""
 
 import difflib
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -89,7 +90,7 @@ class Table:
         return Categories(codes, tuple(paths))
 
     def _column(self, name: Any) -> Any:
-        if not isinstance(name, Hashable) or name not in self.names:
+        if not any(name == known for known in self.names):
             names = [str(known) for known in self.names]
             near = difflib.get_close_matches(str(name)[:100], names, n=1)
             listed = ", ".join(names[:30]) + ", …" * (len(names) > 30)
@@ -126,7 +127,8 @@ def _factorise(column: Any) -> tuple[Codes, list[Any]]:
 
 def is_dask(table: object) -> bool:
     """Say whether this is a Dask DataFrame, without importing Dask."""
-    return bool(nw.dependencies.is_dask_dataframe(table))
+    module = sys.modules.get("dask.dataframe")
+    return module is not None and isinstance(table, module.DataFrame)
 
 
 def as_table(table: object) -> Table:
@@ -139,6 +141,11 @@ def as_table(table: object) -> Table:
         return table
     if isinstance(table, Mapping):
         return _from_mapping(table)
+    if is_dask(table):
+        raise InputError(
+            "This needs a table in memory, and wdro never collects a Dask DataFrame. Only `weigh` "
+            "runs on one. If the table fits, pass table.compute()."
+        )
     if nw.dependencies.is_pandas_dataframe(table):
         copies_on_write = int(nw.dependencies.get_pandas().__version__.split(".")[0]) >= 3
         table = table.copy(deep=not copies_on_write)

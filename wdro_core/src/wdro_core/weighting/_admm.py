@@ -7,6 +7,7 @@ takes an m × m system that is factorised once.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -24,7 +25,7 @@ from wdro_core.weighting._dual import ROUNDING_FLOOR, Optimum, Problem, Progress
 TOLERANCE = 1e-7
 MOST_ITERATIONS = 20_000
 _MEMORY = 10
-_HEURISTIC_ITERATIONS = 400
+_TRIALS = 200
 
 
 class _Splitting:
@@ -51,7 +52,7 @@ class _Splitting:
             ]
         self.lower, self.upper = map(self.spread, ends)
         share = self.sizes / n
-        curvature = Curvature(self.block.sums(share, share).hessian, problem.mixing)
+        curvature = Curvature(self.block.gram(share), problem.mixing)
         # Each average is scaled by the size of its column. Exact ones are held much more firmly.
         size = np.maximum(curvature.diagonal, 1e-3 / n)
         for penalty in aims.penalties:
@@ -93,7 +94,7 @@ class _Splitting:
         return np.concatenate([x, x, (z - 2 * self.give * pull) * self.metric])
 
     def duals(self, state: Vector, point: Vector, rho: float) -> Vector:
-        return rho * (point - state)[2 * self.n :] / (self.metric * self.give)
+        return np.asarray(rho * (point - state)[2 * self.n :] / (self.metric * self.give))
 
     def slopes(self, x: Vector, rho: float) -> Vector:
         """Differentiate the regularizer's prox, as though it acted entry by entry."""
@@ -247,16 +248,24 @@ def _polish(split: _Splitting, state: Vector, rho: float) -> Query:
     return hard.query(nudge, attempt.point.y)
 
 
-def _search(split: _Splitting, progress: Progress | None) -> Optimum:
-    """Run plain steps with a regularizer that is not convex, and keep the best weights met."""
-    aims, regularizer = split.problem.aims, split.regularizer
-    state = split.start()
+def _trials(split: _Splitting) -> Iterator[Vector]:
+    """Yield the regularizer's copy of x along plain runs. No rho suits every problem."""
+    start = split.start()
     # Equal entries would leave the choice among rows to their order.
-    state[: split.n] *= np.random.default_rng(0).uniform(0.999, 1.001, split.n)
-    best, least = state, (math.inf, math.inf)
-    for iteration in range(1, _HEURISTIC_ITERATIONS + 1):
-        point = split.prox(state, 1.0)
-        x = point[: split.n]
+    start[: split.n] *= np.random.default_rng(0).uniform(0.999, 1.001, split.n)
+    for rho in (0.003, 0.03, 0.3, 3.0):
+        state = start
+        for _ in range(_TRIALS):
+            point = split.prox(state, rho)
+            yield point[: split.n]
+            state = state + split.project(2 * point - state) - point
+
+
+def _search(split: _Splitting, progress: Progress | None) -> Optimum:
+    """With a regularizer that is not convex, keep the best weights met."""
+    aims, regularizer = split.problem.aims, split.regularizer
+    best, least = np.zeros(0), (math.inf, math.inf)
+    for iteration, x in enumerate(_trials(split), 1):
         shares = split.gather(x)
         f = split.averages(shares)
         strayed = np.abs(x - split.spread(shares).clip(split.lower, split.upper)).max()
@@ -268,7 +277,6 @@ def _search(split: _Splitting, progress: Progress | None) -> Optimum:
             best, least = shares, (missed, cost)
         if progress:
             progress(iteration, least[0])
-        state = state + split.project(2 * point - state) - point
     if least[0] > ROUNDING_FLOOR:
         raise ConvergenceError(
             f"{type(regularizer).__name__} is not convex, and the best weights that ADMM met miss "
@@ -277,4 +285,4 @@ def _search(split: _Splitting, progress: Progress | None) -> Optimum:
         )
     y = np.zeros(len(aims.lower))
     query = split.problem.query(Distance(_Nudge(best / split.mass, np.abs(best) / split.mass)), y)
-    return split.optimum("heuristic", query, y, _HEURISTIC_ITERATIONS, math.nan)
+    return split.optimum("heuristic", query, y, iteration, math.nan)

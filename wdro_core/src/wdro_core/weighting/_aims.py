@@ -39,15 +39,21 @@ def domain_of(loss: Any, size: int) -> tuple[Vector, Vector]:
     if has_hooks(loss, "interval"):
         lower, upper = (np.broadcast_to(end, size).astype(np.float64) for end in loss.interval())
         return lower, upper
-    # As lam goes to 0, a prox becomes the projection onto the domain.
-    with np.errstate(all="ignore"):
-        signs = np.resize([1.0, -1.0], size)
-        points = np.full(size, -_FAR), np.full(size, _FAR), signs * _FAR
-        lower, upper, mixed = (np.asarray(loss.prox(point, _TINY), float) for point in points)
-    if lower.shape != (size,) or not np.allclose(mixed, np.where(signs > 0, upper, lower), 1e-9, 0):
-        return np.full(size, -np.inf), np.full(size, np.inf)
-    lower, upper = (np.where(np.abs(end) < 1e-25, 0.0, end) for end in (lower, upper))
-    return np.where(lower > -1e20, lower, -np.inf), np.where(upper < 1e20, upper, np.inf)
+
+    def corner(direction: Vector) -> Vector:
+        # As lam goes to 0, a prox becomes the projection onto the domain.
+        with np.errstate(all="ignore"):
+            end = np.asarray(loss.prox(_FAR * direction, _TINY), dtype=np.float64)
+        end = np.where(np.abs(end) < 1e-25, 0.0, end)
+        return np.where(np.abs(end) < 1e20, end, np.copysign(np.inf, direction))
+
+    lower, upper = corner(-np.ones(size)), corner(np.ones(size))
+    # Only for a box do all far points with the same signs project to the same place.
+    askew = np.resize([1.0, -1.0], size) * np.linspace(0.1, 1, size)
+    for direction in askew, -askew:
+        if not np.allclose(corner(direction), np.where(direction > 0, upper, lower), 1e-9, 0):
+            return np.full(size, -np.inf), np.full(size, np.inf)
+    return lower, upper
 
 
 @attrs.frozen(eq=False)
@@ -100,7 +106,7 @@ class Aims:
         is_share: Whether each column is known to have no negative entry.
         is_guard: Whether an average only keeps some weight on the rows that have a value.
         penalties: The losses that do more than confine their averages.
-        give: If positive, each interval but the sum's turns into (distance from it)² / (2 give).
+        give: Where this is positive, an interval turns into (distance from it)² / (2 give).
     """
 
     lower: Vector
@@ -110,7 +116,7 @@ class Aims:
     is_share: Mask
     is_guard: Mask
     penalties: Sequence[Penalty] = ()
-    give: float = 0.0
+    give: Vector | None = None
 
     @property
     def is_hard(self) -> Mask:
@@ -119,7 +125,7 @@ class Aims:
 
     @property
     def all_exact(self) -> bool:
-        return not self.give and bool((self.lower == self.upper).all())
+        return self.give is None and bool((self.lower == self.upper).all())
 
     def confined(self, rows: Mask) -> Self:
         """Keep the intervals of some averages, and no penalty."""
@@ -136,8 +142,8 @@ class Aims:
     def prox(self, point: Vector, steps: Vector) -> Vector:
         """Apply every loss's prox. `steps` come from `even`."""
         answer = np.clip(point, self.lower, self.upper)
-        if self.give:
-            answer[1:] += ((point - answer) * self.give / (steps + self.give))[1:]
+        if self.give is not None:
+            answer += (point - answer) * self.give / (steps + self.give)
         for penalty in self.penalties:
             answer[penalty.rows] = penalty.prox(point[penalty.rows], steps[penalty.rows.start])
         return answer
@@ -145,8 +151,8 @@ class Aims:
     def slope(self, point: Vector, steps: Vector) -> tuple[Vector, list[tuple[slice, Vector]]]:
         """Return the derivative of `prox`, as a diagonal plus some square blocks on it."""
         diagonal = ((point > self.lower) & (point < self.upper)).astype(np.float64)
-        if self.give:
-            diagonal[1:] = np.maximum(diagonal, self.give / (steps + self.give))[1:]
+        if self.give is not None:
+            diagonal = np.maximum(diagonal, self.give / (steps + self.give))
         blocks = []
         for penalty in self.penalties:
             slope = penalty.slope(point[penalty.rows], steps[penalty.rows.start])

@@ -84,6 +84,10 @@ class Units:
             return self.count
         return self.row_weight * self.count
 
+    def part(self, rows: slice) -> "Units":
+        fields = self.row_weight, self.count, self.least_base, self.most_base
+        return Units(*(each[rows] if isinstance(each, np.ndarray) else each for each in fields))
+
     def box(self, bounds: Bounds) -> tuple[PerUnit, PerUnit]:
         """Return the least and the greatest ratio that the bounds allow."""
         lower: PerUnit = max(bounds.floor, bounds.limits[0])

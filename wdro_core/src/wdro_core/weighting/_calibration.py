@@ -11,12 +11,11 @@ from wdro_core.errors import InfeasibleError
 from wdro_core.numerics import Vector
 from wdro_core.tables import Codes
 from wdro_core.weighting._aims import Aims
-from wdro_core.weighting._blocks import Block, LocalBlocks, MatrixBlock
-from wdro_core.weighting._diagnostics import row_weights
+from wdro_core.weighting._blocks import LocalBlocks, MatrixBlock, UnitBlock
 from wdro_core.weighting._dual import Problem
 from wdro_core.weighting._fit import Fit
 from wdro_core.weighting._layout import state_aims
-from wdro_core.weighting._optimise import OutOfReach, optimise
+from wdro_core.weighting._optimise import optimise
 from wdro_core.weighting._sample import Sample
 
 _FREE = 1e12
@@ -58,15 +57,15 @@ class Calibration:
 
     def slopes(self) -> Vector:
         """Return the derivative of each row's share of the weight in its score; 0 at a bound."""
+        optimum = self._fit.optimum
         with np.errstate(over="ignore"):
-            found = [block.ratios(self._fit.optimum.query) for block in self._blocks]
+            runs = [run for block in self._blocks for run in block.runs(optimum.query)]
         # ADMM yields no derivative, and raking's, which is the ratio itself, stands in.
-        which = 1 if self._fit.optimum.method == "dual" else 0
         slopes = [
-            np.abs(pair[which]) * block.units.row_weight / self.population_size
-            for pair, block in zip(found, self._blocks, strict=True)
+            (run.slopes if optimum.method == "dual" else np.abs(run.ratios)) * run.units.row_weight
+            for run in runs
         ]
-        return self._by_row(np.concatenate(slopes))
+        return self._by_row(np.concatenate(slopes)) / self.population_size
 
     def softness(self) -> Any:
         """Return the sparse m × m inverse curvature of the penalties. It is 0 on hard targets."""
@@ -125,26 +124,25 @@ class Calibration:
         aims, mixing = state_aims(demands, fit.plan.places, fit.before, fit.lam)
         distance, component = fit.regularization.distance, fit.regularization.component
         problem = Problem(LocalBlocks(blocks), aims, fit.bounds, mixing)
-        try:
-            optimum = optimise(problem, distance, component, start=fit.optimum.y, groups=groups)
-        except OutOfReach:
-            raise InfeasibleError("The replicate cannot meet the targets and bounds.") from None
-        weights = np.concatenate([row_weights(block, optimum.query)[1] for block in blocks])
+        optimum = optimise(problem, distance, component, start=fit.optimum.y, groups=groups)
+        if optimum is None:
+            raise InfeasibleError("The replicate cannot meet the targets and bounds.")
+        weights = np.concatenate([block.row_weights(optimum.query) for block in blocks])
         return self._by_row(np.where(counts > 0, weights, 0)) * factors
 
-    def _counted(self, block: Any, counts: Vector) -> Block:
+    def _counted(self, block: Any, counts: Vector) -> UnitBlock:
         if self._fit.regularization.distance is None:
             # A prox cannot be told that a row counts twice, but the averages can.
             return MatrixBlock(block.matrix * counts, block.units)
         units = attrs.evolve(block.units, count=block.units.count * counts)
-        counted: Block = attrs.evolve(block, units=units)
+        counted: UnitBlock = attrs.evolve(block, units=units)
         return counted
 
     def _by_row(self, by_unit: Vector) -> Vector:
         return by_unit if self._sample.groups is None else by_unit[self._sample.groups]
 
     @cached_property
-    def _blocks(self) -> list[Block]:
+    def _blocks(self) -> list[UnitBlock]:
         if self._sample.groups is None and self._fit.regularization.distance is not None:
             return list(self._sample.blocks(self._fit.plan))
         return [self._sample.matrix_block(self._fit.plan)]

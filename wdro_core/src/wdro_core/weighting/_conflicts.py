@@ -8,8 +8,9 @@ import numpy as np
 from wdro_core.errors import InfeasibleError
 from wdro_core.numerics import Vector
 from wdro_core.weighting._bounds import OPEN, Bounds
+from wdro_core.weighting._dual import Problem
 from wdro_core.weighting._encoding import listed
-from wdro_core.weighting._feasibility import Diagnosis, Nearest
+from wdro_core.weighting._feasibility import Diagnosis, Nearest, tightest_bounds
 from wdro_core.weighting._layout import Demand, Place
 
 _NAMES = {
@@ -61,7 +62,7 @@ class Shortfall:
 
     def changes(self) -> str:
         """List the numbers that must change, the largest changes first."""
-        changes = []
+        changes: list[tuple[float, int, str]] = []
         for owner in self.nearest.moved:
             demand, reached = self.demands[owner], self.reached(owner)
             asked = np.clip(reached, demand.lower, demand.upper)
@@ -73,19 +74,19 @@ class Shortfall:
                     f"in place of {asked[entry] * unit:.{digits}g}"
                 )
                 changes.append((-round(sizes[entry], 8), len(changes), text))
-        return listed([text for *_, text in sorted(changes)], most=10)
+        return listed([text for *_, text in sorted(changes)], most=6)
 
 
 def empty_levels(demand: Demand, before: Vector, *, needed: bool) -> list[str]:
     """Name the levels without rows that a target needs, or else those that it wishes for."""
     wanted = demand.lower if needed else demand.goal.wanted
-    entries = np.flatnonzero((before == 0) & (wanted > 0)) if demand.goal.target.levels else []
-    return [demand.goal.target.label(int(entry)) for entry in entries]
+    empty = (before == 0) & (wanted > 0) & bool(demand.goal.target.levels)
+    return [demand.goal.target.label(int(entry)) for entry in np.flatnonzero(empty)]
 
 
 def explain(
     diagnosis: Diagnosis,
-    bounds: Bounds,
+    problem: Problem,
     demands: Sequence[Demand],
     places: Sequence[Place],
     before: Vector,
@@ -93,6 +94,7 @@ def explain(
     size: float,
 ) -> InfeasibleError:
     """Make the error: what conflicts, and the smallest changes that would work."""
+    bounds = problem.bounds
     names = [demands[owner].goal.target.name for owner in diagnosis.conflict]
     within = f" within {bounds_text(bounds)}" * diagnosis.bounds_matter
     if diagnosis.nearest is None:
@@ -111,7 +113,7 @@ def explain(
             f"There is a positive target but no row for {listed(empty)}: check the spelling, or "
             "merge levels in both the table and the target."
         )
-    better, nearest = diagnosis.bounds, None
+    better, nearest = tightest_bounds(problem) if diagnosis.bounds_matter else None, None
     if better is not None:
         sentences.append(f"All the targets can be met with {bounds_text(better)}.")
     if diagnosis.nearest is not None:

@@ -14,9 +14,9 @@ import pandas as pd
 from wdro_core.errors import InputError
 from wdro_core.numerics import Vector
 from wdro_core.tables import as_table
-from wdro_core.weighting._blocks import Block, Blocks, Query, TableBlock
+from wdro_core.weighting._blocks import Block, Blocks, Query
 from wdro_core.weighting._dask_output import write_folder
-from wdro_core.weighting._diagnostics import row_weights, spread_of
+from wdro_core.weighting._diagnostics import spread_of
 from wdro_core.weighting._fit import Fit, Options, fit_rows
 from wdro_core.weighting._regularization import DUAL_HOOKS
 from wdro_core.weighting._result import Diagnostics
@@ -68,7 +68,7 @@ class _Reader:
 class _Held:
     """The blocks of one partition: none if it is empty."""
 
-    blocks: Sequence[Block | TableBlock]
+    blocks: Sequence[Block]
 
     def __sizeof__(self) -> int:
         # Dask asks this to decide what to spill to disk.
@@ -171,7 +171,7 @@ class _Weigher:
         sample, weights = self.reader.sample(partition), np.zeros(len(partition))
         if sample.length:
             rows = slice(None) if sample.positions is None else sample.positions
-            parts = [row_weights(block, self.query)[1] for block in sample.blocks(self.plan)]
+            parts = [block.row_weights(self.query) for block in sample.blocks(self.plan)]
             weights[rows] = np.concatenate(parts)
         return pd.Series(weights, index=partition.index, name="weight")
 

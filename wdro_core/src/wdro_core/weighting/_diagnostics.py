@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from wdro_core.numerics import Vector
-from wdro_core.weighting._blocks import Block, Query, TableBlock
+from wdro_core.weighting._blocks import Block, Query
 from wdro_core.weighting._bounds import Bounds, Units
 from wdro_core.weighting._layout import Place
 from wdro_core.weighting._resolve import Goal
@@ -91,13 +91,12 @@ class Spread:
         )
 
 
-def row_weights(block: Block, query: Query) -> tuple[Vector, Vector]:
-    """Return the ratio of each unit, and the weight of each of its rows."""
+def spread_of(block: Block, query: Query, size: float, out: Vector | None = None) -> Spread:
+    """Describe a block's weights. If `out` is given, each unit's row weight is written there."""
+    spread = Spread()
     with np.errstate(over="ignore"):
-        ratios = block.ratios(query)[0]
-    return ratios, ratios * block.units.row_weight
-
-
-def spread_of(block: Block | TableBlock, query: Query, size: float) -> Spread:
-    block = block.explicit
-    return Spread.of(block.units, *row_weights(block, query), query.bounds, size)
+        for run in block.listed.runs(query):
+            into = None if out is None else out[run.rows]
+            weights = np.multiply(run.ratios, run.units.row_weight, out=into)
+            spread += Spread.of(run.units, run.ratios, weights, query.bounds, size)
+    return spread

@@ -17,7 +17,6 @@ from wdro_core.weighting._blocks import (
     Distance,
     Moments,
     Query,
-    TableBlock,
     moments,
 )
 from wdro_core.weighting._bounds import Bounds
@@ -37,7 +36,7 @@ _SWITCHED_OFF = -800.0  # exp underflows to 0 here
 
 @attrs.frozen(eq=False)
 class Problem:
-    """Rows, aims and bounds. The aims are on `mixing @ columns`, or on the columns if it is None."""
+    """Rows, aims and bounds. The aims are on `mixing @ columns`, if there is a `mixing`."""
 
     blocks: Blocks
     aims: Aims
@@ -113,9 +112,9 @@ def run_dual(
     best, milestone, waited, iteration = point, point.error, 0, done
     while point.error > TOLERANCE:
         rounding = 4e-15 * float(np.abs(best.y).max())
-        if problem.aims.give and best.residual <= rounding:
-            break
         if waited >= 3 and best.residual <= min(max(rounding, ROUNDING_FLOOR), 1e-8):
+            break
+        if waited and problem.aims.give is not None and best.residual <= rounding:
             break
         if waited >= patience or not math.isfinite(point.error):
             return Attempt("stalled", best, iteration)
@@ -137,13 +136,15 @@ class _Search:
         self._problem, self._distance = problem, distance
         self._aims = problem.aims
         self._caution = 1e-3
+        self._last_error = 0.0
+        self._curvature: Curvature | None = None
 
     def first_point(self, start: Vector | None) -> Point:
         if start is not None:
             return self._at(start)
         aims = self._aims
         y = np.zeros(len(aims.lower))
-        if self._problem.bounds.floor == 0 and not aims.give:
+        if self._problem.bounds.floor == 0 and aims.give is None:
             # Rows of a level with target 0 get exactly 0, and not ever smaller weights.
             y[aims.is_share & (aims.upper == 0)] = _SWITCHED_OFF
         point = self._at(y)
@@ -157,21 +158,26 @@ class _Search:
 
     def step(self, point: Point, least_error: float) -> Point:
         aims = self._aims
-        if point.moments.hessian is None:
+        # While steps converge this fast, the Hessian is no longer changing.
+        settled = point.error < min(1e-4, self._last_error / 100)
+        self._last_error = point.error
+        if point.moments.hessian is None and not (settled and self._curvature):
             point = self._at(point.y)
-        curvature = Curvature(point.moments.hessian, self._problem.mixing)
+        if point.moments.hessian is not None or self._curvature is None:
+            self._curvature = Curvature(point.moments.hessian, self._problem.mixing)
+        curvature = self._curvature
         damping = self._caution * min(point.error, 1.0) * aims.typical
         damping += 1e-12 * curvature.diagonal + 1e-18 * aims.typical
         model = Model(aims, point.y, point.f, curvature, damping)
         tolerance = max(1e-4 * min(point.error, 1.0), TOLERANCE / 10) * self._sizes(point.f)
         step = model.best_step(tolerance)
-        point, length = self._along(point, step, point.f + model.moved(step), least_error)
+        point, length = self._along(point, step, point.f + model.moved(step), least_error, settled)
         self._caution = self._caution / 10 if length == 1 else self._caution / max(length, 1e-6)
         self._caution = min(max(self._caution, 1e-12), 1.0)
         return point
 
     def _along(
-        self, origin: Point, step: Vector, aim: Vector, least_error: float
+        self, origin: Point, step: Vector, aim: Vector, least_error: float, settled: bool = False
     ) -> tuple[Point, float]:
         """Search the dual of the problem that asks for exactly `aim`. It bounds the true one."""
         initial = float((origin.f - aim) @ step)
@@ -179,8 +185,7 @@ class _Search:
 
         def slope_at(length: float) -> float:
             nonlocal reached
-            # A point this close to the optimum is probably the last.
-            reached = self._at(origin.y + length * step, length == 1 and origin.error > 1e-6)
+            reached = self._at(origin.y + length * step, length == 1 and not settled)
             if reached.error < 0.7 * least_error:
                 return 0.0
             return float((reached.f - aim) @ step) if math.isfinite(reached.error) else math.inf
@@ -223,8 +228,8 @@ class _Reach:
         )
 
 
-def _reach(block: Block | TableBlock, query: Query) -> _Reach:
-    block = block.explicit
+def _reach(block: Block, query: Query) -> _Reach:
+    block = block.listed
     scores = block.scores(query.y)
     mass = np.broadcast_to(block.units.mass, scores.shape)
     lower, upper = block.units.box(query.bounds)
@@ -238,7 +243,7 @@ def _reach(block: Block | TableBlock, query: Query) -> _Reach:
 def _separates(problem: Problem, y: Vector) -> bool:
     """Say whether y proves infeasibility: y·f is less for all weights than the aims allow."""
     aims = problem.aims
-    if aims.give:
+    if aims.give is not None:
         return False
     ends = np.where(y > 0, aims.lower, aims.upper)
     usable = np.isfinite(ends)

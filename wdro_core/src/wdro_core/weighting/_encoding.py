@@ -1,6 +1,8 @@
 """Matches a table's values to the levels of the targets."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -38,7 +40,15 @@ def match_labels(labels: Iterable[Any], levels: Sequence[Any]) -> list[int | Non
     for key, position in exact.items():
         blurred = loose_key(key or "")
         loose[blurred] = None if blurred in loose else position
-    return [exact.get(key, loose.get(loose_key(key or ""))) for key in keys]
+    blurs = [loose_key(key or "") for key in keys]
+    # Text that is "1.1" in some rows and "1.10" in others may well be two codes.
+    spellings = Counter(blur for blur in blurs if isinstance(blur, Decimal))
+    return [
+        exact.get(
+            key, None if isinstance(blur, Decimal) and spellings[blur] > 1 else loose.get(blur)
+        )
+        for key, blur in zip(keys, blurs, strict=True)
+    ]
 
 
 def listed(items: Sequence[str], most: int = 8) -> str:

@@ -15,7 +15,7 @@ from wdro_core.tables import Codes
 MOST_DENSE = 1000
 """Up to this many columns, a Hessian is a dense array; beyond it, a sparse one."""
 
-_MOST_CELLS = 4096
+_FEW_CELLS, _MOST_CELLS = 200, 4096
 
 
 @attrs.frozen(eq=False)
@@ -45,18 +45,23 @@ class Factor:
     def cells(self) -> int:
         return len(self.members)
 
+    @property
+    def width(self) -> int:
+        """The number of columns, and so of levels that each cell counts toward."""
+        return int(self.members.shape[1])
+
     def scores(self, y: Vector) -> Vector:
         """Add up `y` over the levels of each cell."""
         return np.asarray(y[self.slots].take(self.members).sum(axis=1))
 
     def margins(self, by_cell: Vector) -> Vector:
         """Add up the cells of each level."""
-        repeated = by_cell.repeat(self.members.shape[1])
+        repeated = by_cell.repeat(self.width)
         return np.asarray(np.bincount(self.members.ravel(), repeated), dtype=np.float64)
 
     def collapse(self, table: Any, scale: Vector | None = None) -> Any:
         """Do as `margins` does for each column of a table, after scaling its rows."""
-        width = self.members.shape[1]
+        width = self.width
         if width == 1 and scale is None:
             return table
         entries = np.ones(self.members.size) if scale is None else scale.repeat(width)
@@ -71,7 +76,9 @@ def pack(columns: Sequence[Indicators], rows: int) -> tuple[Factor, ...]:
         groups: list[list[Indicators]] = [[] for _ in range(count)]
         for column in ordered:
             min(groups, key=_cells).append(column)
-        most = min(_MOST_CELLS, max(200, rows if count == 1 else math.sqrt(3 * rows)))
+        # One or two factors are counted once into a table; more are crossed in every pass.
+        room = {1: rows, 2: math.sqrt(3 * rows)}.get(count, 0)
+        most = min(_MOST_CELLS, max(_FEW_CELLS, room))
         if all(_cells(group) <= max(most, group[0].size) for group in groups):
             break
     return tuple(_factor(group, rows) for group in groups)
@@ -99,17 +106,32 @@ def _members(sizes: tuple[int, ...]) -> Codes:
     return np.asarray(cell // strides % sizes + (np.cumsum(sizes) - sizes))
 
 
-def cross_table(first: Factor, second: Factor, values: Vector | None) -> Vector:
-    """Add up the rows' values, or count the rows, for each pair of cells."""
-    pairs = np.multiply(first.codes, second.cells, dtype=np.intp)
-    pairs += second.codes
-    sums = np.bincount(pairs, values, first.cells * second.cells)
-    return np.asarray(sums, dtype=np.float64).reshape(first.cells, second.cells)
+class CrossTable:
+    """Adds up a value of the rows for each pair of cells of two factors."""
+
+    def __init__(self, first: Factor, second: Factor, tables: int = 1) -> None:
+        self._shape = first.cells, second.cells
+        self._dense = np.zeros(self._shape) if fits_table(first, second, tables) else None
+        self._entries: list[tuple[Codes, Codes, Any]] = []
+
+    def add(self, first: Codes, second: Codes, values: Vector | float) -> None:
+        if self._dense is None:
+            self._entries.append((first, second, values))
+        else:
+            np.add.at(self._dense.reshape(-1), first * self._shape[1] + second, values)
+
+    def table(self) -> Any:
+        return _assembled(self._entries, self._shape) if self._dense is None else self._dense
 
 
-def fits_table(first: Factor, second: Factor) -> bool:
-    """Say whether a dense cross table costs about as much as a pass over the rows, or less."""
-    return first.cells * second.cells <= 6 * len(first.codes) + 65_536
+def _assembled(entries: Sequence[tuple[Codes, Codes, Vector]], shape: tuple[int, int]) -> Any:
+    rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
+    return sparse.csr_array((values, (rows, columns)), shape=shape)
+
+
+def fits_table(first: Factor, second: Factor, tables: int = 1) -> bool:
+    """Say whether this many such dense tables cost about a pass over the rows, or less."""
+    return first.cells * second.cells <= 6 * len(first.codes) / tables + 65_536
 
 
 class Gram:
@@ -122,8 +144,7 @@ class Gram:
 
     def add_factor(self, factor: Factor, by_cell: Vector) -> None:
         """Add the pairs of levels inside one factor."""
-        slots = factor.slots[factor.members]
-        width = slots.shape[1]
+        slots, width = factor.slots[factor.members], factor.width
         rows, columns = slots.repeat(width, axis=1).ravel(), np.tile(slots, width).ravel()
         self._add(rows, columns, by_cell.repeat(width * width))
 
@@ -146,7 +167,5 @@ class Gram:
             np.add.at(self._dense.reshape(-1), rows * self._size + columns, values)
 
     def matrix(self) -> Any:
-        if self._dense is not None:
-            return self._dense
-        rows, columns, values = map(np.concatenate, zip(*self._entries, strict=True))
-        return sparse.csr_array((values, (rows, columns)), shape=(self._size, self._size))
+        shape = self._size, self._size
+        return _assembled(self._entries, shape) if self._dense is None else self._dense

@@ -4,13 +4,13 @@ Every question here is answered by the dual method, so the answers are the same 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
 
 from wdro_core.numerics import Vector
-from wdro_core.weighting._blocks import LINEAR, Block, TableBlock
+from wdro_core.weighting._blocks import LINEAR, Block
 from wdro_core.weighting._bounds import Bounds, Pair
 from wdro_core.weighting._dual import ROUNDING_FLOOR, Problem, run_dual
 
@@ -20,8 +20,8 @@ GUARD = 1e-3
 _WIDEST = 1e7
 
 
-def _room(block: Block | TableBlock, bounds: Bounds) -> Vector:
-    block = block.explicit
+def _room(block: Block, bounds: Bounds) -> Vector:
+    block = block.listed
     mass = np.broadcast_to(block.units.mass, block.length)
     lower, upper = (np.broadcast_to(end, mass.shape)[mass > 0] for end in block.units.box(bounds))
     mass = mass[mass > 0]
@@ -44,24 +44,25 @@ class Nearest:
     moved: tuple[int, ...]
 
 
-def find_nearest(problem: Problem) -> Nearest:
+def find_nearest(problem: Problem, held: Sequence[int] = ()) -> Nearest:
     """Project the hard targets onto what weights can reach, in least squares.
 
-    With the targets as penalties of falling `give`, the solution becomes linear in `give`, so two
-    points give its limit.
+    Those at the positions `held` stay as they are. With the others as penalties of falling `give`,
+    the solution becomes linear in `give`, so two points give its limit.
     """
     problem = problem.confined()
     aims = problem.aims
+    free = ~np.isin(aims.owner, [-1, *held])
     # Otherwise a miss could be hidden by moving the weight to rows without a value.
-    aims = attrs.evolve(aims, lower=np.where(aims.is_guard, aims.lower * 0.5 / GUARD, aims.lower))
+    lower = np.where(aims.is_guard & free, aims.lower * 0.5 / GUARD, aims.lower)
     ys: list[Vector] = []
     means: list[Vector] = []
     limits: list[Vector] = []
     best, doubt = None, math.inf
     for exponent in range(1, 12):
-        give = 10.0**-exponent
+        give = np.where(free, 10.0**-exponent, 0.0)
         start = ys[-1] + 10 * (ys[-1] - ys[-2]) if len(ys) > 1 else None
-        relaxed = attrs.evolve(problem, aims=attrs.evolve(aims, give=give))
+        relaxed = attrs.evolve(problem, aims=attrs.evolve(aims, lower=lower, give=give))
         point = run_dual(relaxed, LINEAR, start, patience=40).point
         ys.append(point.y)
         means.append(point.moments.means)
@@ -75,7 +76,7 @@ def find_nearest(problem: Problem) -> Nearest:
                 break
     assert best is not None
     missed = problem.aims.violation(problem.averages(best)) > max(ROUNDING_FLOOR, 3 * doubt)
-    return Nearest(best, tuple(np.unique(aims.owner[missed & (aims.owner >= 0)]).tolist()))
+    return Nearest(best, tuple(np.unique(aims.owner[missed & free]).tolist()))
 
 
 class _Oracle:
@@ -95,20 +96,23 @@ class _Oracle:
         return attempt.status == "optimal"
 
 
-def can_meet(problem: Problem, owners: list[int] | None = None) -> bool:
+def _can_meet(problem: Problem, owners: list[int] | None = None) -> bool:
     """Say whether weights exist for the hard targets, or for those at the given positions."""
     rows = None if owners is None else np.isin(problem.aims.owner, [-1, *owners])
     return _Oracle(problem.confined(rows))(problem.bounds)
 
 
-def smallest_conflict(problem: Problem, suspects: tuple[int, ...]) -> list[int]:
+def _hard_targets(problem: Problem) -> list[int]:
+    owners: list[int] = np.unique(problem.aims.owner[problem.aims.is_hard]).tolist()
+    return owners[1:]
+
+
+def _smallest_conflict(problem: Problem) -> list[int]:
     """Return targets that cannot be met together, though they can without any one of them."""
-    conflict = list(suspects)
-    if can_meet(problem, conflict):
-        conflict = np.unique(problem.aims.owner[problem.aims.is_hard])[1:].tolist()
+    conflict = _hard_targets(problem)
     for owner in conflict[::-1]:
         others = [other for other in conflict if other != owner]
-        if not can_meet(problem, others):
+        if not _can_meet(problem, others):
             conflict = others
     return conflict
 
@@ -166,7 +170,7 @@ def _widen(end: float, factor: float, outward: int) -> float:
         return outward * math.inf if grows else 0.0
     end = end * factor if grows else end / factor
     digits = 2 - math.floor(math.log10(abs(end)))
-    return round(outward * math.ceil(outward * end * 10**digits) / 10**digits, digits)
+    return round(outward * math.ceil(outward * end * 10.0**digits) / 10.0**digits, digits)
 
 
 @attrs.frozen(eq=False)
@@ -177,22 +181,21 @@ class Diagnosis:
         conflict: The positions of a minimal set of targets that cannot be met together.
         nearest: The nearest reachable point, or None if the bounds rule out any weights.
         bounds_matter: Whether the conflict would go away without the bounds.
-        bounds: The tightest bounds that work, if any do.
     """
 
     conflict: list[int]
     nearest: Nearest | None
     bounds_matter: bool
-    bounds: Bounds | None
 
 
-def diagnose(problem: Problem, nearest: Nearest | None) -> Diagnosis:
-    """Diagnose a problem known to have no solution. `nearest` is passed if it was found already."""
-    unbounded = attrs.evolve(problem, bounds=Bounds(floor=problem.bounds.floor))
-    bounds_matter = bool(problem.bounds.given) and can_meet(unbounded)
-    bounds = tightest_bounds(problem) if bounds_matter else None
+def diagnose(problem: Problem) -> Diagnosis:
+    """Diagnose a problem that is known to have no solution."""
     if not has_room(problem):
-        return Diagnosis([], None, True, bounds)
-    nearest = nearest or find_nearest(problem)
-    conflict = smallest_conflict(problem if bounds_matter else unbounded, nearest.moved)
-    return Diagnosis(conflict, nearest, bounds_matter, bounds)
+        return Diagnosis([], None, bounds_matter=True)
+    unbounded = attrs.evolve(problem, bounds=Bounds(floor=problem.bounds.floor))
+    bounds_matter = bool(problem.bounds.given) and _can_meet(unbounded)
+    conflict = _smallest_conflict(problem if bounds_matter else unbounded)
+    # Targets outside the conflict stay as they are, unless they hold a second one.
+    others = [owner for owner in _hard_targets(problem) if owner not in conflict]
+    nearest = find_nearest(problem, others if _can_meet(problem, others) else ())
+    return Diagnosis(conflict, nearest, bounds_matter)

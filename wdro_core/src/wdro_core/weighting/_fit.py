@@ -15,9 +15,9 @@ from wdro_core.weighting._conflicts import Shortfall, empty_levels, explain
 from wdro_core.weighting._diagnostics import BalanceRow, balance_rows
 from wdro_core.weighting._dual import Optimum, Problem, Progress
 from wdro_core.weighting._encoding import listed
-from wdro_core.weighting._feasibility import diagnose, find_nearest, has_room
+from wdro_core.weighting._feasibility import diagnose
 from wdro_core.weighting._layout import Demand, state_aims
-from wdro_core.weighting._optimise import OutOfReach, optimise
+from wdro_core.weighting._optimise import optimise
 from wdro_core.weighting._regularization import Regularization
 from wdro_core.weighting._resolve import resolve
 from wdro_core.weighting._sample import Plan, Summary
@@ -104,38 +104,31 @@ def fit_rows(rows: Rows, specs: Sequence[object], population_size: object, optio
         aims, mixing = state_aims(demands, places, before, options.lam)
         return Problem(blocks, aims, bounds, mixing)
 
-    def solved(problem: Problem) -> Optimum:
+    def solved(problem: Problem) -> Optimum | None:
         distance, component = regularization.distance, regularization.component
         return optimise(problem, distance, component, groups=rows.groups, progress=options.progress)
 
     adjustments = list(resolved.adjustments)
     if varies and regularization.ignores_prior:
         adjustments.append(
-            f"{type(regularization.component).__name__} takes no prior, so it does not keep the "
-            'weights near the base weights. "kl" and "chi-square" do.'
+            f"{type(regularization.component).__name__} does not take the base weights as its "
+            'prior, so it does not keep the weights near them. "kl" and "chi-square" do.'
         )
     for demand, place in zip(demands, places, strict=True):
         if empty := empty_levels(demand, before[place.slots], needed=False):
             adjustments.append(f"No row has {listed(empty)}, so nothing counts toward it.")
     problem, status = problem_of(demands), None
-    try:
-        optimum = solved(problem)
-    except OutOfReach as failure:
-        nearest = failure.nearest
-        if options.accept_nearest and has_room(problem):
-            nearest = nearest or find_nearest(problem)
-            shortfall = Shortfall(demands, places, nearest, bounds.floor < 0)
-            relaxed, status = shortfall.relaxed(), "nearest"
-            try:
-                optimum = solved(eased := problem_of(relaxed))
-            except OutOfReach:
-                status = None
-        if status is None:
-            diagnosis = diagnose(problem, nearest)
-            raise explain(diagnosis, bounds, demands, places, before, specs, size) from None
-        problem, demands = eased, relaxed
+    optimum = solved(problem)
+    if optimum is None:
+        diagnosis = diagnose(problem)
+        if options.accept_nearest and diagnosis.nearest is not None:
+            shortfall = Shortfall(demands, places, diagnosis.nearest, bounds.floor < 0)
+            optimum = solved(eased := problem_of(shortfall.relaxed()))
+        if optimum is None:
+            raise explain(diagnosis, problem, demands, places, before, specs, size)
+        problem, demands, status = eased, shortfall.relaxed(), "nearest"
         adjustments.append(
-            f"The targets could not be met. The weights meet the nearest that can: "
+            "The targets could not be met. The weights meet the nearest that can: "
             f"{shortfall.changes()}."
         )
     gap = None

@@ -2,7 +2,7 @@
 
 Column 0 is all ones. A target with levels has a 0/1 column for each, and a numeric one has a
 standardised column. Where there are gaps, a 0/1 column marks them. "The mean among rows with a
-value is t" is then linear in the weights: it says that the mean is t once each gap is filled with t.
+value is t" is then linear in the weights: the mean is t once each gap is filled with t.
 """
 
 from collections.abc import Sequence
@@ -140,7 +140,7 @@ def state_aims(
             fills.append((fill - place.centre) / place.scale * filled)
         if split and filled:
             # With no weight on the rows that have a value, any target would seem met.
-            present = 1 - before[[place.gap]]
+            present = 1 - before[place.stop - 1 : place.stop]
             builder.add(owner, GUARD * present, endless[:1], present, is_guard=True)
             columns.append(np.zeros(1, int))
             gaps.append(place.gap or 0)

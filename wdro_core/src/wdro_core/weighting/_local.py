@@ -7,8 +7,8 @@ import numpy as np
 
 from wdro_core.numerics import Vector
 from wdro_core.tables import Codes
-from wdro_core.weighting._blocks import Block, Blocks, LocalBlocks
-from wdro_core.weighting._diagnostics import Spread, row_weights
+from wdro_core.weighting._blocks import Blocks, LocalBlocks, UnitBlock
+from wdro_core.weighting._diagnostics import Spread, spread_of
 from wdro_core.weighting._fit import Fit
 from wdro_core.weighting._sample import Plan, Sample, Summary
 from wdro_core.weighting._targets import Target
@@ -26,7 +26,7 @@ class LocalRows:
 
     sample: Sample
     keep_row_weights: bool
-    unmerged: Sequence[Block] = ()
+    unmerged: Sequence[UnitBlock] = ()
     _merged: tuple[Plan, Blocks] | None = None
 
     @property
@@ -48,7 +48,7 @@ class LocalRows:
         base = np.ones(self.sample.length) if self.sample.base is None else self.sample.base
         if self.groups is not None:
             base = (np.bincount(self.groups, base) / np.bincount(self.groups))[self.groups]
-        return base / base.sum()
+        return base / float(base.sum())
 
     def base_blocks(self, plan: Plan) -> Blocks:
         if self._merged is None or self._merged[0] is not plan:
@@ -63,10 +63,9 @@ class LocalRows:
         return LocalBlocks(self.unmerged)
 
     def weights(self, fit: Fit) -> tuple[Vector, Spread]:
-        parts, spread = [], Spread()
+        weights = np.empty(sum(block.length for block in self.unmerged))
+        spread, done = Spread(), 0
         for block in self.unmerged:
-            ratios, weights = row_weights(block, fit.optimum.query)
-            spread += Spread.of(block.units, ratios, weights, fit.bounds, fit.plan.size)
-            parts.append(weights)
-        weights = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            spread += spread_of(block, fit.optimum.query, fit.plan.size, weights[done:])
+            done += block.length
         return weights if self.groups is None else weights[self.groups], spread

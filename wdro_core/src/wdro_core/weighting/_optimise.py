@@ -8,14 +8,7 @@ from wdro_core.tables import Codes
 from wdro_core.weighting._admm import run_admm
 from wdro_core.weighting._blocks import LINEAR, Distance
 from wdro_core.weighting._dual import Attempt, Optimum, Problem, Progress, run_dual
-from wdro_core.weighting._feasibility import Nearest, find_nearest, has_room
-
-
-class OutOfReach(Exception):
-    """No weights exist. Callers explain that in their own terms, as an `InfeasibleError`."""
-
-    def __init__(self, nearest: Nearest | None = None) -> None:
-        self.nearest = nearest
+from wdro_core.weighting._feasibility import find_nearest, has_room
 
 
 def optimise(
@@ -26,14 +19,17 @@ def optimise(
     start: Vector | None = None,
     groups: Codes | None = None,
     progress: Progress | None = None,
-) -> Optimum:
-    """Use the dual method given a distance, or else ADMM. Raise `OutOfReach` if there is no solution."""
+) -> Optimum | None:
+    """Use the dual method given a distance, or else ADMM. Return None if no weights exist."""
     if not has_room(problem):
-        raise OutOfReach
+        return None
     if distance is None:
-        _converge(problem.confined(), LINEAR, None, None)
+        if _converge(problem.confined(), LINEAR, None, None) is None:
+            return None
         return run_admm(problem, regularizer, groups=groups, progress=progress)
     attempt = _converge(problem, distance, start, progress)
+    if attempt is None:
+        return None
     point = attempt.point
     return Optimum(
         "optimal",
@@ -49,12 +45,11 @@ def optimise(
 
 def _converge(
     problem: Problem, distance: Distance, start: Vector | None, progress: Progress | None
-) -> Attempt:
+) -> Attempt | None:
     attempt = run_dual(problem, distance, start, progress=progress)
     if attempt.status == "stalled":
-        nearest = find_nearest(problem)
-        if nearest.moved:
-            raise OutOfReach(nearest)
+        if find_nearest(problem).moved:
+            return None
         attempt = run_dual(
             problem,
             distance,
@@ -64,7 +59,7 @@ def _converge(
             progress=progress,
         )
     if attempt.status == "infeasible":
-        raise OutOfReach
+        return None
     if attempt.status == "stalled":
         raise ConvergenceError(
             f"The dual method stopped after {attempt.iterations} iterations with a residual of "

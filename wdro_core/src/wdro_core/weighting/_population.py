@@ -73,7 +73,7 @@ def _target(table: Table, request: Any, rows: Codes, weights: Vector) -> dict[st
     else:
         parts = [table.categories(name) for name in names]
         codes = np.array([part.codes[rows] for part in parts], dtype=np.intp)
-        present = (codes >= 0).all(axis=0)
+        present = codes.min(axis=0) >= 0
         kind = kind or ("totals" if present.all() else "shares")
     target = Target(names, kind, (), np.empty(0), missing=options.get("missing"))
     if not present.any():

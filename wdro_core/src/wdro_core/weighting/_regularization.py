@@ -44,7 +44,7 @@ class Regularization:
             for name, end in zip(("lower", "upper"), ratio, strict=True)
             if np.isfinite(end)
         }
-        component = None
+        component: Any = None
         if method != "admm" and has_hooks(_factory(spec), *DUAL_HOOKS):
             # The calibration function does not depend on the prior, which may not fit in memory.
             offered["prior"] = np.ones(1)

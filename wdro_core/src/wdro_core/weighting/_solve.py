@@ -15,11 +15,10 @@ from wdro_core.weighting._aims import AimsBuilder, domain_of
 from wdro_core.weighting._blocks import Distance, LocalBlocks, MatrixBlock, moments
 from wdro_core.weighting._bounds import Bounds, Units
 from wdro_core.weighting._conflicts import bounds_text
-from wdro_core.weighting._diagnostics import row_weights
 from wdro_core.weighting._dual import Optimum, Problem, Progress
 from wdro_core.weighting._encoding import listed
-from wdro_core.weighting._feasibility import Diagnosis, diagnose
-from wdro_core.weighting._optimise import OutOfReach, optimise
+from wdro_core.weighting._feasibility import diagnose, tightest_bounds
+from wdro_core.weighting._optimise import optimise
 from wdro_core.weighting._regularization import DUAL_HOOKS, Regularization
 
 
@@ -105,11 +104,10 @@ def solve(
     block = MatrixBlock(scaled, Units(1 / n if isinstance(reference, str) else reference, 1.0))
     bounds = regularization.limiting(Bounds(floor=-math.inf if allow_negative else 0.0))
     problem = Problem(LocalBlocks([block]), builder.build(), bounds)
-    try:
-        optimum = optimise(problem, regularization.distance, component, progress=progress)
-    except OutOfReach as failure:
-        raise _explain(diagnose(problem, failure.nearest), bounds, centres, scales) from None
-    weights = row_weights(block, optimum.query)[1]
+    optimum = optimise(problem, regularization.distance, component, progress=progress)
+    if optimum is None:
+        raise _explain(problem, centres, scales)
+    weights = block.row_weights(optimum.query)
     averages = matrix @ weights
     if optimum.method == "dual" and isinstance(reference, str):
         # The dual method needed no real prior, but `value` does.
@@ -210,23 +208,20 @@ def _gap(
 
     if not excess(-1e3) < 0 < excess(1e3):
         return None
-    best = row_weights(
-        block, query_at(optimize.brentq(excess, -1e3, 1e3, xtol=1e-15, maxiter=500))
-    )[1]
+    best = block.row_weights(query_at(optimize.brentq(excess, -1e3, 1e3, xtol=1e-15, maxiter=500)))
     scores = block.scores(y)
     return float(
         gap + regularizer.value(weights) - regularizer.value(best) - scores @ (weights - best)
     )
 
 
-def _explain(
-    diagnosis: Diagnosis, bounds: Bounds, centres: Vector, scales: Vector
-) -> InfeasibleError:
-    within = f" within {bounds_text(bounds)}" * diagnosis.bounds_matter
+def _explain(problem: Problem, centres: Vector, scales: Vector) -> InfeasibleError:
+    diagnosis = diagnose(problem)
+    within = f" within {bounds_text(problem.bounds)}" * diagnosis.bounds_matter
     names = listed([f"losses[{owner}]" for owner in diagnosis.conflict])
     message, nearest = f"No weights{within} sum to 1{f' and meet {names}' * bool(names)}.", None
-    if diagnosis.bounds is not None:
-        message += f" Some do with {bounds_text(diagnosis.bounds)}."
+    if diagnosis.bounds_matter and (better := tightest_bounds(problem)):
+        message += f" Some do with {bounds_text(better)}."
     if diagnosis.nearest is not None:
         nearest = centres + scales * diagnosis.nearest.means[1:]
         shown = np.array2string(nearest, precision=7, threshold=12, max_line_width=1000)

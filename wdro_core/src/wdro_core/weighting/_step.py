@@ -67,68 +67,62 @@ class Model:
         aims = self.aims
         if aims.all_exact:
             return self.curvature.solver(self.damping)(aims.lower - self.f)
-        sigma = aims.even(_SMOOTHING * np.maximum(self.curvature.diagonal, aims.typical))
-        if (aims.is_hard & (aims.lower < aims.upper)).any():
-            step = self._by_active_sets(sigma, tolerance)
-            if step is not None:
-                return step
-        return self._by_descent(sigma, tolerance)
-
-    def _point(self, step: Vector, sigma: Vector) -> Vector:
-        return self.f - sigma * (self.y + step)
-
-    def _gradient(self, step: Vector, sigma: Vector) -> Vector:
-        return self.f + self.moved(step) - self.aims.prox(self._point(step, sigma), sigma)
-
-    def _newton(self, step: Vector, sigma: Vector, gradient: Vector) -> Vector:
-        diagonal, blocks = self.aims.slope(self._point(step, sigma), sigma)
-        blocks = [(rows, sigma[rows.start] * block) for rows, block in blocks]
-        return -self.curvature.solver(self.damping + sigma * diagonal, blocks)(gradient)
-
-    def _by_active_sets(self, sigma: Vector, tolerance: Vector) -> Vector | None:
-        """Take whole steps, which settle many intervals at once, but may cycle."""
-        lower, upper = self.aims.lower, self.aims.upper
-        width = np.minimum(upper - lower, 1e-6)
-        step = np.zeros_like(self.y)
-        for _ in range(12):
-            gradient = self._gradient(step, sigma)
-            if (np.abs(gradient) <= tolerance).all():
-                return step
-            before = self._point(step, sigma)
-            step = step + self._newton(step, sigma, gradient)
-            after = self._point(step, sigma)
-            # Between one end of an interval binding and the other, try neither.
-            rose = (before <= lower) & (after >= upper) & (width > 0)
-            fell = (before >= upper) & (after <= lower) & (width > 0)
-            inside = np.select([rose, fell], [lower + width / 2, upper - width / 2], after)
-            step += (after - inside) / sigma
-        return None
-
-    def _by_descent(self, sigma: Vector, tolerance: Vector) -> Vector:
-        step = np.zeros_like(self.y)
-        least, stalls = math.inf, 0
-        for _ in range(300):
-            gradient = self._gradient(step, sigma)
-            size = float(np.max(np.abs(gradient) / tolerance))
-            if size <= 1 or stalls > 3:
-                break
-            direction = self._newton(step, sigma, gradient)
-            length = self._length(step, direction, sigma, float(gradient @ direction))
-            if not length:
-                break
-            step = step + length * direction
-            # Only rounding keeps whole steps from helping.
-            stalls += length > 0.1 and size > 0.9 * least and size < 1e4
-            least = min(least, size)
+        sizes = aims.even(np.maximum(self.curvature.diagonal, aims.typical))
+        still = np.zeros_like(self.y)
+        step, solved = _Smoothed(self, self.f, _SMOOTHING * sizes).minimise(still, tolerance, 4)
+        if solved:
+            return step
+        # Sharp kinks stop Newton's method one at a time. Rounder ones let it pass many at once,
+        # and lead it to the sharp problem's solution: the method of multipliers.
+        step, centre = still, self.f
+        for smoothing in np.geomspace(1, _SMOOTHING, 5):
+            smoothed = _Smoothed(self, centre, smoothing * sizes)
+            step, _ = smoothed.minimise(step, tolerance * math.sqrt(_SMOOTHING / smoothing), 100)
+            centre = smoothed.wanted(step)
         return step
 
-    def _length(self, step: Vector, direction: Vector, sigma: Vector, initial: float) -> float:
+
+@attrs.frozen(eq=False)
+class _Smoothed:
+    """The model, with ‖z − centre‖² / (2 sigma) added to the losses."""
+
+    model: Model
+    centre: Vector
+    sigma: Vector
+
+    def wanted(self, step: Vector) -> Vector:
+        return self.model.aims.prox(self._point(step), self.sigma)
+
+    def minimise(self, step: Vector, tolerance: Vector, most: int) -> tuple[Vector, bool]:
+        """Take up to `most` Newton steps, and say whether they did all that rounding allows."""
+        model, sigma = self.model, self.sigma
+        least = math.inf
+        for _ in range(most):
+            gradient = model.f + model.moved(step) - self.wanted(step)
+            size = float(np.max(np.abs(gradient) / tolerance))
+            noise = 1e-14 * np.abs(model.y + step).max() + 1e-13
+            if size <= 1 or (size > least / 2 and np.abs(gradient).max() < 100 * noise):
+                return step, True
+            least = min(least, size)
+            diagonal, blocks = model.aims.slope(self._point(step), sigma)
+            blocks = [(rows, sigma[rows.start] * block) for rows, block in blocks]
+            direction = -model.curvature.solver(model.damping + sigma * diagonal, blocks)(gradient)
+            length = self._length(step, direction, float(gradient @ direction))
+            if not length:
+                return step, True
+            step = step + length * direction
+        return step, False
+
+    def _point(self, step: Vector) -> Vector:
+        return self.centre - self.sigma * (self.model.y + step)
+
+    def _length(self, step: Vector, direction: Vector, initial: float) -> float:
         if not initial < 0:
             return 0.0
-        start, rate = self.f + self.moved(step), self.moved(direction)
+        start, rate = self.model.f + self.model.moved(step), self.model.moved(direction)
 
         def slope_at(length: float) -> float:
-            wanted = self.aims.prox(self._point(step + length * direction, sigma), sigma)
+            wanted = self.wanted(step + length * direction)
             return float((start + length * rate - wanted) @ direction)
 
         return line_search(slope_at, initial, flat=0.05)

@@ -1,0 +1,133 @@
+"""Random mixes of losses, regularizers, bounds and gaps, solved again by cvxpy."""
+
+import os
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+
+from wdro_core import InfeasibleError, weigh
+
+pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+
+SEEDS = range(int(os.environ.get("WDRO_SEEDS", "60")))
+
+
+def random_loss(rng, on_shares):
+    width = rng.uniform(0.005, 0.06)
+    losses = [
+        {"name": "equality"},
+        {"name": "equality"},
+        {"name": "inequality", "lower": -width, "upper": width / 2},
+        {"name": "least-squares", "diag_weight": 10 ** rng.uniform(-0.5, 2)},
+        {"name": "kl", "scale": 10 ** rng.uniform(-1, 3)},
+        {"name": "entropy"},
+    ]
+    return losses[rng.integers(6 if on_shares else 4)]
+
+
+def random_problem(seed):
+    rng = np.random.default_rng(seed)
+    rows = int(rng.integers(30, 120))
+    trait = rng.normal(size=rows)
+    tilt = np.exp(rng.uniform(0.1, 0.9) * trait)
+    table, targets = pd.DataFrame({"base": rng.uniform(1, 4, rows)}), []
+    for name in "abcd"[: rng.integers(1, 5)]:
+        values = trait + rng.normal(size=rows)
+        if on_shares := rng.random() < 0.7:
+            values = pd.qcut(values, int(rng.integers(2, 7)), labels=False).astype(float)
+            shares = np.bincount(values.astype(int), tilt * rng.uniform(0.5, 1.5, rows))
+            target = {"shares": dict(enumerate(shares / shares.sum()))}
+        else:
+            values = 3 * values + 10
+            target = {"mean": np.average(values, weights=tilt)}
+        if rng.random() < 0.25:
+            values[rng.choice(rows, 3)] = np.nan
+        table[name] = values
+        targets.append({"column": name, "loss": random_loss(rng, on_shares)} | target)
+    regularizers = [
+        {"name": "kl"},
+        {"name": "kl", "limit": 3.0},
+        {"name": "entropy"},
+        {"name": "chi-square"},
+        {"name": "logit", "lower": 0.2, "upper": 4.0},
+    ]
+    options = {
+        "regularizer": regularizers[rng.integers(5)],
+        "lam": 10 ** rng.uniform(-2, 1),
+        "base_weight": "base",
+        "allow_negative": bool(rng.random() < 0.2),
+    }
+    if rng.random() < 0.5:
+        options["ratio_bounds"] = rng.uniform(0.1, 0.7), rng.uniform(1.4, 4)
+    if rng.random() < 0.3:
+        options["weight_bounds"] = rng.uniform(0.2, 1), rng.uniform(4, 9)
+    if rng.random() < 0.2:
+        table["home"] = np.arange(rows) // 2
+        table["base"] = table.groupby("home")["base"].transform("first")
+        options["same_within"] = "home"
+    return table, targets, options
+
+
+def reference(convex, table, targets, options):
+    """Return the optimal weights, or None if there are none."""
+    base = table["base"].to_numpy()
+    weights = cp.Variable(len(base), nonneg=not options["allow_negative"])
+    w = weights / base.sum()
+    cost, constraints = convex.regularizer(options["regularizer"], w, base / base.sum())
+    cost, constraints = options["lam"] * cost, [*constraints, cp.sum(w) == 1]
+    for name, scale in ("ratio_bounds", base), ("weight_bounds", 1):
+        if name in options:
+            constraints += [
+                weights >= options[name][0] * scale,
+                weights <= options[name][1] * scale,
+            ]
+    if "same_within" in options:
+        constraints.append(weights[1::2] == weights[:-1:2])
+    for target in targets:
+        values, loss = table[target["column"]].to_numpy(), target["loss"]
+        wanted = np.array(
+            list(target["shares"].values()) if "shares" in target else [target["mean"]]
+        )
+        columns = values == np.arange(len(wanted))[:, None] if "shares" in target else values[None]
+        sums, present = np.nan_to_num(columns) @ w, ~np.isnan(values) @ w
+        if loss["name"] == "inequality":
+            constraints += [sums >= (wanted + loss["lower"]) * present]
+            constraints += [sums <= (wanted + loss["upper"]) * present]
+        else:
+            more, rules = convex.loss(loss, sums + wanted * (1 - present), wanted)
+            cost, constraints = cost + more, constraints + rules
+    convex.minimum(cost / options["lam"], constraints)
+    return weights.value
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_both_methods_find_the_optimum_or_say_what_would_work(convex, seed):
+    table, targets, options = random_problem(seed)
+    expected = reference(convex, table, targets, options)
+    if expected is not None:
+        dual, admm = (weigh(table, targets, **options, method=m) for m in ("auto", "admm"))
+        assert (dual.method, admm.method) == ("dual", "admm")
+        np.testing.assert_allclose(dual.weights, expected, rtol=2e-3, atol=2e-3)
+        np.testing.assert_allclose(admm.weights, dual.weights, rtol=1e-4, atol=1e-4)
+        assert max(dual.residual, admm.residual) < 1e-10
+        assert dual.gap < 1e-8
+        return
+    with pytest.raises(InfeasibleError) as caught:
+        weigh(table, targets, **options)
+    error = caught.value
+    conflict = [target for target in targets if target["column"] in error.conflict]
+    assert reference(convex, table, conflict, options) is None
+    if " within " in str(error).split(" meet ")[0]:
+        for target in conflict:
+            others = [other for other in conflict if other is not target]
+            assert reference(convex, table, others, options) is not None
+    if error.nearest is not None:
+        assert weigh(table, error.nearest, **options).status == "optimal"
+        assert weigh(table, targets, **options, on_infeasible="nearest").status == "nearest"
+    wider = {
+        name: pair for name in ("ratio_bounds", "weight_bounds") if (pair := getattr(error, name))
+    }
+    if wider and "regularizer's limits" not in str(error):
+        assert weigh(table, targets, **options | wider).status == "optimal"

@@ -1,0 +1,124 @@
+"""Targets out of reach, and at the very edge of it."""
+
+import pickle
+
+import numpy as np
+import pytest
+from reference import schools
+from scipy.optimize import linprog
+
+from wdro_core import InfeasibleError, weigh
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+TABLE = schools("apiclus1")
+STYPE = {"column": "stype", "totals": {"E": 4421, "H": 755, "M": 1018}}
+API99 = {"column": "api99", "total": 3914069}
+
+
+def yes(column, count):
+    return {"column": column, "totals": {"Yes": count, "No": 6194 - count}}
+
+
+def failure(*arguments, **options):
+    with pytest.raises(InfeasibleError) as caught:
+        weigh(*arguments, **options)
+    return caught.value
+
+
+def linear_programme_can(lower, upper):
+    columns = [TABLE["stype"] == level for level in "EHM"] + [TABLE["api99"]]
+    wanted = [*STYPE["totals"].values(), API99["total"]]
+    return linprog(np.zeros(183), A_eq=columns, b_eq=wanted, bounds=(lower, upper)).success
+
+
+@pytest.mark.parametrize("regularizer", ["kl", "chi-square", "zero"])
+def test_only_the_targets_in_conflict_are_named_and_moved(regularizer):
+    targets = [STYPE, yes("awards", 4167), yes("comp.imp", 3694)]
+    error = pickle.loads(pickle.dumps(failure(TABLE, targets, "pw", regularizer)))
+    assert error.conflict == ("awards", "comp.imp")
+    assert "stype" not in str(error)
+    assert "awards Yes = 3930.5 in place of 4167" in str(error)
+    assert error.nearest[0] == STYPE
+    assert error.nearest[2]["totals"] == pytest.approx({"Yes": 3930.5, "No": 2263.5})
+    result = weigh(TABLE, targets, "pw", regularizer, on_infeasible="nearest")
+    assert result.status == "nearest"
+    assert "comp.imp Yes = 3930.5 in place of 3694" in result.adjustments[0]
+    assert result.weights @ (TABLE["awards"] == "Yes") == pytest.approx(3930.5)
+    assert result.weights @ (TABLE["stype"] == "H") == pytest.approx(755)
+    assert (result.balance[3].target, result.balance[3].after) == pytest.approx((4167, 3930.5))
+
+
+@pytest.mark.parametrize("regularizer", ["kl", "logit"])
+@pytest.mark.parametrize("bounds", [(0.9, 1.2), (1.1, 1.2)])
+def test_suggested_ratio_bounds_work_and_are_tight(regularizer, bounds):
+    error = failure(TABLE, [STYPE, API99], "pw", regularizer, ratio_bounds=bounds)
+    lower, upper = error.ratio_bounds
+    assert f"ratio_bounds=({lower:g}, {upper:g})" in str(error).split("can be met with")[1]
+    result = weigh(TABLE, [STYPE, API99], "pw", regularizer, ratio_bounds=(lower, upper))
+    assert result.status == "optimal"
+    base = TABLE["pw"][0]
+    assert not linear_programme_can(1.01 * lower * base, upper * base)
+    assert not linear_programme_can(lower * base, 0.99 * upper * base)
+
+
+def test_weight_bounds_that_cannot_reach_the_population_size():
+    error = failure(TABLE, [STYPE, API99], weight_bounds=(1, 20), on_infeasible="nearest")
+    assert "sum to the population size, 6194" in str(error)
+    assert error.weight_bounds == (1, 54)  # 755 high schools over 14 rows is 53.9
+    assert error.nearest is None
+
+
+@pytest.mark.parametrize("regularizer", ["kl", "chi-square", "logit"])
+def test_nearest_targets_keep_the_bounds(regularizer):
+    options = {"ratio_bounds": (0.9, 1.2), "on_infeasible": "nearest"}
+    result = weigh(TABLE, [STYPE], "pw", regularizer, **options)
+    assert (result.weights / TABLE["pw"]).between(0.9 - 1e-12, 1.2 + 1e-12).all()
+    assert result.balance[1].after == pytest.approx(14 * 1.2 * TABLE["pw"][0])
+
+
+def test_a_level_with_a_target_and_no_rows():
+    target = {"column": "stype", "totals": STYPE["totals"] | {"K": 30}}
+    assert "no row for stype K" in str(failure(TABLE, [target, API99]))
+    soft = weigh(TABLE, [target | {"loss": "kl"}])
+    assert soft.adjustments == ("No row has stype K, so nothing counts toward it.",)
+
+
+def test_a_level_with_target_0_gets_no_weight_with_or_without_rows():
+    target = {"column": "stype", "totals": {"E": 4421, "H": 0, "M": 1018, "K": 0}}
+    for regularizer in "kl", "chi-square":
+        result = weigh(TABLE, [target, {"column": "api99", "mean": 620}], "pw", regularizer)
+        assert np.array_equal(result.weights == 0, TABLE["stype"] == "H")
+    assert failure(TABLE, [target], "pw", ratio_bounds=(0.5, 2)).ratio_bounds == (0, 2)
+
+
+def test_targets_that_only_zero_weights_can_meet():
+    result = weigh(TABLE, [STYPE, yes("awards", 4000), yes("comp.imp", 4000)], "pw")
+    between = TABLE["awards"] != TABLE["comp.imp"]
+    assert result.weights[between].max() < 1e-7
+    rest = weigh(TABLE[~between], [STYPE, yes("awards", 4000)], "pw")
+    np.testing.assert_allclose(result.weights[~between], rest.weights, rtol=1e-8)
+    top = weigh(TABLE, [{"column": "api99", "mean": TABLE["api99"].max()}])
+    assert top.weights[TABLE["api99"].idxmax()] == pytest.approx(183)
+
+
+@pytest.mark.parametrize("excess", [100, 1, 0.01, 0.001])
+@pytest.mark.parametrize("options", [{}, {"regularizer": "chi-square", "allow_negative": True}])
+def test_overlapping_margins_that_disagree_by_any_amount(excess, options):
+    other = {"column": "stype", "totals": {"E": 4421 - excess, "H": 755 + excess, "M": 1018}}
+    soft = {"column": "meals", "mean": 40, "loss": "least-squares"}
+    error = failure(TABLE, [STYPE, API99, soft, other], "pw", **options)
+    assert error.conflict == ("stype", "stype")
+    assert error.nearest[0]["totals"]["H"] == pytest.approx(755 + excess / 2, abs=1e-5)
+
+
+def test_a_target_is_not_met_by_moving_the_weight_to_rows_without_a_value():
+    table = TABLE.assign(api99=TABLE["api99"].where(TABLE.index % 5 > 0))
+    error = failure(table, [{"column": "api99", "mean": 1000}])
+    assert error.nearest[0]["mean"] == pytest.approx(table["api99"].max())
+
+
+def test_the_group_is_named_under_by():
+    error = failure(TABLE, [{"column": "api99", "mean": 850}], by="stype")
+    assert str(error).startswith(f"In the group {error.group}: ")
+    assert TABLE["api99"][TABLE["stype"] == error.group].max() < 850

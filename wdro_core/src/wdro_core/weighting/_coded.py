@@ -1,0 +1,224 @@
+"""Blocks that keep categorical columns as integer codes: the fast path."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from wdro_core.numerics import Vector
+from wdro_core.tables import Codes
+from wdro_core.weighting._blocks import Block, Moments, Query, Run, UnitBlock
+from wdro_core.weighting._bounds import Units
+from wdro_core.weighting._factors import CrossTable, Factor, Gram, fits_table
+
+_RUN = 2**15
+"""The units evaluated at a time: few enough for every intermediate array to stay in cache."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class CodedBlock(UnitBlock):
+    """Categorical columns as codes, and numeric ones as the rows of `values`, at `slots`."""
+
+    size: int
+    factors: tuple[Factor, ...]
+    values: Vector
+    slots: Codes
+    units: Units
+
+    @property
+    def length(self) -> int:
+        return int(self.values.shape[1])
+
+    def scores(self, y: Vector) -> Vector:
+        tables = [factor.scores(y) for factor in self.factors]
+        return np.concatenate([self._scores(y, tables, *piece) for piece in self._pieces()])
+
+    def runs(self, query: Query) -> Iterator[Run]:
+        return (run for run, _ in self._coded_runs(query))
+
+    def moments(self, query: Query, hessian: bool) -> Moments:
+        means = np.zeros(self.size)
+        by_cell = [np.zeros(factor.cells) for factor in self.factors]
+        second = _SecondMoments(self) if hessian else None
+        for run, codes in self._coded_runs(query):
+            mass = run.units.mass
+            weights = run.ratios * mass
+            for sums, own in zip(by_cell, codes, strict=True):
+                np.add.at(sums, own, weights)
+            means[self.slots] += self.values[:, run.rows] @ weights
+            if second:
+                second.add(
+                    run.rows, codes, weights if run.slopes is run.ratios else run.slopes * mass
+                )
+        for factor, sums in zip(self.factors, by_cell, strict=True):
+            means[factor.slots] = factor.margins(sums)
+        return Moments(means, second.matrix() if second else None)
+
+    def matrix(self) -> Any:
+        """Write out the columns as a sparse matrix, with a row for each."""
+        rows = self.length
+        parts = [factor.slots[factor.members][factor.codes] for factor in self.factors]
+        slots = np.hstack([*parts, np.broadcast_to(self.slots, (rows, len(self.slots)))])
+        width = slots.shape[1]
+        entries = np.hstack([np.ones((rows, width - len(self.slots))), self.values.T])
+        starts = np.arange(rows + 1) * width
+        return sparse.csc_array((entries.ravel(), slots.ravel(), starts), shape=(self.size, rows))
+
+    def merged(self, keep_row_weights: bool) -> Block:
+        """Count equal rows together where that pays, and their bounds allow it."""
+        units, factors = self.units, self.factors
+        weighted = np.ndim(units.row_weight) > 0
+        if len(self.slots) or np.ndim(units.most_base) or (weighted and keep_row_weights):
+            return self
+        # What is counted is each row's weight, or just the row where all weigh the same.
+        each = attrs.evolve(units, row_weight=1.0) if weighted else units
+        counted = np.asarray(units.row_weight) if weighted else None
+        if len(factors) == 1:
+            table = np.bincount(factors[0].codes, counted, factors[0].cells)
+            return _cells_of(self.size, factors, table.astype(np.float64), each)
+        if len(factors) > 2 or not fits_table(*factors):
+            return self
+        cross = CrossTable(*factors)
+        for rows, codes in self._pieces():
+            cross.add(codes[0], codes[1], 1.0 if counted is None else counted[rows])
+        bare = tuple(attrs.evolve(factor, codes=np.empty(0, np.intp)) for factor in factors)
+        return TableBlock(self.size, bare, cross.table(), each)
+
+    def _pieces(self) -> Iterator[tuple[slice, list[Codes]]]:
+        for start in range(0, self.length, _RUN):
+            rows = slice(start, min(start + _RUN, self.length))
+            yield rows, [factor.codes[rows].astype(np.intp) for factor in self.factors]
+
+    def _scores(self, y: Vector, tables: list[Vector], rows: slice, codes: list[Codes]) -> Vector:
+        scores = _gathered(np.add, tables, codes)
+        if len(self.slots):
+            scores += np.dot(y[self.slots], self.values[:, rows])
+        return scores
+
+    def _coded_runs(self, query: Query) -> Iterator[tuple[Run, list[Codes]]]:
+        tables = [factor.scores(query.y) for factor in self.factors]
+        multipliers = None if len(self.slots) else _multipliers(query, tables)
+        for rows, codes in self._pieces():
+            units = self.units.part(rows)
+            if multipliers:
+                ratios = _gathered(np.multiply, multipliers, codes)
+                yield Run(rows, units, ratios, ratios), codes
+            else:
+                yield Run.at(rows, units, self._scores(query.y, tables, rows, codes), query), codes
+
+
+def _multipliers(query: Query, scores: list[Vector]) -> list[Vector] | None:
+    """Return a number for each cell of each factor, if a row's ratio is the product of its own."""
+    # Scores can be huge and cancel between factors, so the greatest of each is made the same.
+    tops = [float(own.max()) for own in scores]
+    if not query.factorises or not sum(tops) < 300:
+        return None
+    common = sum(tops) / len(tops)
+    shifted = (own + (common - top) for own, top in zip(scores, tops, strict=True))
+    return [query.distance.ratio(own)[0] for own in shifted]
+
+
+def _gathered(combine: np.ufunc, tables: list[Vector], codes: list[Codes]) -> Vector:
+    # The codes are in range, and "clip" is the mode that does not check that.
+    combined = tables[0].take(codes[0], mode="clip")
+    for table, own in zip(tables[1:], codes[1:], strict=True):
+        combine(combined, table.take(own, mode="clip"), out=combined)
+    return combined
+
+
+class _SecondMoments:
+    """Adds up F diag(slopes) Fᵀ over the runs of a `CodedBlock`."""
+
+    def __init__(self, block: CodedBlock) -> None:
+        self._block = block
+        factors, numeric = block.factors, len(block.slots)
+        self._alone = np.zeros(factors[0].cells)
+        pairs = list(combinations(range(len(factors)), 2))
+        self._crosses = {(i, j): CrossTable(factors[i], factors[j], len(pairs)) for i, j in pairs}
+        self._numeric = np.zeros((numeric, numeric))
+        self._mixed = [np.zeros((numeric, factor.cells)) for factor in factors]
+
+    def add(self, rows: slice, codes: list[Codes], slopes: Vector) -> None:
+        if not self._crosses:
+            np.add.at(self._alone, codes[0], slopes)
+        for (i, j), cross in self._crosses.items():
+            cross.add(codes[i], codes[j], slopes)
+        values = self._block.values[:, rows]
+        scaled = values * slopes
+        self._numeric += scaled @ values.T
+        for mixed, own in zip(self._mixed, codes, strict=True):
+            for sums, column in zip(mixed, scaled, strict=True):
+                np.add.at(sums, own, column)
+
+    def matrix(self) -> Any:
+        block, factors = self._block, self._block.factors
+        gram, by_cell = Gram(block.size), {0: self._alone}
+        for (i, j), cross in self._crosses.items():
+            table = cross.table()
+            by_level = factors[i].collapse(table)
+            gram.add_block(factors[j].slots, factors[i].slots, factors[j].collapse(by_level.T))
+            if i == 0:
+                by_cell[j] = by_level.sum(axis=0) / factors[i].width
+            if j == 1:
+                by_cell[0] = table @ np.ones(factors[j].cells)
+        for index, factor in enumerate(factors):
+            gram.add_factor(factor, by_cell[index])
+        if len(block.slots):
+            gram.add_block(block.slots, block.slots, self._numeric, mirror=False)
+            for factor, mixed in zip(factors, self._mixed, strict=True):
+                gram.add_block(
+                    block.slots, factor.slots, np.array(list(map(factor.margins, mixed)))
+                )
+        return gram.matrix()
+
+
+def _cells_of(size: int, factors: Sequence[Factor], table: Vector, each: Units) -> CodedBlock:
+    """Make a unit of each cell of a table that has rows."""
+    filled = np.flatnonzero(table > 0)
+    places = np.divmod(filled, factors[1].cells) if table.ndim == 2 else (filled,)
+    listed = tuple(
+        attrs.evolve(factor, codes=codes.astype(np.min_scalar_type(factor.cells)))
+        for factor, codes in zip(factors, places, strict=True)
+    )
+    units = attrs.evolve(each, count=table.take(filled) * each.count)
+    return CodedBlock(size, listed, np.empty((0, len(filled))), np.empty(0, np.intp), units)
+
+
+@attrs.frozen(eq=False, slots=False)
+class TableBlock:
+    """Rows counted into the cross table of two factors. `each` describes a count of 1.
+
+    In unbounded raking the ratio of cell (i, j) is aᵢ bⱼ, so a pass is a few matrix products.
+    """
+
+    size: int
+    factors: tuple[Factor, ...]
+    table: Vector
+    each: Units
+
+    @cached_property
+    def listed(self) -> UnitBlock:
+        return _cells_of(self.size, self.factors, self.table, self.each)
+
+    def moments(self, query: Query, hessian: bool) -> Moments:
+        multipliers = _multipliers(query, [factor.scores(query.y) for factor in self.factors])
+        if not multipliers:
+            return self.listed.moments(query, hessian)
+        first, second = self.factors
+        a, b = multipliers[0] * self.each.mass, multipliers[1]
+        means, gram = np.zeros(self.size), Gram(self.size)
+        by_first = a * (self.table @ b)
+        if hessian:
+            by_level = first.collapse(self.table, a)
+            by_second = by_level.sum(axis=0) * b / first.width
+            gram.add_factor(first, by_first)
+            gram.add_factor(second, by_second)
+            gram.add_block(second.slots, first.slots, second.collapse(by_level.T, b))
+        else:
+            by_second = (a @ self.table) * b
+        means[first.slots], means[second.slots] = first.margins(by_first), second.margins(by_second)
+        return Moments(means, gram.matrix() if hessian else None)
