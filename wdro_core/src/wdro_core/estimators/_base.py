@@ -1,8 +1,10 @@
 """What the six estimators share: fitting, and assessing a fitted model on any rows."""
 
+import inspect
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from numbers import Real
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +29,9 @@ from wdro_core.estimators._layout import Features, Layout, Source, as_input_erro
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Sample, Task, Units
 from wdro_core.estimators._worst_case import WorstCase, describe
+
+if TYPE_CHECKING:
+    from wdro_core.estimators._sampled import SampledProblem
 
 
 class RobustEstimator(BaseEstimator):  # type: ignore[misc]
@@ -119,6 +124,16 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         return _settings.read_settings(parameters, self._loss(), self._default_power)
 
     def _ball(self, task: Task, settings: Settings, rho: float) -> Ball:
+        if (
+            rho
+            and settings.epsilon
+            and not settings.sampled
+            and not len(task.units.metric.nonzero()[0])
+        ):
+            raise InputError(
+                "epsilon smooths moves of the numeric columns, and X has none that vary. "
+                "Set epsilon=0."
+            )
         return settings.ball(rho, task.problems[0].dimension, task.units.loss_unit)
 
     def _source(self, X: Any, *, reset: bool) -> Source:
@@ -165,11 +180,26 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
     def _solve(
         self, task: Task, problem: Problem, ball: Ball, last: Solution | None, settings: Settings
     ) -> Solution:
+        if settings.sampled and ball.rho:
+            return self._sampled(task, problem, ball).solve(last)
         return solve(problem, ball, last)
+
+    def _sampled(self, task: Task, problem: Problem, ball: Ball) -> "SampledProblem":
+        from wdro_core.estimators._sampled import SampledProblem  # only this path needs torch
+
+        defaults = inspect.signature(type(self)).parameters
+        given = {
+            name: value
+            for name, value in self.get_params(deep=False).items()
+            if not (isinstance(value, Real | None) and value == defaults[name].default)
+        }
+        return SampledProblem(given, self._settings(), task, problem, ball)
 
     def _attack(
         self, task: Task, problem: Problem, ball: Ball, coefficients: Coefficients
     ) -> Attack:
+        if ball.rho and self._settings().sampled:
+            return self._sampled(task, problem, ball).attack(coefficients)
         return attack(problem, ball, coefficients)
 
     def _record(self, task: Task, ball: Ball, solutions: list[Solution]) -> None:

@@ -108,7 +108,11 @@ class Layout:
 def _coef_names(column: NumericColumn | CategoricalColumn) -> list[str]:
     if isinstance(column, NumericColumn):
         return [column.name]
-    return [f"{column.name}={'(missing)' if level is None else level}" for level in column.levels]
+    return [f"{column.name}={level_name(level)}" for level in column.levels]
+
+
+def level_name(level: str | None) -> str:
+    return "(missing)" if level is None else level
 
 
 def _side_by_side(codes: list[Integers], rows: int) -> Integers:

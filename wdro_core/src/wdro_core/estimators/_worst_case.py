@@ -71,16 +71,16 @@ def describe(task: Task, attacks: list[Attack], label_cost: float | None) -> Wor
             units.layout.numeric, (changes * units.distances).tolist(), costs.tolist(), strict=True
         )
     ]
-    shares, prices = mixed("category_changes").tolist(), problem.category_costs.tolist()
+    shares, spent_on = mixed("category_changes").tolist(), mixed("category_costs").tolist()
     moves += [
-        ColumnMove(column.name, "categorical", share, share * price if share else 0.0)
-        for column, share, price in zip(units.layout.categorical, shares, prices, strict=True)
+        ColumnMove(column.name, "categorical", share, cost)
+        for column, share, cost in zip(units.layout.categorical, shares, spent_on, strict=True)
     ]
-    if label_cost is not None:
-        changed = float(sample.weights @ mixed("label_changes"))
-        unit = 1.0 if problem.target_unit is None else problem.target_unit * units.score_scale
-        label_changes *= unit
-        moves.append(ColumnMove("(label)", "label", changed * unit, changed * label_cost))
+    if label_cost is not None or label_changes.any():
+        if problem.target_unit is not None:
+            label_changes *= problem.target_unit * units.score_scale
+        changed = float(sample.weights @ label_changes[sample.positions])
+        moves.append(ColumnMove("(label)", "label", changed, float(mixed("label_cost"))))
     spent = sum(move.budget_share for move in moves) or 1.0
     moves.sort(key=lambda move: -move.budget_share)
     return WorstCase(

@@ -1,6 +1,7 @@
 """The numerical side of the estimators: arrays in, coefficients and worst cases out."""
 
 from wdro_core.estimators._engine._adversary import Attack, attack
+from wdro_core.estimators._engine._descent import descend
 from wdro_core.estimators._engine._losses import (
     Floats,
     Integers,
@@ -26,5 +27,6 @@ __all__ = [
     "Squares",
     "TwoPiece",
     "attack",
+    "descend",
     "solve",
 ]

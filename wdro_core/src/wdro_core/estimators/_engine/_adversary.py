@@ -24,7 +24,10 @@ class Attack:
         row_costs: The price paid for each row.
         label_changes: Each row's chance of a new label, or the size of its target's change.
         numeric_moves: Each numeric column's mean absolute change, in the cost's units.
+        numeric_costs: The mean cost spent on each numeric column.
         category_changes: The share of the weight that changes level in each categorical column.
+        category_costs: The mean cost spent on each categorical column.
+        label_cost: The mean cost spent on the labels.
     """
 
     risk: float
@@ -34,6 +37,16 @@ class Attack:
     numeric_moves: Floats
     numeric_costs: Floats
     category_changes: Floats
+    category_costs: Floats
+    label_cost: float = 0.0
+
+    @staticmethod
+    def numeric(
+        problem: Problem, risk: float, lam: float, row_costs: Floats, moves: Floats, costs: Floats
+    ) -> "Attack":
+        """An attack that changes no label and no category."""
+        none = np.zeros(len(problem.category_costs))
+        return Attack(risk, lam, row_costs, np.zeros(len(row_costs)), moves, costs, none, none)
 
 
 @attrs.frozen(eq=False)
@@ -55,7 +68,7 @@ def attack(
     if ball.rho == 0:
         rows, columns = np.zeros(len(problem.weights)), np.zeros(len(problem.metric))
         risk = problem.empirical_risk(coefficients)
-        return Attack(risk, math.inf, rows, rows, columns, columns, 0 * problem.starts[1:] * 1.0)
+        return Attack.numeric(problem, risk, math.inf, rows, columns, columns)
     if ball.epsilon:
         found = _smoothed(problem, ball, coefficients)
     elif problem.allocation and problem.allocation.room is not None:
@@ -178,7 +191,12 @@ class _Adversary:
         direction = _steepest_direction(problem, ball, self.coefficients)
         moves = direction * float(weights @ distances)
         split = _split_cost(problem, self.coefficients, direction)
-        return Attack(best.bound, best.lam, costs, labels, moves, numeric_cost * split, changes)
+        prices = np.where(changes > 0, problem.category_costs, 0.0)
+        on_labels = float(weights @ labels) * (ball.label_cost or 0.0)
+        numeric = moves, numeric_cost * split
+        return Attack(
+            best.bound, best.lam, costs, labels, *numeric, changes, changes * prices, on_labels
+        )
 
     def _discrete_moves(self, choices: Integers) -> tuple[Floats, Floats]:
         weights = self.problem.weights
@@ -215,7 +233,7 @@ def _floored(
     best = min((found for _, found in mixture), key=lambda found: found.bound)
     falls = np.sum([chance * found.distances for chance, found in mixture], axis=0)
     moves = weights @ falls
-    return Attack(best.bound, best.lam, falls.sum(axis=1), 0 * weights, moves, moves, np.zeros(0))
+    return Attack.numeric(problem, best.bound, best.lam, falls.sum(axis=1), moves, moves)
 
 
 def _smoothed(problem: Problem, ball: Ball, coefficients: Coefficients) -> Attack:
@@ -245,5 +263,4 @@ def _smoothed(problem: Problem, ball: Ball, coefficients: Coefficients) -> Attac
     moves = direction * float(weights @ np.abs(g.z)) * size / kappa
     aimed = 2 * float(weights @ g.v) * (size / kappa) ** 2
     costs = aimed * direction**2 + epsilon / kappa
-    changes = np.zeros(len(problem.category_costs))
-    return Attack(risk, lam, row_costs(lam), 0 * weights, moves, costs, changes)
+    return Attack.numeric(problem, risk, lam, row_costs(lam), moves, costs)

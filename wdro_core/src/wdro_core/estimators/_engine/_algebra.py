@@ -71,9 +71,9 @@ class Curvature:
 
     def _dense_factor(self) -> Callable[[Floats], Floats]:
         diagonal = self._total.diagonal().copy()
-        # Rounding can leave a matrix with duplicate columns just short of positive definite.
-        for jitter in (1e-15, 1e-13, 1e-11, 1e-8):
-            np.fill_diagonal(self._total, diagonal * (1 + jitter))
+        # Rounding can leave the matrix just short of positive definite.
+        for jitter in (0, 1e-16, 1e-14, 1e-12, 1e-9):
+            np.fill_diagonal(self._total, diagonal * (1 + 1e-15) + jitter * diagonal.max())
             factor, failed = lapack.dpotrf(self._total, lower=True)
             if not failed:
                 return lambda right: lapack.dpotrs(factor, right, lower=True)[0]

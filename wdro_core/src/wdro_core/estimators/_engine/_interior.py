@@ -17,13 +17,14 @@ from wdro_core.estimators._engine._cones import Cone
 from wdro_core.estimators._engine._losses import Floats
 from wdro_core.estimators._engine._rows import Rows, RowState, Scenarios
 
-MAX_STEPS = 500
+MAX_STEPS = 1000
 TOLERANCE = 1e-8
+_FIRST_MU = 0.1
+_WAYPOINT_MU = 1e-3
 _SHRINK = 0.1
-_CENTRED = 1.0
+_PATIENCE = 25
 # With μ as its factor, this ridge keeps x bounded along directions that nothing else prices.
 _RIDGE = 1e-6
-_WAYPOINT_MU = 1e-3
 
 
 @attrs.frozen(eq=False)
@@ -35,6 +36,8 @@ class Program:
         tilt: A further linear term that vanishes with μ, for unknowns that may go unused.
         conserved: If given, `conserved · x` keeps its value at the start.
         worse_scenarios: Given x and a value for each row, finds unlisted scenarios above it.
+        softened: Whether the rows' curve itself is rounded by μ.
+        floor: A value that the objective cannot go below.
     """
 
     linear: Floats
@@ -45,6 +48,8 @@ class Program:
     conserved: Floats | None = None
     worse_scenarios: Callable[[Floats, Floats], Scenarios | None] | None = None
     mostly_zero: bool = False
+    softened: bool = False
+    floor: float = -math.inf
 
 
 @attrs.frozen(eq=False)
@@ -85,22 +90,26 @@ class _Solver:
     def __init__(self, program: Program, warm: Waypoint | None) -> None:
         self.program, self.rows = program, program.rows
         self.width = len(program.start)
-        self.mu = warm.mu if warm else 0.1
-        point = self._evaluate(warm.x) if warm else None
-        if point is None:
-            self.mu = 0.1
-            point = self._evaluate(program.start)
-        if point is None:
+        self.mu = warm.mu if warm else _FIRST_MU
+        if not (warm and self._restart(warm.x, warm.mu)) and not self._restart(
+            program.start, _FIRST_MU
+        ):
             raise ConvergenceError(
                 "The loss overflows at the solver's start. Look for a radius, cost or epsilon "
                 "many orders of magnitude from 1."
             )
+        self._listed = len(self.chances)
+
+    def _restart(self, x: Floats, mu: float) -> bool:
+        """Stand at x with the multipliers of the central path, if x is within the domain."""
+        self.mu = mu
+        if (point := self._evaluate(x)) is None:
+            return False
         self.point = point
-        self.multipliers = [
-            self.mu * cone.central(slack)
-            for cone, slack in zip(program.cones, point.slacks, strict=True)
-        ]
-        self.chances = self.mu / point.rows.slack if point.rows else np.zeros(0)
+        pairs = zip(self.program.cones, point.slacks, strict=True)
+        self.multipliers = [mu * cone.central(slack) for cone, slack in pairs]
+        self.chances = mu / point.rows.slack if point.rows else np.zeros(0)
+        return True
 
     def _evaluate(self, x: Floats) -> _Point | None:
         program = self.program
@@ -120,56 +129,89 @@ class _Solver:
         return _Point(x, slacks, state, objective, linear + bound, barrier + row_barrier)
 
     def run(self, rough: bool) -> Optimum:
-        waypoint, gap = None, math.inf
+        program, waypoint, bound = self.program, None, self.program.floor
+        closeness, waited = 0.1 if program.softened else 0.3, 0
+        pruned = program.worse_scenarios is None
         for steps in range(1, MAX_STEPS + 1):
-            complete = not self._add_worse_scenarios()
-            point = self.point
+            self._add_worse_scenarios()
+            point, waited = self.point, waited + 1
             gradients, directions = self._newton_system()
-            decrement = -float((gradients @ [1, self.mu]) @ (directions @ [1, self.mu]))
-            tolerance = TOLERANCE * (abs(point.objective) + 0.1)
-            pull = self.program.tilt @ np.abs(point.x) + _RIDGE * (point.x @ point.x)
-            degree = len(self.program.cones) + (self.rows.alternatives if self.rows else 0) + pull
-            centred = decrement <= _CENTRED * self.mu
+            decrement = abs(float((gradients @ [1, self.mu]) @ (directions @ [1, self.mu])))
+            centred = decrement <= closeness * self.mu
             if centred and waypoint is None and self.mu <= 1.01 * _WAYPOINT_MU:
                 waypoint = Waypoint(point.x, self.mu)
                 if rough:
-                    return Optimum(point.x, -math.inf, steps, waypoint)
-            last = self.mu * degree <= tolerance / 2
-            if centred and not last:
-                self.mu *= _SHRINK
+                    return Optimum(point.x, bound, steps, waypoint)
+
+            # On the central path the gap is μ times the degree.
+            tolerance = TOLERANCE * (abs(point.objective) + 0.1)
+            pull = program.tilt @ np.abs(point.x) + _RIDGE * (point.x @ point.x) + program.softened
+            degree = len(program.cones) + (self.rows.alternatives if self.rows else 0) + pull
+            shrinking = centred and self.mu * degree > tolerance / 2
+            if shrinking:
+                self.mu, waited = max(self.mu * _SHRINK, tolerance / (3 * degree)), 0
             step = directions @ [1, self.mu]
+            slope = float((gradients @ [1, self.mu]) @ step)
             chances, multipliers = self._predicted_multipliers(step)
-            if last and complete:
-                gap = self._gap(chances, multipliers) + abs(decrement) + self.mu * pull
-                if gap <= tolerance:
-                    waypoint = waypoint or Waypoint(point.x, self.mu)
-                    return Optimum(point.x, point.objective - gap, steps, waypoint)
-            length = self._line_search(step, float((gradients @ [1, self.mu]) @ step))
-            self._update_multipliers(chances, multipliers, length)
+            if (
+                max(self.mu * degree, decrement) <= 100 * tolerance
+                and decrement <= 10 * closeness * self.mu
+            ):
+                gap = self._gap(chances, multipliers) + abs(slope) + self.mu * pull
+                bound = max(bound, point.objective - gap)
+            # Where rounding bars the last digits, a slightly wider proven gap is accepted.
+            if point.objective - bound <= tolerance * (1 if waited < _PATIENCE else 50):
+                return Optimum(point.x, bound, steps, waypoint or Waypoint(point.x, self.mu))
+
+            if shrinking and program.softened:
+                self._restart(point.x, self.mu)
+                self.multipliers = [dual / _SHRINK for dual in self.multipliers]
+                continue
+            self._line_search(step, slope)
+            self._update_multipliers(chances, multipliers)
+            if self.mu < _WAYPOINT_MU and not pruned:
+                self._drop_stale_scenarios()
+                pruned = True
+            if waited > _PATIENCE and not program.softened:
+                # Far from the path, a small μ leaves a narrow curved valley. Go back up the path.
+                self._restart(self.point.x, min(100 * self.mu, _FIRST_MU))
+                closeness, waited = max(closeness / 10, 1e-3), 0
         raise ConvergenceError(
             f"The solver could not prove its answer optimal in {MAX_STEPS} steps. Look for "
             "columns of extreme values, or for a radius or cost many orders of magnitude from 1."
         )
 
-    def _add_worse_scenarios(self) -> bool:
-        find, state = self.program.worse_scenarios, self.point.rows
-        if find is None or state is None or self.rows is None:
-            return False
-        more = find(self.point.x, state.worst + 0.1 * self.mu)
-        if more is None:
-            return False
-        known = len(self.chances)
-        self.rows = self.rows.extended(more)
-        point = self._evaluate(self.point.x)
-        assert point is not None
-        assert point.rows is not None
-        self.point = point
-        chances = self.mu / point.rows.slack
-        untouched = np.ones(len(state.worst), dtype=bool)
+    def _add_worse_scenarios(self) -> None:
+        find, before = self.program.worse_scenarios, self.point
+        if find is None or before.rows is None or self.rows is None:
+            return
+        if (more := find(before.x, before.rows.worst + 0.1 * self.mu)) is None:
+            return
+        chances, multipliers = self.chances, self.multipliers
+        untouched = np.ones(len(before.rows.worst), dtype=bool)
         untouched[more.rows] = False
-        np.copyto(chances[:known], self.chances, where=untouched[self.rows.scenarios.rows[:known]])
-        self.chances = chances
-        return True
+        untouched = untouched[self.rows.scenarios.rows]
+        self.rows = self.rows.extended(more)
+        self._restart(before.x, self.mu)
+        # A leap in the objective shows that μ had run ahead of the true distance to the optimum.
+        leap = min((self.point.objective - before.objective) / 100, _FIRST_MU)
+        if leap > self.mu:
+            self._restart(before.x, leap)
+        else:
+            np.copyto(self.chances[: len(chances)], chances, where=untouched)
+            self.multipliers = multipliers
+
+    def _drop_stale_scenarios(self) -> None:
+        """Forget those found early on that have fallen far behind; they can be found again."""
+        if self.rows is None or self.point.rows is None or len(self.chances) < 2 * self._listed:
+            return
+        kept = self.point.rows.regret < 0.1
+        kept[: self._listed] = True
+        chances, multipliers = self.chances[kept], self.multipliers
+        self.rows = self.rows.only(np.flatnonzero(kept))
+        self._restart(self.point.x, self.mu)
+        self.chances = chances / self.rows.spread(self.rows.total(chances))
+        self.multipliers = multipliers
 
     def _newton_system(self) -> tuple[Floats, Floats]:
         """Return the gradient and the Newton step, each as a constant and a multiple of μ."""
@@ -242,16 +284,14 @@ class _Solver:
             length /= 2
         return 0.0
 
-    def _update_multipliers(
-        self, chances: Floats, multipliers: list[Floats], length: float
-    ) -> None:
+    def _update_multipliers(self, chances: Floats, multipliers: list[Floats]) -> None:
         self.multipliers = [
             cone.advance(old, new)
             for cone, old, new in zip(
                 self.program.cones, self.multipliers, multipliers, strict=True
             )
         ]
-        if self.rows and self.point.rows:
+        if self.rows and self.point.rows and self.rows.alternatives:
             central = self.mu / self.point.rows.slack
             chances = np.clip(np.maximum(chances, 0.05 * self.chances), central / 100, 1)
             self.chances = chances / self.rows.spread(self.rows.total(chances))

@@ -92,6 +92,9 @@ class Formulation:
         searching = bool(self._extremes.size) and not isinstance(problem.loss, TwoPiece)
         if searching:
             tilt[self._extremes] = 10 / self._extremes.shape[1]
+        softened = bool(self._ball.rho and self._ball.epsilon)
+        if self._scalars == 2:
+            tilt[-2:] = 1.0, softened
         cones: list[Cone] = [self._inequalities.cone(width)] if self._inequalities.count else []
         for cone in self._second_order:
             cone.width = width
@@ -106,6 +109,8 @@ class Formulation:
             conserved if problem.allocation else None,
             self._worse_scenarios if searching else None,
             mostly_zero=rows is not None and sparse.issparse(rows.design),
+            softened=softened,
+            floor=-np.inf if softened or problem.allocation else 0.0,
         )
 
     def _design(self) -> Matrix:
@@ -278,7 +283,7 @@ class Formulation:
         if ball.rho and ball.epsilon:
             return partial(smoothed_curve, loss, ball, self._problem.dimension)
         if isinstance(loss, Logistic):
-            return lambda z, _: Bend(*loss.derivatives(z))
+            return lambda z, *_: Bend(*loss.derivatives(z))
         return partial(_inflated_squares, ball.rho)
 
     def _worse_scenarios(self, x: Floats, bar: Floats) -> Scenarios | None:
@@ -318,11 +323,11 @@ class Formulation:
         return sparse.csr_array((factors, entries), shape=(len(rows), len(self._start)))
 
 
-def _straight(z: Floats, scalars: Floats) -> Bend:
+def _straight(z: Floats, scalars: Floats, mu: float) -> Bend:
     return Bend(z, 1.0)
 
 
-def _inflated_squares(rho: float, z: Floats, scalars: Floats) -> Bend:
+def _inflated_squares(rho: float, z: Floats, scalars: Floats, mu: float) -> Bend:
     """z² / (1 − v), the worst that a squared cost allows."""
     if not rho:
         return Bend(z * z, 2 * z, np.full_like(z, 2.0))

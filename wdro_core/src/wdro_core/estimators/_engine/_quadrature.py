@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erfcx, expit, log_ndtr
 
-from wdro_core.estimators._engine._losses import Floats, Logistic, RowLoss, TwoPiece
+from wdro_core.estimators._engine._losses import Floats, Logistic, RowLoss, Squares, TwoPiece
 from wdro_core.estimators._engine._problem import Ball
 from wdro_core.estimators._engine._rows import Bend
 
@@ -48,24 +48,48 @@ def precision(ball: Ball, lam: float) -> float:
     return 2 * lam + ball.epsilon / ball.sigma**2
 
 
-def entropy_term(ball: Ball, dimension: int, lam: float) -> float:
+def entropy_term(ball: Ball, dimension: float, lam: float) -> float:
     return -ball.epsilon * dimension / 2 * math.log1p(2 * lam * ball.sigma**2 / ball.epsilon)
 
 
-def smoothed_curve(loss: RowLoss, ball: Ball, dimension: int, z: Floats, scalars: Floats) -> Bend:
-    """The smoothed loss as a function of z, λρ and ‖coef‖, in which it is jointly convex."""
+def smoothed_curve(
+    loss: RowLoss, ball: Ball, dimension: int, z: Floats, scalars: Floats, mu: float
+) -> Bend:
+    """The smoothed loss as a function of z, λρ and ‖coef‖, in which it is jointly convex.
+
+    A tiny ε or tiny coefficients leave it all but kinked, so the solver's μ rounds it further.
+    """
     lam, size = scalars[0] / ball.rho, scalars[1]
-    kappa = precision(ball, lam)
+    kappa, epsilon = precision(ball, lam), max(ball.epsilon, mu)
     v, rate = size**2 / kappa, 2 / (ball.rho * kappa)
-    g = smoothed_loss(loss, z, v, ball.epsilon)
+    kinked = isinstance(loss, TwoPiece)
+    g = smoothed_loss(loss, z, v + kinked * mu * mu / epsilon, epsilon)
+    width = math.sqrt(epsilon * v + mu * mu) if kinked else 1.0 if v < 4 else epsilon
+    g = _stiffened(g, loss, z, v, width, mu)
     first = np.array([-v * rate, 2 * size / kappa])
     second = np.array([[2 * v * rate**2, -rate * first[1]], [-rate * first[1], 2 / kappa]])
+    if not np.isfinite(g.value[0]):
+        return Bend(g.value, 0.0)
     s = np.outer(first, g.v)
     ss = np.multiply.outer(np.outer(first, first), g.vv) + np.multiply.outer(second, g.v)
-    s[0] -= ball.epsilon * dimension / 2 * rate
-    ss[0, 0] += ball.epsilon * dimension / 2 * rate**2
-    value = g.value + entropy_term(ball, dimension, lam)
+    dimensions = dimension - 1 + epsilon / ball.epsilon
+    s[0] -= ball.epsilon * dimensions / 2 * rate
+    ss[0, 0] += ball.epsilon * dimensions / 2 * rate**2
+    value = g.value + entropy_term(ball, dimensions, lam)
     return Bend(value, g.z, g.zz, s, np.outer(first, g.zv), ss)
+
+
+def _stiffened(
+    g: Smoothed, loss: RowLoss, z: Floats, v: float, width: float, mu: float
+) -> Smoothed:
+    """Away from its kink G is all but flat, and Newton's step would have no bound."""
+    if isinstance(loss, Squares):
+        return g
+    kink, lean = (
+        (0.0, 0.5) if isinstance(loss, Logistic) else (loss.kink, (loss.low + loss.high) / 2)
+    )
+    extra = mu / ((z - kink + lean * v) ** 2 + width**2) / 10
+    return g._replace(zz=g.zz + extra, zv=g.zv + lean * extra, vv=g.vv + lean**2 * extra)
 
 
 def _squares(z: Floats, v: float, epsilon: float) -> Smoothed:
@@ -91,7 +115,7 @@ def _two_piece(loss: TwoPiece, z: Floats, v: float, epsilon: float) -> Smoothed:
     slope, jump = low * on_left + high * on_right, high - low
     # The tilted density at the kink, where all of the loss's curvature lies.
     density = math.sqrt(2 / math.pi) / width
-    density = density / (erfcx(-below / math.sqrt(2)) + erfcx(-above / math.sqrt(2)))
+    density = density / sum(erfcx(np.maximum(-side / math.sqrt(2), -25)) for side in (below, above))
     variance = on_left * on_right / epsilon
     drift = -(z / v + slope) / epsilon
     v_slope = (low**2 * on_left + high**2 * on_right + epsilon * jump * density) / 2

@@ -28,7 +28,8 @@ class Bend:
     ss: Floats | None = None
 
 
-Curve: TypeAlias = Callable[[Floats, Floats], Bend]
+Curve: TypeAlias = Callable[[Floats, Floats, float], Bend]
+"""Takes z, the scalars and μ."""
 
 
 @attrs.frozen(eq=False)
@@ -87,6 +88,14 @@ class Rows:
     def extended(self, more: Scenarios) -> "Rows":
         return Rows(self.design, self.weights, self.curve, Scenarios.joined([self.scenarios, more]))
 
+    def only(self, kept: Integers) -> "Rows":
+        old = self.scenarios
+        extra = None if old.extra is None else old.extra[kept]
+        new = Scenarios(
+            old.rows[kept], old.signs[kept], old.offsets[kept], old.linear[:, kept], extra
+        )
+        return Rows(self.design, self.weights, self.curve, new)
+
     def total(self, values: Floats) -> Floats:
         """Sum over each row's scenarios."""
         if not len(self._later_rows):
@@ -108,7 +117,7 @@ class Rows:
     def state(self, x: Floats, mu: float) -> RowState | None:
         """Evaluate at x, or return None outside the curve's domain."""
         scenarios, scalars = self.scenarios, self._scalars(x)
-        bend = self.curve(scenarios.signs * self._scores(x) + scenarios.offsets, scalars)
+        bend = self.curve(scenarios.signs * self._scores(x) + scenarios.offsets, scalars, mu)
         values = bend.value + scalars @ scenarios.linear
         if not np.isfinite(values.sum()):
             return None

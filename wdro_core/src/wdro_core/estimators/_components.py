@@ -1,0 +1,67 @@
+"""Completes the user's sampler and cost with what only the estimator knows: the columns."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from wdro_core.errors import InputError
+from wdro_core.estimators._engine import Integers, Problem
+from wdro_core.estimators._layout import Layout, level_name
+from wdro_core.estimators._settings import Settings
+from wdro_core.registry import Spec, accepts, make
+
+_LAYOUT_NAMES = ("n_continuous_features", "groups", "categories")
+
+
+@attrs.frozen(eq=False)
+class Components:
+    """A made cost, a completed sampler, and the categorical columns that they are shown."""
+
+    cost: Any
+    sampler: Spec
+    columns: Integers
+
+
+def components(
+    given: Mapping[str, Any], settings: Settings, layout: Layout, problem: Problem
+) -> Components:
+    """`given` holds the estimator's parameters that differ from their defaults."""
+    # A column of one level cannot change, and one entry would read as a ±1 code.
+    columns = np.flatnonzero(np.diff(problem.starts) > 1)
+    categories = {}
+    for position in columns:
+        column, size = layout.categorical[position], np.diff(problem.starts)[position]
+        categories[column.name] = [*map(level_name, column.levels), "(unseen)"][:size]
+    groups = [len(levels) for levels in categories.values()]
+    offered = {
+        "n_continuous_features": len(layout.numeric),
+        "n_discrete_features": sum(groups),
+        "groups": groups,
+        "categories": categories,
+    }
+    cost, sampler = copy.deepcopy((given.get("cost"), given.get("sampler")))
+    prices = {name: getattr(settings, name) for name in ("p", "power") if name in given}
+    if cost is None:
+        cost = "mixed" if groups else "norm-label" if settings.label_cost else "norm"
+        prices = {"p": settings.p, "power": settings.power}
+    if settings.label_cost:
+        prices["label_cost"] = settings.label_cost
+    if len(problem.movable):
+        kind, mover = ("costs", cost) if sampler is None else ("samplers", sampler)
+        if not any(accepts(kind, mover, name) or hasattr(mover, name) for name in _LAYOUT_NAMES):
+            raise InputError(
+                f"The column {layout.categorical[problem.movable[0]].name!r} holds categories, "
+                f'which this {kind[:-1]} cannot change. Use cost="mixed" or '
+                'sampler="mixed-features", or fix the categories with category_cost=None.'
+            )
+        if "category_cost" in given:
+            each = isinstance(given["category_cost"], Mapping)
+            listed = problem.category_costs[columns].tolist()
+            prices["category_cost"] = listed if each else listed[0]
+    if isinstance(sampler, str | Mapping):
+        named = {"name": sampler} if isinstance(sampler, str) else dict(sampler)
+        sampler = {k: v for k, v in offered.items() if accepts("samplers", named, k)} | named
+    return Components(make("costs", cost, (), prices, offered=offered), sampler, columns)

@@ -1,0 +1,204 @@
+"""Fits and assesses a linear model under any sampler and cost, through `robustify`."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from wdro_core.errors import InputError
+from wdro_core.estimators._components import components
+from wdro_core.estimators._engine import (
+    Attack,
+    Ball,
+    Coefficients,
+    Floats,
+    Logistic,
+    Problem,
+    Solution,
+    Squares,
+    descend,
+)
+from wdro_core.estimators._settings import Settings
+from wdro_core.estimators._task import Task
+from wdro_core.extras import needs_extra
+from wdro_core.registry import Spec, has_hooks, make
+
+with needs_extra("torch", "An estimator with a sampler or a cost"):
+    import torch
+    from torch import Tensor
+
+    from wdro_core.robust import WorstCase, robustify
+
+MAX_ENTRIES = 20_000_000
+
+
+class SampledProblem:
+    """The rows as the sampler and the cost see them: numeric columns, then one-hot levels.
+
+    Numbers are standardised, or with `standardize=False` as given. Class labels are ±1.
+    """
+
+    def __init__(
+        self, given: Mapping[str, Any], settings: Settings, task: Task, problem: Problem, ball: Ball
+    ) -> None:
+        self._problem, self._ball, self._kept = problem, ball, task.units.kept
+        units, layout = task.units, task.units.layout
+        parts = components(given, settings, layout, problem)
+        self._cost = parts.cost
+        self._shown = np.isin(problem.column_of, parts.columns)
+        self._width = len(layout.numeric)
+        if (entries := len(problem.weights) * (self._width + self._shown.sum())) > MAX_ENTRIES:
+            raise InputError(
+                f"With every level one-hot, X has {entries:,} entries; the limit with a sampler "
+                f"or cost is {MAX_ENTRIES:,}. Leave both out to solve the exact problem."
+            )
+        origins = layout.centres * settings.standardize
+        numeric = (task.sample.features.numeric - origins) / np.where(
+            units.distances, units.distances, 1
+        )
+        self._shift = (origins[units.kept] - units.centres) / units.scales
+        self._x = torch.tensor(np.hstack([numeric, problem.one_hot[:, self._shown].toarray()]))
+        self._target_shift = 0.0 if settings.standardize else units.score_centre / units.score_scale
+        self._y = self._labels()
+        self._weights = torch.tensor(problem.weights)
+        self._slopes, self._level = torch.zeros(self._x.shape[1]).to(self._x), self._x.new_zeros(())
+        fixed = np.r_[
+            units.distances == 0, np.isinf(problem.category_costs)[problem.column_of][self._shown]
+        ]
+        if settings.label_cost and parts.sampler is not None:
+            self._require_label_moves(parts.sampler)
+        seeded = isinstance(parts.sampler, Mapping) and "seed" in parts.sampler
+        self._robust = robustify(
+            self._loss,
+            self._score,
+            ball.rho,
+            parts.cost,
+            parts.sampler,
+            ball.epsilon or None,
+            settings.sigma,
+            given.get("seed", None if seeded else 0),
+            fixed=torch.tensor(fixed) if fixed.any() else None,
+        )
+
+    def _labels(self) -> Tensor | None:
+        problem = self._problem
+        if problem.allocation:
+            return None
+        if problem.target_unit is None:
+            return torch.tensor(-problem.signs)[:, None]
+        return torch.tensor((problem.offsets + self._target_shift) / problem.target_unit)[:, None]
+
+    def _require_label_moves(self, spec: Spec) -> None:
+        assert self._y is not None
+        labels = self._y[:100]
+        offered = {"xi": self._x[:100], "xi_labels": labels, "cost": self._cost, "seed": 0}
+        if not (isinstance(spec, Mapping) and spec.keys() & {"tril", "prec", "cov"}):
+            offered["sigma"] = 1.0
+        sampler = make("samplers", copy.deepcopy(spec), offered=offered)
+        sampler.reset_mean(self._x[:100], labels)
+        listed = has_hooks(sampler, "jumps") and any(jump.on_labels for jump in sampler.jumps())
+        if not listed and ((drawn := sampler.sample(100)[1]) is None or (drawn == labels).all()):
+            raise InputError(
+                "label_cost is set, but this sampler never changes a label. Leave label_cost out, "
+                'or use a sampler such as "normal-bernoulli" or "mixed-features".'
+            )
+
+    def _score(self, x: Tensor) -> Tensor:
+        return (x @ self._slopes + self._level)[..., None]
+
+    def _loss(self, score: Tensor, y: Tensor | None = None) -> Tensor:
+        problem, loss = self._problem, self._problem.loss
+        if y is None:
+            z = float(problem.signs[0]) * score[..., 0]
+        elif problem.target_unit is None:
+            z = (-y * score)[..., 0]
+        else:
+            z = (y * problem.target_unit - self._target_shift - score)[..., 0]
+        if isinstance(loss, Logistic):
+            return torch.nn.functional.softplus(z)
+        if isinstance(loss, Squares):
+            return z * z
+        return torch.maximum(loss.low * (z - loss.kink), loss.high * (z - loss.kink))
+
+    def _load(self, coefficients: Coefficients) -> None:
+        slopes = np.zeros(self._width)
+        slopes[self._kept] = coefficients.numeric * self._problem.metric
+        level = coefficients.intercept + coefficients.numeric @ self._shift
+        level += coefficients.effects[~self._shown].sum()
+        self._slopes = torch.tensor(np.r_[slopes, coefficients.effects[self._shown]])
+        self._level = torch.tensor(level, dtype=torch.float64)
+
+    def _risk_and_gradient(self, coefficients: Coefficients) -> tuple[float, Coefficients]:
+        problem = self._problem
+        self._load(coefficients)
+        with torch.enable_grad():
+            inputs = [self._slopes.requires_grad_(), self._level.requires_grad_()]
+            risk = self._robust.solved(self._x, self._y, self._weights)
+            slopes, level = (part.numpy() for part in torch.autograd.grad(risk, inputs))
+        effects = np.full(len(self._shown), float(level))
+        effects[self._shown] = slopes[self._width :]
+        numeric = slopes[self._kept] * problem.metric + level * self._shift
+        price = problem.allocation.intercept_price if problem.allocation else 0.0
+        value = risk.item() + problem.fixed_loss(coefficients)
+        return value, Coefficients(numeric, effects, float(level) + price)
+
+    def solve(self, last: Solution | None) -> Solution:
+        start = last.coefficients if last else None
+        found, steps = descend(self._problem, self._ball, self._risk_and_gradient, start)
+        return Solution(found, self.attack(found), math.inf, steps)
+
+    def attack(self, coefficients: Coefficients) -> Attack:
+        problem = self._problem
+        self._load(coefficients)
+        worst = self._robust.worst_case(self._x, self._y, self._weights)
+        chances = worst.probabilities.detach().numpy()
+        moves = (worst.points - self._x).detach().numpy()
+
+        def by_row(values: Floats) -> Floats:
+            return np.asarray(np.einsum("kn,kn...->n...", chances, values))
+
+        labels = np.zeros(len(problem.weights))
+        if self._y is not None and worst.labels is not None:
+            labels = by_row((worst.labels - self._y).abs()[..., 0].numpy())
+            labels /= 2 if problem.target_unit is None else 1
+        sizes = problem.weights @ by_row(np.abs(moves))
+        changes = np.bincount(
+            problem.column_of[self._shown], sizes[self._width :] / 2, len(problem.category_costs)
+        )
+        costs = np.where(chances > 0, worst.costs.numpy(), 0.0)
+        numeric_costs, category_costs, label_costs = self._split(worst, coefficients)
+        return Attack(
+            worst.risk.value + problem.fixed_loss(coefficients),
+            worst.risk.lam,
+            by_row(costs),
+            labels,
+            sizes[self._kept],
+            numeric_costs,
+            changes.astype(float),
+            category_costs,
+            label_costs,
+        )
+
+    def _split(self, worst: WorstCase, coefficients: Coefficients) -> tuple[Floats, Floats, float]:
+        """Price each kind of move alone: the numbers, each categorical column, the labels."""
+        problem, x, y = self._problem, self._x, self._y
+        mass = worst.probabilities * self._weights
+        kept_labels = None if y is None else y.expand(len(mass), *y.shape)
+
+        def price(entries: np.ndarray, labels: Tensor | None) -> float:
+            points = torch.where(torch.tensor(entries), worst.points, x)
+            return float((mass * self._cost.cost(x, points, y, labels))[mass > 0].sum())
+
+        owners = np.r_[np.full(self._width, -1), problem.column_of[self._shown]]
+        columns = range(len(problem.category_costs))
+        # Within the numbers, a column's share of the cost is its share of the change in the score.
+        moved = (mass[..., None] * (worst.points - x).abs()).sum((0, 1)).numpy()[self._kept]
+        effect = moved * np.abs(problem.metric * coefficients.numeric)
+        effect = effect if effect.any() else moved
+        return (
+            price(owners == -1, kept_labels) * effect / (effect.sum() or 1.0),
+            np.array([price(owners == column, kept_labels) for column in columns]),
+            price(owners == -2, worst.labels),
+        )
