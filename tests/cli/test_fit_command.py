@@ -65,6 +65,7 @@ def test_a_decision_needs_no_label(wdro):
     ("line", "message"),
     [
         (FIT, "needs --label"),
+        (f"{FIT} --label api00", "--model linear predicts a quantity"),
         ("fit apistrat.csv --label awards", "needs --feature"),
         (f"{CLASSIFY} --feature awards", "is the label"),
         (f"{CLASSIFY} --model logistc", "Did you mean 'logistic'"),

@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import wdro_core
 from wdro_core.cli import main
@@ -54,6 +56,12 @@ def test_check_fails_on_a_wrong_plugin(wdro):
         assert "FAILED" in wdro("plugins --check doubling", code=1).stdout
     finally:
         wdro_core.unregister("regularizers", "doubling")
+
+
+def test_a_level_need_not_fit_the_outputs_encoding(wdro):
+    Path("s.csv").write_text("id,city\n1,Łódź\n", encoding="utf-8")
+    line = "weigh s.csv --population s.csv --match city"
+    assert "\\u0141ód" in CliRunner(charset="cp1252").invoke(main, line).stdout
 
 
 def test_progress_shows_only_on_a_terminal(wdro):

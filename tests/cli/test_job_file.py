@@ -94,6 +94,7 @@ def test_a_job_saved_on_windows(wdro):
             "line 6: weigh.report is not a valid key. It belongs at the top",
         ),
         (JOB.replace('"targets.csv"', '[{ column = "meals", maen = 4 }]'), "Did you mean 'mean'"),
+        (JOB.replace('"targets.csv"', "{ column = [], mean = 4 }"), "at least one column"),
         (JOB + 'lam = "1"', "line 6: weigh.lam must be a number, not '1'"),
         (JOB + "ratio_bounds = [1]", "must be [lower, upper]"),
         ("version = 2\nnew_key = 1\n" + JOB, "Upgrade wdro"),

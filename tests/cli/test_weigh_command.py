@@ -120,7 +120,8 @@ def test_infeasible_targets_have_their_own_exit_code_and_write_nothing(wdro):
     line = f"{WEIGH} --targets t.csv --out out.csv"
     error = wdro.json(line, code=3)["error"]
     assert error["kind"] == "infeasible"
-    assert "awards" in error["message"]
+    assert sorted(error["conflict"]) == ["awards", "comp.imp"]
+    assert "--on-infeasible nearest" in error["message"]
     assert not Path("out.csv").exists()
     assert wdro.json(f"{line} --on-infeasible nearest")["weigh"]["status"] == "nearest"
 
@@ -160,6 +161,15 @@ def test_a_bad_base_weight_is_named_by_its_row(wdro, cell, cause):
     Path("s.csv").write_text(f"stype,pw\nE,1\nH,{cell}\nM,1\n")
     message = wdro.error("weigh s.csv --population apipop.csv --match stype --base-weight pw")
     assert f"s.csv, data row 2, column 'pw': {cause}" in message
+
+
+def test_totals_over_a_column_with_gaps_need_the_sheet_to_say_how(wdro):
+    Path("s.csv").write_text("id,sex\n1,F\n2,\n3,M\n")
+    Path("t.csv").write_text("column,level,total\nsex,F,60\nsex,M,30\n")
+    assert "a column called missing" in wdro.error("weigh s.csv --targets t.csv")
+    Path("t.csv").write_text("column,level,total,missing\nsex,F,60,ignore\nsex,M,30\n")
+    wdro("weigh s.csv --targets t.csv --out out.csv")
+    assert (weights().sum(), weights()[0] / weights()[2]) == pytest.approx((90, 2))
 
 
 def test_a_weight_column_is_replaced_only_when_asked(wdro):

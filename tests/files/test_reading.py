@@ -102,6 +102,14 @@ def test_the_message_names_the_cause(tmp_path, content, message):
         read(tmp_path, content).numbers("pw")
 
 
+@pytest.mark.parametrize("name", ["s.csv", "s.tsv"])
+@pytest.mark.parametrize("before", [2, 50_000])
+def test_an_unclosed_quote_never_drops_rows(tmp_path, name, before):
+    content = "id,sex,pw\n" + "1,Male,1\n" * before + '2,"Male,1\n' + "3,Male,1\n" * 5
+    with pytest.raises(InputError, match="quote"):
+        read(tmp_path, content.replace(",", "\t" if "tsv" in name else ","), name).numbers("pw")
+
+
 def test_rows_with_gaps_at_the_edges_are_data(tmp_path):
     table = read(tmp_path, "id,sex,pw\n1,,NA\n2,Male,2\n3,Male,3\n4,,\n")
     np.testing.assert_array_equal(table.numbers("pw"), [np.nan, 2, 3, np.nan])

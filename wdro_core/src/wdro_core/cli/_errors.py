@@ -1,12 +1,14 @@
 """Turns wdro's errors into a message and an exit code, and gives every command `--json`."""
 
+import io
 import json
 import shlex
+import sys
 from typing import Any
 
 import click
 
-from wdro_core.cli._text import printable
+from wdro_core.cli._text import plain, printable
 from wdro_core.errors import ConvergenceError, InfeasibleError, InputError, WdroError
 
 _JSON = "wdro.json"
@@ -19,6 +21,16 @@ _OUTCOMES: tuple[tuple[type[Exception], str, int], ...] = (
     (ConvergenceError, "convergence", 4),
     (WdroError, "plugin", 5),
 )
+
+_DETAILS = ("conflict", "nearest", "ratio_bounds", "weight_bounds")
+
+# The solvers give their remedies in Python's terms.
+_TRANSLATIONS = {
+    'Add "missing"': "In a targets sheet, write ignore or zero in a column called missing.",
+    "ratio_bounds=": "On the command line, ratio_bounds is --ratio-bounds LOW HIGH.",
+    "weight_bounds=": "On the command line, weight_bounds is --weight-bounds LOW HIGH.",
+    "on_infeasible=": "On the command line, on_infeasible is --on-infeasible nearest.",
+}
 
 
 def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> bool:
@@ -49,6 +61,8 @@ class ReportingGroup(click.Group):
     """A group whose commands end a user's mistake with a message, never a traceback."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a level may not fit the output's encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
         ctx.meta[_ARGUMENTS] = tuple(args)
         return super().parse_args(ctx, args)
 
@@ -62,14 +76,20 @@ class ReportingGroup(click.Group):
             raise
         except (WdroError, OSError) as error:
             kind, code = next((k, c) for of, k, c in _OUTCOMES if isinstance(error, of))
-            message = str(error)
-            if isinstance(error, OSError) and error.filename:
-                message = f"{error.filename}: {error.strerror}."
-            _echo_error_as_json(ctx, kind, message)
+            message = _message(error)
+            details = {name: getattr(error, name) for name in _DETAILS if hasattr(error, name)}
+            _echo_error_as_json(ctx, kind, message, **details)
             click.echo("Error: " + "\n".join(map(printable, message.split("\n"))), err=True)
             ctx.exit(code)
 
 
-def _echo_error_as_json(context: click.Context, kind: str, message: str) -> None:
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    advice = (text for python, text in _TRANSLATIONS.items() if python in str(error))
+    return "\n".join([str(error), *advice])
+
+
+def _echo_error_as_json(context: click.Context, kind: str, message: str, **details: Any) -> None:
     if context.meta.get(_JSON):
-        echo_json({"error": {"kind": kind, "message": message}})
+        echo_json({"error": plain({"kind": kind, "message": message, **details})})

@@ -1,11 +1,11 @@
 """A job's results as plain data: what `--json` prints, and what the text is written from."""
 
-import math
 from typing import Any
 
 import attrs
 import numpy as np
 
+from wdro_core.cli._text import plain
 from wdro_core.config import Estimated, Fitted, Job, Outcome
 
 _OF_BOTH = ("balance", "adjustments", "missing")
@@ -37,7 +37,7 @@ def summary_of(job: Job, outcome: Outcome) -> dict[str, Any]:
     if job.predict:
         summary["predict"] = {"rows": outcome.predicted_rows}
     summary |= {"notes": outcome.notes, "written": list(map(str, job.outputs))}
-    return {name: _plain(part) for name, part in summary.items()}
+    return {name: plain(part) for name, part in summary.items()}
 
 
 def _fields(result: object, names: tuple[str, ...]) -> dict[str, Any]:
@@ -76,15 +76,3 @@ def _fit(fitted: Fitted) -> dict[str, Any]:
         "worst_case": model.worst_case_.columns,
         "risk_curve": [{"rho": rho, "risk": risk} for rho, risk in zip(radii, risks, strict=True)],
     }
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if attrs.has(type(value)):
-        value = attrs.asdict(value, recurse=False)
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value

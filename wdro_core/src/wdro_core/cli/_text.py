@@ -1,6 +1,10 @@
-"""Aligned columns for the terminal."""
+"""Aligned columns for a terminal, and plain data for JSON."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
+
+import attrs
 
 
 def printable(text: str) -> str:
@@ -19,3 +23,16 @@ def columns(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> st
         for row in cells
     )
     return "\n".join((indent + line).rstrip() for line in lines)
+
+
+def plain(value: Any) -> Any:
+    """Turn arrays and attrs objects into what JSON can hold."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if attrs.has(type(value)):
+        value = attrs.asdict(value, recurse=False)
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -15,6 +15,7 @@ from wdro_core.files import MAX_LEVELS, MISSING_WORDS, Table, read_table, with_c
 
 MAX_MODEL_BYTES = 100_000_000
 
+_MOST_NUMBERED_CLASSES = 10
 _RADII_IN_UNITS_OF_RHO = (0, 0.5, 1, 1.5, 2, 3)
 
 
@@ -73,6 +74,13 @@ def _labels(step: Fit, sample: Table, model: Any) -> Any:
         return None
     if not is_classifier(model):
         return complete_numbers(sample, step.label)
+    count = sample.count_distinct(step.label)
+    if not step.model and count > _MOST_NUMBERED_CLASSES and sample.is_numeric(step.label):
+        raise InputError(
+            f"{step.label!r} has {count:,} different numbers, so it may not be a class. Name "
+            "the model: --model linear predicts a quantity, and --model logistic a class "
+            "(in a job: model)."
+        )
     # "None" is a common name for a class. NA and its like stay gaps.
     words = _categories(sample, step.label).categories
     classes = [word for word in words if word.casefold() not in MISSING_WORDS - {"none"}]

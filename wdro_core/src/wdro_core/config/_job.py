@@ -27,6 +27,13 @@ MODELS = {
 _names = list_of(schema.text)
 
 
+def _some_names(value: Any, place: Place) -> tuple[str, ...]:
+    names: tuple[str, ...] = _names(value, place)
+    if not names:
+        place.refuse("must name at least one column.")
+    return names
+
+
 def _encoding(value: Any, place: Place) -> str:
     try:
         codecs.lookup(str(value))
@@ -79,7 +86,7 @@ def _target(value: Any, place: Place) -> TableFile | Mapping[str, Any]:
     schema.refuse_unknown(value, TARGET_KEYS, place)
     if "column" not in value:
         place.refuse("needs the key 'column', or 'path' for a file of targets.")
-    _names(value["column"], place.at("column"))
+    _some_names(value["column"], place.at("column"))
     return value
 
 
@@ -100,7 +107,7 @@ TARGET_KEYS = (
 class Match:
     """A target whose values come from the population."""
 
-    column: tuple[str, ...] = required(_names)
+    column: tuple[str, ...] = required(_some_names)
     loss: Any = key(schema.component)
 
 
@@ -140,7 +147,7 @@ class Weigh(Targeted):
     ratio_bounds: tuple[float, float] | None = key(schema.bounds)
     weight_bounds: tuple[float, float] | None = key(schema.bounds)
     allow_negative: bool | None = key(schema.flag)
-    same_within: tuple[str, ...] | None = key(_names)
+    same_within: tuple[str, ...] | None = key(_some_names)
     by: str | None = key(schema.text)
     method: str | None = key(one_of("auto", "dual", "admm"))
     on_infeasible: str | None = key(one_of("raise", "nearest"))
@@ -154,8 +161,8 @@ class Estimate:
     total: tuple[str, ...] = key(_names, ())
     proportion: tuple[str, ...] = key(_names, ())
     by: str | None = key(schema.text)
-    cluster: tuple[str, ...] | None = key(_names)
-    strata: tuple[str, ...] | None = key(_names)
+    cluster: tuple[str, ...] | None = key(_some_names)
+    strata: tuple[str, ...] | None = key(_some_names)
     fpc: str | float | None = key(schema.text_or_number)
     confidence: float = key(schema.number, 0.95)
     lonely: str | None = key(one_of("fail", "adjust", "average", "certainty"))
@@ -167,7 +174,7 @@ class Estimate:
 
 @attrs.frozen(kw_only=True)
 class Fit:
-    model: str = key(one_of(*MODELS), "logistic")
+    model: str | None = key(one_of(*MODELS))
     label: str | None = key(schema.text)
     features: tuple[str, ...] = key(_names, ())
     categorical: tuple[str, ...] = key(_names, ())
@@ -192,10 +199,10 @@ class Predict:
     replace_column: bool = key(schema.flag, False)
 
 
-def estimator_class(model: str) -> Any:
+def estimator_class(model: str | None) -> Any:
     from wdro_core import estimators  # scikit-learn is loaded only by a job that fits
 
-    return getattr(estimators, MODELS[model])
+    return getattr(estimators, MODELS[model or "logistic"])
 
 
 def _fit(value: Any, place: Place) -> Fit:

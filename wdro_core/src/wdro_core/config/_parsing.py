@@ -104,6 +104,8 @@ def _check_steps(job: Job, place: Place) -> None:
     for name in ("sample", "report"):
         if getattr(job, name) and not uses_sample:
             place.at(name).refuse("has no use without [weigh], [select] or [fit].")
+    if job.title and not job.report:
+        place.at("title").refuse(f"is the report's, so it needs {place.spell('report')}.")
     if job.predict and bool(job.predict.model) == bool(job.fit):
         place.at("predict").refuse("needs one model: either a [fit] step, or a file as 'model'.")
 

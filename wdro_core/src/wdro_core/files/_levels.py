@@ -1,9 +1,13 @@
 """Matches the cells of a categorical column to the levels that the targets list."""
 
 import datetime
+import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
+
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from wdro_core.files._names import fold, tidy
 
@@ -23,6 +27,15 @@ def level_text(cell: object) -> str:
 def without_point(level: str) -> str:
     whole = _WHOLE_WITH_POINT.fullmatch(level)
     return whole[1] if whole else level
+
+
+def categorical(levels: Sequence[str | None], codes: ArrayLike) -> pd.Categorical:
+    """Give each row the level at its code, or none at -1. Levels that are numbers sort by value."""
+    order = sorted(
+        {level for level in levels if level is not None},
+        key=lambda level: (float(level) if _NUMBER.fullmatch(level) else math.inf, level),
+    )
+    return pd.Categorical([*levels, None], categories=order).take(codes)
 
 
 def _by_value(level: str) -> object:

@@ -28,6 +28,8 @@ _CSV_OPTIONS = (
     "all_varchar = true, header = false, null_padding = true, parallel = false, "
     "comment = '', quote = '\"', escape = '\"'"
 )
+# DuckDB silently ends a table at an unclosed quote, so we add a last line and look for it.
+_LAST_LINE = "wdro: end of file"
 
 
 def read_table(
@@ -82,7 +84,9 @@ def _unreadable_as_input_error(file: TableFile) -> Iterator[None]:
         ) from error
     except Exception as error:  # each library has its own many errors for a damaged file
         cause = re.split(r"Possible (?:[Ff]ix|[Ss]olution)|The search space", str(error))[0]
-        cause = re.sub(r' file "[^"]*"', "", " ".join(cause.split()))[:400]
+        cause = " ".join(cause.split())[:400]
+        if "Error when sniffing" in cause:
+            cause = "its rows do not split into cells. Look for a quote that is never closed."
         raise InputError(f"{file.path} cannot be read as {file.path.suffix}: {cause}") from error
 
 
@@ -102,9 +106,13 @@ def _read_text(file: TableFile, wanted: Sequence[str]) -> Table:
         if separator is None:
             sniff = f"SELECT Delimiter FROM sniff_csv(?, {_CSV_OPTIONS})"
             separator = database.execute(sniff, [str(copy)]).fetchall()[0][0]
+        with copy.open("a", encoding="utf-8") as out:
+            out.write(f"\n{_LAST_LINE}\n")
         read = f"FROM read_csv(?, delim = ?, {_CSV_OPTIONS})"
         rows = database.sql(read, params=[str(copy), separator]).to_arrow_table()
-    grid = rows.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
+    if not len(rows) or rows[0][-1].as_py() != _LAST_LINE:
+        raise InputError(f"{file.path} has a quote that is never closed, near row {len(rows):,}.")
+    grid = rows[:-1].to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
     style = TextStyle(separator, encoding, byte_order_mark=start == "\ufeff")
     return table_in(_numbered(grid), wanted, file, style)
 

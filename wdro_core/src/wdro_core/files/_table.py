@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from wdro_core.errors import InputError
-from wdro_core.files._levels import LevelMatcher, level_text, without_point
+from wdro_core.files._levels import LevelMatcher, categorical, level_text, without_point
 from wdro_core.files._names import choices, fold, quoted, tidy
 from wdro_core.files._numbers import MISSING_WORDS, Numerals
 from wdro_core.files._source import TableFile
@@ -128,8 +128,7 @@ class Table:
                 else:
                     level = shown
             levels.append(level)
-        distinct = pd.Categorical([*levels, None])
-        return distinct.take(codes)
+        return categorical(levels, codes)
 
     def levels_in_any_case(self, column: str) -> pd.Categorical:
         """Read a column as categories, where `male` and `Male` take the commoner spelling."""
@@ -138,11 +137,11 @@ class Table:
         for level in levels.value_counts().sort_values(ascending=False, kind="stable").index:
             usual.setdefault(fold(level), level)
         spellings = [usual[fold(level)] for level in levels.categories]
-        return pd.Categorical([*spellings, None]).take(levels.codes)
+        return categorical(spellings, levels.codes)
 
     def count_distinct(self, column: str) -> int:
         """Count a column's different cells, far more cheaply than `levels` would."""
-        return int(self.cells[self.position(column)].nunique())
+        return len(self._distinct(column)[1])
 
     def is_numeric(self, column: str) -> bool:
         """Say whether a column holds quantities. Labelled or zero-padded codes are categories."""
