@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from wdro_core import InputError, Sampler
-from wdro_core.robust import NoiseSampler, checked_number, floating, normal_noise, positive_definite
+from wdro_core.numerics import as_number, as_positive
+from wdro_core.robust import NoiseSampler, floating, normal_noise, positive_definite
 from wdro_plugin_norm import by_row, label_price
 
 __all__ = ["MahalanobisCost"]
@@ -26,7 +27,7 @@ class MahalanobisCost:
     def __init__(self, cov: Any = None, prec: Any = None, power: float = 2) -> None:
         if (cov is None) == (prec is None):
             raise InputError('The cost "mahalanobis" needs one matrix: either cov or prec.')
-        self.power = checked_number("power", power, least=1)
+        self.power = as_number("power", power, least=1)
         # The price is the squared length of δ @ whitener.
         if cov is None:
             self._whitener = positive_definite("prec", prec)
@@ -69,7 +70,7 @@ class MahalanobisCost:
         """Return normal noise of covariance sigma² · cov, with the labels kept."""
         self._check(xi.shape[1:].numel())
         variances = torch.linalg.inv(self.metric().cpu())
-        sigma = checked_number("sigma", sigma, strict=True)
+        sigma = as_positive("sigma", sigma)
         if xi.ndim == 2:
             noise = normal_noise(xi, cov=sigma**2 * variances)
         else:  # a sampler's covariance spans only the last axis, so keep each entry's variance

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wdro_core import InputError, Sampler
-from wdro_core.robust import checked_count, checked_number
+from wdro_core.numerics import as_count, as_positive
 from wdro_plugin_mixed._layout import column_slices, column_widths
 from wdro_plugin_mixed._sampler import MixedFeaturesSampler
 from wdro_plugin_norm import NormCost, by_row, label_price
@@ -44,9 +44,7 @@ class MixedCost:
     ) -> None:
         self._norm = NormCost(p, power)
         self.power = self._norm.power
-        self.n_continuous_features = checked_count(
-            "n_continuous_features", n_continuous_features, 0
-        )
+        self.n_continuous_features = as_count("n_continuous_features", n_continuous_features, 0)
         stated = n_discrete_features is not None or groups is not None
         self.groups = column_widths(n_discrete_features, groups) if stated else None
         prices = torch.as_tensor(category_cost, dtype=torch.float64)
@@ -56,7 +54,7 @@ class MixedCost:
             )
         self.category_cost: float | list[float] = prices.tolist()
         if label_cost is not None:
-            label_cost = checked_number("label_cost", label_cost, strict=True)
+            label_cost = as_positive("label_cost", label_cost)
         self.label_cost = label_cost
 
     def _priced_columns(self, xi: Tensor) -> list[tuple[slice, float]]:

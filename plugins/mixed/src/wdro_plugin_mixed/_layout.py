@@ -6,14 +6,14 @@ from itertools import accumulate, pairwise
 from torch import Tensor
 
 from wdro_core import InputError
-from wdro_core.robust import checked_count
+from wdro_core.numerics import as_count
 
 
 def column_widths(n_discrete_features: int | None, groups: Sequence[int] | None) -> list[int]:
     """Return the number of entries of each categorical column."""
     if groups is None:
-        return [1] * checked_count("n_discrete_features", n_discrete_features, 0)
-    widths = [checked_count("Each of groups, a number of entries,", size, 1) for size in groups]
+        return [1] * as_count("n_discrete_features", n_discrete_features, 0)
+    widths = [as_count("Each of groups, a number of entries,", size, 1) for size in groups]
     if n_discrete_features not in (None, sum(widths)):
         raise InputError(
             f"groups {widths} cover {sum(widths)} entries, but n_discrete_features is "

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from wdro_core import InputError
+from wdro_core.numerics import as_count
 from wdro_core.robust import (
     Jump,
     LabelChanges,
     Noise,
     NoiseSampler,
     change_jump,
-    checked_count,
     checked_probability,
     floating,
     normal_noise,
@@ -59,7 +59,7 @@ class MixedFeaturesSampler(NoiseSampler):
         n_classes: int | None = None,
     ) -> None:
         xi = floating(xi)
-        continuous = checked_count("n_continuous_features", n_continuous_features, 0)
+        continuous = as_count("n_continuous_features", n_continuous_features, 0)
         if n_discrete_features is None and groups is None:
             n_discrete_features = max(0, xi.shape[-1] - continuous)
         self.n_continuous_features = continuous

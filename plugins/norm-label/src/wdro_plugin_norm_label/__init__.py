@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from wdro_core import InputError, Sampler
-from wdro_core.robust import NoiseSampler, checked_number, floating, normal_noise
+from wdro_core.numerics import as_positive
+from wdro_core.robust import NoiseSampler, floating, normal_noise
 from wdro_plugin_norm import NormCost, by_row, label_price
 from wdro_plugin_normal_bernoulli import ClassificationNormalBernoulliSampler
 
@@ -26,7 +27,7 @@ class NormLabelCost(NormCost):
         self, p: float = 2, power: float = 2, label_cost: float = 1.0, labels: str = "auto"
     ) -> None:
         super().__init__(p, power)
-        self.label_cost = checked_number("label_cost", label_cost, strict=True)
+        self.label_cost = as_positive("label_cost", label_cost)
         if labels not in ("auto", "classes", "numeric"):
             raise InputError(f'labels must be "auto", "classes" or "numeric", not {labels!r}.')
         self.labels = labels

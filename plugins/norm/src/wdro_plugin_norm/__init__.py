@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from wdro_core import Sampler
-from wdro_core.robust import NoiseSampler, checked_number, floating, normal_noise
+from wdro_core.numerics import as_number
+from wdro_core.robust import NoiseSampler, floating, normal_noise
 
 __all__ = ["NormCost", "by_row", "label_price"]
 
@@ -40,8 +41,8 @@ class NormCost:
     examples: ClassVar[tuple[dict[str, float], ...]] = ({}, {"p": 1, "power": 1}, {"p": math.inf})
 
     def __init__(self, p: float = 2, power: float = 2) -> None:
-        self.p = math.inf if p in (math.inf, "inf") else checked_number("p", p, least=1)
-        self.power = checked_number("power", power, least=1)
+        self.p = math.inf if p in (math.inf, "inf") else as_number("p", p, least=1)
+        self.power = as_number("power", power, least=1)
 
     def distance(self, xi: Tensor, zeta: Tensor) -> Tensor:
         """Return the price of the inputs' move alone."""

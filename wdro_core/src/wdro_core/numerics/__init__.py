@@ -2,6 +2,8 @@
 
 from wdro_core.numerics._checks import (
     Vector,
+    as_count,
+    as_number,
     as_positive,
     as_prior,
     as_vector,
@@ -9,4 +11,13 @@ from wdro_core.numerics._checks import (
     ratio_limits_of,
 )
 
-__all__ = ["Vector", "as_positive", "as_prior", "as_vector", "indicator", "ratio_limits_of"]
+__all__ = [
+    "Vector",
+    "as_count",
+    "as_number",
+    "as_positive",
+    "as_prior",
+    "as_vector",
+    "indicator",
+    "ratio_limits_of",
+]

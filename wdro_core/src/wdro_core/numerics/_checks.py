@@ -67,6 +67,24 @@ def as_positive(name: str, value: object) -> float:
     return float(value)
 
 
+def as_number(name: str, value: object, least: float = 0) -> float:
+    """Return a finite number that is at least `least`."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not least <= float(value) < math.inf
+    ):
+        raise InputError(f"{name} must be a finite number, at least {least:g}, not {value!r:.80}.")
+    return float(value)
+
+
+def as_count(name: str, value: object, least: int = 0) -> int:
+    """Return a whole number that is at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, at least {least}, not {value!r:.80}.")
+    return int(value)
+
+
 def ratio_limits_of(limit: float | None) -> tuple[float, float]:
     """Return (1 / limit, limit), or (0, ∞) for no limit."""
     if limit is None:

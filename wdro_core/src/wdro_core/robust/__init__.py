@@ -5,7 +5,7 @@ from wdro_core.extras import needs_extra
 with needs_extra("torch", "Robust training"):
     from wdro_core.hookspecs import Jump, Noise
     from wdro_core.robust._api import risk_curve, robustify
-    from wdro_core.robust._checks import checked_count, checked_number, floating, positive_definite
+    from wdro_core.robust._checks import floating, positive_definite
     from wdro_core.robust._loss import RobustLoss
     from wdro_core.robust._noise import (
         LabelChanges,
@@ -37,8 +37,6 @@ __all__ = [
     "RobustLoss",
     "WorstCase",
     "change_jump",
-    "checked_count",
-    "checked_number",
     "checked_probability",
     "floating",
     "normal_noise",

@@ -1,5 +1,7 @@
 """Checks the rows that a robust loss is called with."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -7,6 +9,8 @@ from torch import Tensor, nn
 
 from wdro_core.errors import InputError
 from wdro_core.robust._objective import Objective
+
+_BAD_WEIGHTS = "sample_weight must be finite and not negative."
 
 
 def _tensor(name: str, value: Any, like: Tensor | None) -> Tensor:
@@ -63,4 +67,29 @@ def row_weights(sample_weight: Any, x: Tensor, dtype: torch.dtype) -> tuple[Tens
     return weights / total.clamp_min(torch.finfo(dtype).tiny), total
 
 
-_BAD_WEIGHTS = "sample_weight must be finite and not negative."
+@contextmanager
+def searching(
+    objective: Objective, x: Tensor, y: Tensor | None
+) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """Put the model in its searching mode. The search needs gradients, even in inference mode."""
+    with torch.inference_mode(False), objective.searching():
+        yield (
+            x.clone() if x.is_inference() else x,
+            y.clone() if y is not None and y.is_inference() else y,
+        )
+
+
+def some_rows(objective: Objective, x: Any, y: Any) -> tuple[Tensor, Tensor | None]:
+    """Return checked rows, of which there has to be one."""
+    x, y = checked_rows(objective, x, y)
+    if not len(x):
+        raise InputError("x has no rows.")
+    return x, y
+
+
+def whole_weights(sample_weight: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return the weights of a whole data set, which cannot all be 0."""
+    weights, total = row_weights(sample_weight, x, dtype)
+    if not total > 0:
+        raise InputError("Every sample_weight is 0.")
+    return weights

@@ -115,7 +115,7 @@ class Block:
         elif not self.round:
             back = self.inverse.T if self.inverse.ndim == 2 else self.inverse
             if self.steepest is None:
-                return self._descend(gradient, _times(gradient, back), rows)
+                return self._descend(gradient, rows)
             gradient = _times(self.steepest(_times(gradient, back)), self.inverse)
         return self._unit(gradient, rows)
 
@@ -125,11 +125,14 @@ class Block:
             z = z / typical.clamp_min(_TINY)
         return z / self.length(z, rows).clamp_min(_TINY)
 
-    def _descend(self, gradient: Tensor, plain: Tensor, rows: Rows) -> Tensor:
+    def _descend(self, gradient: Tensor, rows: Rows) -> Tensor:
         """Find the steepest direction from `cost` alone, by minimising length²/2 − gradient·z."""
-        largest = plain * (plain.abs() == plain.abs().amax(-1, keepdim=True))
-        guesses = torch.stack([plain, plain.sign(), largest])  # right for the 2, ∞ and 1 norms
-        guesses = self._unit(_times(guesses, self.inverse), rows)
+        bends = self.curvature * torch.ones_like(gradient)
+        ease = bends.rsqrt().where(bends > 0, 0.0)
+        eased = gradient * ease
+        largest = torch.zeros_like(eased).scatter(-1, eased.abs().argmax(-1, keepdim=True), 1)
+        # These are right for weighted 2, ∞ and 1 norms.
+        guesses = self._unit(torch.stack([eased, eased.sign(), eased * largest]) * ease, rows)
         gains, which = dot(guesses, gradient).max(0, keepdim=True)
         best = z = guesses.take_along_dim(which, 0)[0]
         gradient = gradient / gains[0].clamp_min(_TINY)
@@ -144,12 +147,13 @@ class Block:
             slope, unit = slope - gradient, z / length.detach().clamp_min(_TINY)
             better = dot(unit, gradient) > gain
             best, gain = unit.where(better, best), dot(unit, gradient).where(better, gain)
-            if last is None:
-                rate = 0.1 * dot(z, z)
-            else:  # Barzilai and Borwein's step
+            rate: Limit = 0.5
+            if last is not None:  # Barzilai and Borwein's step
                 change = slope - last[1]
-                rate = dot(z - last[0], change).abs() / dot(change, change).clamp_min(_TINY)
-            last, z = (z, slope), z - rate * slope
+                rate = dot(z - last[0], change).abs() / norm(change * ease).square().clamp_min(
+                    _TINY
+                )
+            last, z = (z, slope), z - rate * slope * ease.square()
         return best
 
     def start(self, gradient: Tensor, rows: Rows, length: Tensor) -> Tensor:

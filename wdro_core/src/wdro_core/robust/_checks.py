@@ -1,32 +1,11 @@
-"""Checks of the numbers that users give."""
+"""Checks of the arrays that users give."""
 
-import math
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from wdro_core.errors import InputError
-
-
-def checked_number(name: str, value: Any, *, least: float = 0, strict: bool = False) -> float:
-    """Return a finite number that is at least `least`, or above it if `strict`."""
-    try:
-        number = math.nan if isinstance(value, str | bool) else float(value)
-    except (TypeError, ValueError, RuntimeError):
-        number = math.nan
-    if not math.isfinite(number) or number < least or (strict and number == least):
-        limit = f"above {least:g}" if strict else f"of at least {least:g}"
-        raise InputError(f"{name} must be a finite number {limit}, not {value!r}.")
-    return number
-
-
-def checked_count(name: str, value: Any, least: int) -> int:
-    """Return a whole number that is at least `least`."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def numbers(name: str, value: Any) -> Tensor:

@@ -104,6 +104,10 @@ def _starts(search: Search, gradient: Tensor, lengths: Tensor) -> Tensor:
     return joined([block.start(part, search.rows, lengths) for block, part in parts], -1)
 
 
+def _rungs(like: Tensor) -> Tensor:
+    return (2.0 ** torch.arange(_RUNGS)).to(like).view(-1, 1, 1, 1)
+
+
 def _far_starts(search: Search, base: Tensor | None, loss: Tensor, gradient: Tensor) -> Tensor:
     lent, flat = _lent_direction(search, gradient)
     if not search.thorough:
@@ -111,7 +115,7 @@ def _far_starts(search: Search, base: Tensor | None, loss: Tensor, gradient: Ten
         luck = search.uniform(2, 1, *flat.shape)
         lengths = shortest * (longest / shortest) ** luck[0]
         return _starts(search, gradient.addcmul(lent, flat * (luck[1] - 0.5)), lengths)
-    rungs = (2.0 ** torch.arange(_RUNGS)).to(gradient).view(-1, 1, 1, 1)
+    rungs = _rungs(gradient)
     z = _starts(search, gradient.addcmul(lent, flat)[None], rungs)
     if flat.any():
         z = torch.cat([z, _starts(search, gradient.addcmul(lent, -flat)[None], rungs)])
@@ -169,7 +173,12 @@ def climb(search: Search, base: Tensor | None) -> tuple[Tensor, Tensor]:
         modes = _confine(
             search, (z * rate.maximum(better).clamp_max(1)).addcmul_(aim, rate * better)
         )
-    return torch.cat([modes, torch.zeros_like(near)]) if space.linear else modes, start_loss
+    if not space.linear:
+        return modes, start_loss
+    branches = [modes, torch.zeros_like(near)]
+    if search.thorough and space.fixed_epsilon is not None:  # the tail along the gradient is long
+        branches.insert(1, _starts(search, gradient[None], _rungs(gradient)[:7]))
+    return torch.cat(branches), start_loss
 
 
 class _Best(NamedTuple):

@@ -6,6 +6,7 @@ then sorted by harm for their price, and the best one, two, three … are tried 
 """
 
 import math
+from operator import attrgetter
 
 import attrs
 import torch
@@ -16,13 +17,13 @@ from wdro_core.robust._draws import Draws
 from wdro_core.robust._probe import drawn_moves
 from wdro_core.robust._space import Choices, jump_changes
 
-MOST_LISTED = 512
-_ROUNDS = 6
+MOST_LISTED = 1024
+_ROUNDS = {False: 1, True: 12}  # further scans in a training step, and in a thorough search
 _UNMOVED_LOG_WEIGHT = -30.0
 
 
 def _listed(choices: Choices, thorough: bool) -> bool:
-    scan = 2 * sum(choices.sizes)
+    scan = 3 * sum(choices.sizes)
     return math.prod(choices.sizes) <= (max(scan, MOST_LISTED) if thorough else scan)
 
 
@@ -30,7 +31,7 @@ def pool_size(choices: Choices, thorough: bool, samples: int) -> int:
     """Return the most states that `propose` holds for a row."""
     if _listed(choices, thorough):
         return math.prod(choices.sizes)
-    return (2 + _ROUNDS * thorough) * (sum(choices.sizes) + 2) + 3 * samples
+    return (2 + _ROUNDS[thorough]) * (sum(choices.sizes) + 2) + 3 * samples
 
 
 def sampled(search: Search, n_samples: int) -> Draws:
@@ -126,12 +127,20 @@ def propose(search: Search, samples: int) -> Draws:
         worst = space.jump_numbers == scores.argmax(-1, keepdim=True)
         scans.append(space.scan((options + 1) * worst))
     tables = [scan[2] for scan in scans]
-    for _ in range(_ROUNDS * search.thorough):  # climb from the best state that is not a base yet
+    for turn in range(_ROUNDS[search.thorough]):
+        # Changes can hurt only together. So scan on from a state that is not a base yet: by turns
+        # the one with most harm for its price, and the one with the best score.
         states = torch.cat([scan[0] for scan in scans])
-        scores = torch.cat([space.scores(scan[1]) for scan in scans])
+        losses, prices, scores = (
+            torch.cat([value(scan[1]) for scan in scans])
+            for value in (attrgetter("losses"), attrgetter("prices"), space.scores)
+        )
+        spent = scores == -math.inf
         for scan in scans:
-            scores = scores.masked_fill((states == scan[0][0]).all(-1), -math.inf)
-        scans.append(space.scan(states[scores.argmax(0), space.row_numbers]))
+            spent |= (states == scan[0][0]).all(-1)
+        merits = scores if turn % 2 else (losses - losses[0]) / prices.clamp_min(1e-12)
+        best = merits.masked_fill(spent, -math.inf).argmax(0)
+        scans.append(space.scan(states[best, space.row_numbers]))
 
     found, parts = [scan[0] for scan in scans], [scan[1] for scan in scans]
     if samples:

@@ -36,13 +36,18 @@ def check_join(wrapper: Any, loss: Any) -> None:
         )
 
 
-def averaged(state: Tensor | None, like: Tensor, group: Any) -> Tensor:
-    """Return the mean state of the processes that have one."""
-    message = torch.zeros(len(FIELDS) + 1, dtype=torch.float32, device=like.device)
+def averaged(
+    state: Tensor | None, constants: tuple[float, ...], device: torch.device, group: Any
+) -> tuple[Tensor, Tensor]:
+    """Return the mean state, and the mean constants, of the processes that have a state."""
+    message = torch.zeros(len(FIELDS) + len(constants) + 1, dtype=torch.float64, device=device)
     if state is not None:
-        message[:-1], message[-1] = state, 1
+        message[: len(FIELDS)] = state
+        for index, value in enumerate((*constants, 1.0), len(FIELDS)):
+            message[index].fill_(value)
     dist.all_reduce(message, group=group)
-    return (message[:-1] / message[-1]).to(like.dtype)
+    mean = message[:-1] / message[-1]
+    return mean[: len(FIELDS)], mean[len(FIELDS) :]
 
 
 def after_backward(loss: Tensor, action: Callable[[], None]) -> None:

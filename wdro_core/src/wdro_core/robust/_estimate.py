@@ -131,7 +131,8 @@ def _draw_block(
     """Return one block's draws, and their log-density under the sampler and under each branch."""
     spread = block.spread(centres, search.rows, search.worth, search.epsilon)
     if not block.quadratic:
-        spread[-1] *= 1 + 1.5 / math.sqrt(block.count)  # one wide branch covers the long tails
+        # One wide branch covers the long tails, as far as the dimension allows.
+        spread[-1] = (spread[-1] * (1 + 4 / block.count + block.count**-0.5)).clamp_max(1.5)
     standard = standard if block.free is None else standard * block.free
     z = centres[:, None].addcmul(spread if block.quadratic else spread[:, None], standard)
     gaps = z[:, :, None] - centres

@@ -1,26 +1,24 @@
 """The module that users call."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import attrs
 import torch
 from torch import Tensor, nn
 from torch.distributed.algorithms.join import Joinable, JoinHook
 
 from wdro_core.errors import InputError
 from wdro_core.robust import _distributed, _tracker
-from wdro_core.robust._batch import checked_rows, row_weights
-from wdro_core.robust._draws import Draws
+from wdro_core.robust._batch import checked_rows, row_weights, searching, some_rows, whole_weights
 from wdro_core.robust._estimate import step_effort
 from wdro_core.robust._objective import Function, Objective
 from wdro_core.robust._options import Options
+from wdro_core.robust._plain import formula, plain_loss, unmoved
 from wdro_core.robust._results import Diagnostics, Risk, WorstCase
 from wdro_core.robust._rows import Rows, joined
+from wdro_core.robust._setup import build_space
 from wdro_core.robust._solve import Solution, solve_fully, worst_moves
-from wdro_core.robust._space import Space, build_space
+from wdro_core.robust._space import Space
 from wdro_core.robust._step import batch_draws, first_worth, representatives, with_gradient
 from wdro_core.robust._streams import derive
 
@@ -44,12 +42,11 @@ class RobustLoss(nn.Module, Joinable):
         self.criterion, self.model = criterion, model
         self._options, self._seed = options, derive(seed)
         self._steps = self._evaluations = 0
-        self._budget = math.nan
-        self._smoothing = math.nan
+        self._budget = self._smoothing = 0.0
         self._state: Tensor | None = None
         self._spaces: dict[object, Space] = {}
         self._wrapper: list[Any] = []  # in a list, so that it is no submodule
-        self._objective()
+        self._objective()  # refuses a wrong criterion or layer now
 
     @property
     def rho(self) -> float:
@@ -97,9 +94,9 @@ class RobustLoss(nn.Module, Joinable):
         x, y = checked_rows(objective, x, y)
         tracking = self.training and torch.is_grad_enabled()
         if self.rho == 0:
-            return _plain(objective, x, y, sample_weight)
+            return plain_loss(objective, x, y, sample_weight)
         if len(x) == 0:
-            risk = _plain(objective, x, y, sample_weight)
+            risk = plain_loss(objective, x, y, sample_weight)
         else:
             risk = self._estimate(objective, x, y, sample_weight, tracking)
         wrapper = _distributed.wrapper_of(self.model)
@@ -116,7 +113,7 @@ class RobustLoss(nn.Module, Joinable):
         self._steps += tracking
         self._evaluations = 0 if tracking else self._evaluations + 1
         seed = derive(self._seed, _distributed.rank(), self._steps, self._evaluations)
-        with _searching(objective, x, y) as (inputs, labels):
+        with searching(objective, x, y) as (inputs, labels):
             space, rows = self._rows(objective, inputs, labels)
             weights, total = row_weights(sample_weight, x, rows.dtype)
             effort = step_effort(space, self._options.steps, self._options.draws)
@@ -134,11 +131,10 @@ class RobustLoss(nn.Module, Joinable):
                 self._state, worth, chances = _tracker.advance(
                     state, draws, plain, weights, total, epsilon, space.lumpy
                 )
-                factor = objective.mean_factor(y, weights)
-            else:
-                chances, factor = draws.chances(worth, epsilon), objective.mean_factor(y, weights)
-            if tracking or self._state is None:
                 self._budget, self._smoothing = space.frame.budget, space.smoothing
+            else:
+                chances = draws.chances(worth, epsilon)
+            factor = objective.mean_factor(y, weights)
             value = draws.risk(weights, worth, epsilon)
             if isinstance(total, Tensor):
                 value = value * (total > 0)
@@ -147,7 +143,7 @@ class RobustLoss(nn.Module, Joinable):
         return risk if factor is None else risk * factor
 
     def _solve(self, space: Space, rows: Rows, sample_weight: Any) -> tuple[Solution, Risk]:
-        weights = _whole_weights(sample_weight, rows.x, rows.dtype)
+        weights = whole_weights(sample_weight, rows.x, rows.dtype)
         solution = solve_fully(space, rows, weights, derive(self._seed, "risk"))
         factor, budget = rows.objective.mean_factor(rows.y, weights), space.frame.budget
         unit = 1.0 if factor is None else float(factor)
@@ -174,7 +170,7 @@ class RobustLoss(nn.Module, Joinable):
         if self.rho == 0:
             return self.worst_case(x, y, sample_weight).risk
         objective = self._objective()
-        with _searching(objective, *_some_rows(objective, x, y)) as (x, y):
+        with searching(objective, *some_rows(objective, x, y)) as (x, y):
             return self._solve(*self._rows(objective, x, y), sample_weight)[1]
 
     def worst_case(
@@ -182,9 +178,9 @@ class RobustLoss(nn.Module, Joinable):
     ) -> WorstCase:
         """Return the moved points and their probabilities that attain `risk`."""
         objective = self._objective()
-        with _searching(objective, *_some_rows(objective, x, y)) as (x, y):
+        with searching(objective, *some_rows(objective, x, y)) as (x, y):
             if self.rho == 0:
-                return _unmoved(objective, x, y, sample_weight)
+                return unmoved(objective, x, y, sample_weight)
             space, rows = self._rows(objective, x, y)
             solution, risk = self._solve(space, rows, sample_weight)
             draws, chances = worst_moves(space, rows, solution)
@@ -198,10 +194,10 @@ class RobustLoss(nn.Module, Joinable):
         Every call uses the same random numbers and solves for λ, so it costs as much as `risk`.
         """
         objective = self._objective()
-        x, y = _some_rows(objective, x, y)
+        x, y = some_rows(objective, x, y)
         if self.rho == 0:
-            return _plain(objective, x, y, sample_weight)
-        with _searching(objective, x, y):
+            return plain_loss(objective, x, y, sample_weight)
+        with searching(objective, x, y):
             space, rows = self._rows(objective, x, y)
             solution, _ = self._solve(space, rows, sample_weight)
             draws, chances = worst_moves(space, rows, solution)
@@ -230,36 +226,12 @@ class RobustLoss(nn.Module, Joinable):
             sample_weight: A weight for each row.
         """
         objective = self._objective()
-        x, y = _some_rows(objective, x, y)
+        x, y = some_rows(objective, x, y)
         if self.rho == 0:
-            return _plain(objective, x, y, sample_weight)
+            return plain_loss(objective, x, y, sample_weight)
         with objective.searching():
             space, rows = self._rows(objective, x, y)
-        if zeta.shape[1:] != rows.features.shape or (
-            zeta_labels is not None and (y is None or zeta_labels.shape != (len(zeta), *y.shape))
-        ):
-            raise InputError(
-                "zeta and zeta_labels need the shapes of x and y, behind one more axis."
-            )
-        worth = torch.as_tensor(lam, dtype=rows.dtype, device=x.device) * space.frame.budget
-        epsilon = space.epsilon(worth.detach())
-        if not (worth >= 0 and epsilon > 0):
-            raise InputError("lam must be above 0, or at least 0 if epsilon is given.")
-        moves = zeta.reshape(len(zeta), rows.count, -1) - rows.flat
-        moves = moves if space.frame.scale is None else moves / space.frame.scale
-        label_width = 0
-        if zeta_labels is not None and y is not None:
-            y = y.to(torch.promote_types(y.dtype, zeta_labels.dtype))
-            changes = (zeta_labels.to(moves) - y.to(moves)).reshape(len(zeta), rows.count, -1)
-            moves, label_width = torch.cat([moves, changes], -1), changes.shape[-1]
-        frame = attrs.evolve(space.frame, label_width=label_width)
-        rows = Rows(objective, frame, rows.x, y, rows.features)
-        losses = rows.training_loss(moves, x)
-        log_weights = torch.full_like(losses, -math.log(len(zeta)))
-        weights = _whole_weights(sample_weight, x, rows.dtype)
-        draws = Draws.usable(moves, losses, rows.price(moves), log_weights)
-        risk, factor = draws.risk(weights, worth, epsilon), objective.mean_factor(y, weights)
-        return risk if factor is None else risk * factor
+        return formula(space, rows, x, zeta, zeta_labels, lam, sample_weight)
 
     def diagnostics(self) -> Diagnostics:
         """Return λ, the budget spent and the effective draws. This waits for the device."""
@@ -285,7 +257,7 @@ class RobustLoss(nn.Module, Joinable):
         header = [STATE_FORMAT, self._seed, self._steps, self._budget, self._smoothing]
         tracked = [0.0] * len(_tracker.FIELDS) if self._state is None else self._state.tolist()
         known = self._state is not None
-        values = [*(value if math.isfinite(value) else 0 for value in header), known, *tracked]
+        values = [*header, known, *tracked]
         return torch.tensor(values, dtype=torch.float64)
 
     def set_extra_state(self, state: Tensor) -> None:
@@ -305,12 +277,16 @@ class RobustLoss(nn.Module, Joinable):
         return {**super().__getstate__(), "_spaces": {}, "_wrapper": []}  # type: ignore[no-untyped-call]
 
     def _exchange(self, took_a_step: bool) -> None:
-        wrapper = self._wrapper[0] if self._wrapper else _distributed.wrapper_of(self.model)
-        group = None if wrapper is None else wrapper.process_group
-        like = torch.zeros(0, device=self.join_device) if self._state is None else self._state
-        ours = self._state if took_a_step else None
-        mean = _distributed.averaged(ours, like.to(self.join_device), group)
-        self._state = mean if self._state is None else mean.where(mean.isfinite(), self._state)
+        mean, constants = _distributed.averaged(
+            self._state if took_a_step else None,
+            (self._budget, self._smoothing),
+            self.join_device,
+            self.join_process_group,
+        )
+        if self._state is not None:
+            self._state = mean.where(mean.isfinite(), self._state.to(mean))
+        elif mean.isfinite().all():  # this process has had no rows yet
+            self._state, (self._budget, self._smoothing) = mean, constants.tolist()
 
     def join_hook(self, **kwargs: Any) -> JoinHook:
         """Return what `torch.distributed.algorithms.Join` runs once this process has no batches."""
@@ -326,55 +302,3 @@ class RobustLoss(nn.Module, Joinable):
         """The group among which λ is shared."""
         wrapper = self._wrapper[0] if self._wrapper else _distributed.wrapper_of(self.model)
         return torch.distributed.group.WORLD if wrapper is None else wrapper.process_group
-
-
-@contextmanager
-def _searching(
-    objective: Objective, x: Tensor, y: Tensor | None
-) -> Iterator[tuple[Tensor, Tensor | None]]:
-    """Put the model in its searching mode. The search needs gradients, even in inference mode."""
-    with torch.inference_mode(False), objective.searching():
-        yield (
-            x.clone() if x.is_inference() else x,
-            y.clone() if y is not None and y.is_inference() else y,
-        )
-
-
-def _some_rows(objective: Objective, x: Any, y: Any) -> tuple[Tensor, Tensor | None]:
-    x, y = checked_rows(objective, x, y)
-    if not len(x):
-        raise InputError("x has no rows.")
-    return x, y
-
-
-def _whole_weights(sample_weight: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
-    weights, total = row_weights(sample_weight, x, dtype)
-    if not total > 0:
-        raise InputError("Every sample_weight is 0.")
-    return weights
-
-
-def _plain(objective: Objective, x: Tensor, y: Tensor | None, sample_weight: Any) -> Tensor:
-    outputs = objective.outputs(x)
-    losses = objective.losses(outputs, y, len(x))
-    weights, _ = row_weights(sample_weight, x, torch.promote_types(losses.dtype, torch.float32))
-    if not len(x):
-        return losses.sum()
-    factor = objective.mean_factor(y, weights)
-    if sample_weight is None and factor is not None:
-        own: Tensor = objective.criterion(outputs, y)
-        return own
-    mean = losses.mean() if sample_weight is None else (losses * weights).sum()
-    return mean if factor is None else mean * factor
-
-
-def _unmoved(objective: Objective, x: Tensor, y: Tensor | None, sample_weight: Any) -> WorstCase:
-    features = objective.features(x)
-    losses = objective.losses(objective.search_outputs(x, features.clone()), y, len(x))
-    weights = _whole_weights(sample_weight, x, losses.dtype)
-    factor = objective.mean_factor(y, weights)
-    mean = losses.mean() if sample_weight is None else (losses * weights).sum()
-    value = float(mean if factor is None else mean * factor)
-    risk = Risk(0.0, value, value, math.inf, 0.0, 0.0, 0.0, 1.0)
-    labels, ones = None if y is None else y[None], torch.ones_like(losses)[None]
-    return WorstCase(features[None], labels, ones, losses[None], 0 * ones, risk)

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from wdro_core.errors import InputError
 from wdro_core.hookspecs import Jump, Noise, Sampler
+from wdro_core.numerics import as_count, as_number
 from wdro_core.registry import has_hooks
 from wdro_core.robust._checks import (
-    checked_count,
-    checked_number,
     floating,
     numbers,
     per_entry,
@@ -111,7 +110,7 @@ class NoiseSampler(BaseSampler):
 
     def sample(self, n_samples: int) -> tuple[Tensor, Tensor | None]:
         """Draw `n_samples` points around each row."""
-        checked_count("n_samples", n_samples, 1)
+        as_count("n_samples", n_samples, 1)
         zeta = self._noisy(self.xi, self._noises[0], n_samples)
         labels = self.xi_labels
         if labels is not None:
@@ -150,7 +149,7 @@ def own_sampler(
 
 def checked_probability(name: str, value: Any) -> float:
     """Return the chance of a change, which lies between 0 and 1."""
-    probability = checked_number(name, value)
+    probability = as_number(name, value)
     if probability > 1:
         raise InputError(f"{name} is a probability, so it cannot be {value!r}.")
     return probability
@@ -181,7 +180,7 @@ class LabelChanges:
         if n_classes is None and indices and (unsigned or (values != 1).any()):
             n_classes = max(2, int(values.max()) + 1)
         if n_classes is not None:
-            if checked_count("n_classes", n_classes, 2) > MOST_CLASSES:
+            if as_count("n_classes", n_classes, 2) > MOST_CLASSES:
                 raise InputError(
                     f"Labels can change among at most {MOST_CLASSES:,} classes, not {n_classes:,}."
                 )

@@ -22,17 +22,19 @@ class _LayerReached(Exception):
 
 def _by_row(criterion: Function) -> Function:
     """Return the criterion with its averaging turned off. The user's object is not changed."""
-    reduction = getattr(criterion, "reduction", None)
-    if isinstance(reduction, str):
-        if reduction not in ("mean", "none"):
-            raise InputError(
-                f'The criterion has reduction="{reduction}", but the robust risk is a mean over '
-                'rows. Make it with reduction="none".'
-            )
-        criterion = copy.copy(criterion)
-        criterion.reduction = "none"  # type: ignore[attr-defined]
-    elif "reduction" in getattr(_signature(criterion), "parameters", ()):
+    parameter = getattr(_signature(criterion), "parameters", {}).get("reduction")
+    reduction = getattr(criterion, "reduction", getattr(parameter, "default", None))
+    if not isinstance(reduction, str):
+        return criterion
+    if reduction not in ("mean", "none"):
+        raise InputError(
+            f'The criterion has reduction="{reduction}", but the robust risk is a mean over '
+            'rows. Make it with reduction="none".'
+        )
+    if not hasattr(criterion, "reduction"):
         return functools.partial(criterion, reduction="none")
+    criterion = copy.copy(criterion)
+    criterion.reduction = "none"  # type: ignore[attr-defined]
     return criterion
 
 
@@ -44,7 +46,8 @@ def _signature(criterion: Function) -> inspect.Signature | None:
 
 def _needs_labels(criterion: Function) -> bool:
     try:
-        (_signature(criterion) or inspect.Signature.from_callable(abs)).bind(None)
+        if signature := _signature(criterion):
+            signature.bind(None)
     except TypeError:
         return True
     return False
@@ -56,15 +59,14 @@ class Objective:
     def __init__(self, criterion: Function, model: Function | None, layer: str | None) -> None:
         self.criterion, self.model, self.layer_name = criterion, model, layer
         self._by_row = _by_row(criterion)
-        self._from_torch = type(criterion).__module__.startswith("torch.nn") or getattr(
-            criterion, "__module__", ""
-        ).startswith("torch.nn")
+        self._from_torch = str(getattr(criterion, "__module__", "")).startswith("torch.nn")
         # The search must not look like a training step to DistributedDataParallel.
         self.bare_model = model.module if isinstance(model, DistributedDataParallel) else model
         self.layer = None if layer is None else self._find_layer(layer)
 
     def _find_layer(self, name: str) -> nn.Module:
-        layers = dict(self.bare_model.named_modules()) if isinstance(self.model, nn.Module) else {}  # type: ignore[union-attr]
+        model = self.bare_model
+        layers = dict(model.named_modules()) if isinstance(model, nn.Module) else {}
         if name not in layers:
             known = ", ".join(repr(known) for known in list(layers)[1:30]) or "none"
             raise InputError(f"The model has no layer called {name!r}. Its layers: {known}.")
@@ -156,6 +158,8 @@ class Objective:
         """Return one loss for each row: the mean over any further axes."""
         if y is None:
             labels = (None,) if _needs_labels(self.criterion) else ()
+            if labels and self._from_torch:
+                raise InputError("This criterion needs labels: call robust(x, y).")
             losses = self._by_row(outputs, *labels)
         else:
             column = isinstance(outputs, Tensor) and {outputs.shape, y.shape} == {
@@ -180,6 +184,20 @@ class Objective:
             )
         return losses.flatten(1).mean(1) if losses.ndim > 1 else losses
 
+    def label_slopes(self, outputs: Any, y: Tensor) -> Tensor:
+        """Return the gradient of each row's loss in its labels."""
+        with suppress(RuntimeError), torch.enable_grad():
+            leaf = y.detach().requires_grad_()
+            return torch.autograd.grad(self.losses(outputs, leaf, len(y)).sum(), leaf)[0]
+        # Some of torch's criteria have no derivative in the target, so take differences.
+        step = 1e-2 * y.abs().mean().clamp_min(1e-6)
+        nudges = step * torch.eye(y[0].numel(), device=y.device).view(-1, *y.shape[1:])
+        rises = [
+            self.losses(outputs, y + nudge, len(y)) - self.losses(outputs, y - nudge, len(y))
+            for nudge in nudges
+        ]
+        return torch.stack(rises, -1) / (2 * step)
+
     def mean_factor(self, y: Tensor | None, weights: Tensor) -> Tensor | None:
         """Return what turns a mean over rows into torch's, which divides by the class weights."""
         criterion = self.criterion
@@ -195,7 +213,8 @@ class Objective:
         counted = y != settings.get("ignore_index", -100)
         if settings.get("weight") is not None:
             counted = settings["weight"][y * counted] * counted
-        return 1 / (counted.reshape(len(y), -1).to(weights.dtype).mean(1) * weights).sum()
+        mean = (counted.reshape(len(y), -1).to(weights.dtype).mean(1) * weights).sum()
+        return mean.reciprocal().where(mean > 0, 0.0)
 
     def n_classes(self, x: Tensor, y: Tensor | None) -> int | None:
         """Return the number of classes, where the model's output or the criterion shows it."""

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from wdro_core.errors import InputError
 from wdro_core.hookspecs import Cost
+from wdro_core.numerics import as_count, as_number, as_positive
 from wdro_core.registry import Spec, accepts, make
-from wdro_core.robust._checks import checked_count, checked_number, numbers, per_entry
+from wdro_core.robust._checks import numbers, per_entry
 
 MOST_DRAWS = 65_536
 # Given to either the cost or the sampler, these reach the other too.
@@ -66,29 +67,34 @@ class Options:
 
 def checked_options(given: Mapping[str, Any]) -> Options:
     """Check `robustify`'s arguments as far as can be done before any rows are seen."""
-    sampler, sigma, epsilon = given["sampler"], given["sigma"], given["epsilon"]
+    sampler, sigma = given["sampler"], given["sigma"]
+    rho, epsilon = (_unwrapped(given[name]) for name in ("rho", "epsilon"))
     takes_sigma = sampler is None or accepts("samplers", sampler, "sigma")
     if sampler is not None and not isinstance(sampler, str | Mapping | type):
         make("samplers", sampler)
     if sigma is not None and (not takes_sigma or sets_covariance(sampler)):
         raise InputError("This sampler sets its own spread, so it cannot take sigma as well.")
     draws, chunk_size = given["draws"], given["chunk_size"]
-    if draws is not None and checked_count("draws", draws, 2) > MOST_DRAWS:
+    if draws is not None and as_count("draws", draws, 2) > MOST_DRAWS:
         raise InputError(f"draws is limited to {MOST_DRAWS:,} for each row, not {draws:,}.")
     return Options(
-        rho=checked_number("rho", given["rho"]),
+        rho=as_number("rho", rho),
         cost=make("costs", given["cost"], offered=layout_of(sampler)),
         sampler=sampler,
-        epsilon=None if epsilon is None else checked_number("epsilon", epsilon, strict=True),
+        epsilon=None if epsilon is None else as_positive("epsilon", epsilon),
         sigma=_positive("sigma", sigma),
         fixed=_fixed(given["fixed"]),
         scale=_positive("scale", given["scale"]),
         bounds=_bounds(given["bounds"]),
         layer=given["layer"],
-        steps=checked_count("steps", given["steps"], 2),
+        steps=as_count("steps", given["steps"], 2),
         draws=draws,
-        chunk_size=None if chunk_size is None else checked_count("chunk_size", chunk_size, 1),
+        chunk_size=None if chunk_size is None else as_count("chunk_size", chunk_size, 1),
     )
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
 
 
 def _positive(name: str, value: Any) -> Tensor | None:

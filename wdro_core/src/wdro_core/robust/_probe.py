@@ -18,14 +18,18 @@ from wdro_core.robust._streams import generator
 MOST_CORRELATED = 4096
 _DIRECTIONS = 16
 _AGREEMENT = 2e-3
+_MOST_AXES = 2048
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Pricing:
-    """A price of about `unit` · ‖δ‖^`power` for a continuous move δ; exactly that if `round`."""
+    """A price of about (δᵀ · form · δ)^(power/2) for a continuous move δ; exactly that if `round`.
+
+    The form is a number, a diagonal or a matrix.
+    """
 
     power: float
-    unit: float
+    form: Tensor
     round: bool
 
 
@@ -53,9 +57,37 @@ def measure_price(rows: Rows, entries: slice, free: Tensor, rho: float) -> Prici
             "suits the cost, such as its own (sampler=None), or hold features with fixed=."
         )
     power = round(power, 2) if abs(power - round(power)) > 0.02 else float(round(power))
-    units = prices / (size * torch.tensor([1, 2, 16]).double().view(3, 1, 1)) ** power
-    agree = float(units.max() / units.min()) < 1 + _AGREEMENT
-    return Pricing(power, float(units[0, 1::2].mean()), agree)
+    squares = prices ** (2 / power) / (size * torch.tensor([1, 2, 16]).view(3, 1, 1)) ** 2
+    directions = directions.cpu().double()
+
+    def fit(form: Tensor) -> Pricing:
+        bent = directions @ form if form.ndim == 2 else directions * form
+        ratios = squares / (bent * directions).sum(-1)
+        agree = bool((ratios / ratios.mean() - 1).abs().max() < _AGREEMENT)
+        # Rounded, so that a resumed run finds the same number from another batch.
+        return Pricing(power, form * float(f"{ratios[0, 1::2].mean():.3g}"), agree)
+
+    cost, even = rows.frame.cost, fit(torch.ones((), dtype=torch.float64))
+    if entries.start == 0 and has_hooks(cost, "metric"):
+        return Pricing(power, cost.metric().cpu().double(), True)  # type: ignore[attr-defined]
+    if even.round or has_hooks(cost, "steepest") or len(free) > _MOST_AXES:
+        return even
+    forms = [fit(form) for form in _forms_on_axes(rows.part(slice(1)), entries, free, size, power)]
+    return next((form for form in forms if form.round), forms[0])
+
+
+def _forms_on_axes(
+    rows: Rows, entries: slice, free: Tensor, size: float, power: float
+) -> list[Tensor]:
+    """Price each axis. Return the diagonal form and, given a gradient, the full one."""
+    moves = rows.zeros(len(free))
+    moves[:, 0, entries] = size * free.diag()
+    with torch.enable_grad():
+        squares = rows.price(moves.requires_grad_())[free > 0] ** (2 / power)
+        slopes = torch.autograd.grad(squares.sum(), moves) if squares.requires_grad else ()
+    diagonal = torch.ones_like(free).masked_scatter(free > 0, squares.detach())
+    matrices = [slope[:, 0, entries].nan_to_num() * free * free[:, None] for slope in slopes]
+    return [form.cpu().double() for form in (diagonal, *(m + m.T for m in matrices))]
 
 
 @attrs.frozen(eq=False)
@@ -83,22 +115,15 @@ def make_block(
     rows: Rows, entries: slice, shape: torch.Size, noise: Noise, free: Tensor, pricing: Pricing
 ) -> Block:
     """Find coordinates in which the noise is standard and the price is a sum of squares."""
-    cost, of_inputs = rows.frame.cost, entries.start == 0
-    metric = cost.metric().cpu().double() if of_inputs and has_hooks(cost, "metric") else None  # type: ignore[attr-defined]
-    per_square = ((pricing.unit if metric is None else 1) / rows.frame.budget) ** (
-        2 / pricing.power
-    )
+    form = pricing.form / rows.frame.budget ** (2 / pricing.power)
     scale, rotation = noise.scale.cpu().double(), None
-    curvature: Tensor | float
-    if noise.correlated or metric is not None:
-        basis, inverse, rotation, curvature = _diagonalise(scale, noise, shape, free, metric)
-        curvature = (curvature * per_square).to(rows.flat)
+    if noise.correlated or form.ndim == 2:
+        basis, inverse, rotation, bends = _diagonalise(scale, noise, shape, free, form)
     else:
         basis = per_entry("sigma", scale, shape) * free
-        inverse = torch.where(free, 1 / basis, 0)
-        curvature = (basis.square() * per_square).to(rows.flat)
-        if (basis[free] == basis.max()).all():
-            curvature = float(basis.max()) ** 2 * per_square
+        inverse, bends = torch.where(free, 1 / basis, 0), basis.square() * form
+    even = (bends[free] == bends.max()).all()
+    curvature = float(bends.max()) if even else bends.to(rows.flat)
     mask, density = free.to(rows.flat), None
     if noise.log_density is not None:
         density = _Density(noise.log_density, None if rotation is None else rotation.to(mask), mask)
@@ -110,14 +135,14 @@ def make_block(
         inverse.to(mask),
         pricing.power,
         curvature,
-        pricing.round or metric is not None,
+        pricing.round,
         density,
-        getattr(cost, "steepest", None) if of_inputs else None,
+        getattr(rows.frame.cost, "steepest", None) if entries.start == 0 else None,
     )
 
 
 def _diagonalise(
-    scale: Tensor, noise: Noise, shape: torch.Size, free: Tensor, metric: Tensor | None
+    scale: Tensor, noise: Noise, shape: torch.Size, free: Tensor, form: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     width = len(free)
     if width > MOST_CORRELATED:
@@ -130,8 +155,8 @@ def _diagonalise(
         factor = torch.linalg.cholesky(factor @ factor.T)
     else:
         factor = per_entry("sigma", scale, shape)[free].diag()
-    form = factor.T @ (factor if metric is None else metric[free][:, free] @ factor)
-    values, vectors = torch.linalg.eigh(form)
+    matrix = form if form.ndim == 2 else form.expand(width).diag()
+    values, vectors = torch.linalg.eigh(factor.T @ matrix[free][:, free] @ factor)
     basis = (factor @ vectors).T
     square = free[:, None] & free
 
@@ -163,8 +188,8 @@ def drawn_moves(sampler: Sampler, rows: Rows, n_samples: int) -> Tensor:
     return torch.nn.functional.pad(stacked, (0, rows.width - stacked.shape[-1]))
 
 
-def classify_entries(sampler: Sampler, rows: Rows) -> tuple[Tensor, Tensor, bool]:
-    """Return the entries that a sampler moves, those it moves continuously, and if it roams.
+def continuous_entries(sampler: Sampler, rows: Rows) -> tuple[Tensor, bool]:
+    """Return the entries that a sampler moves continuously, and whether it roams.
 
     It roams if those continuous moves have long tails on both sides and span all directions, so
     that it could reach any point that differs only there.
@@ -173,10 +198,9 @@ def classify_entries(sampler: Sampler, rows: Rows) -> tuple[Tensor, Tensor, bool
     moves = drawn_moves(sampler, some, 32).cpu()
     distinct = (moves.sort(0).values.diff(dim=0) != 0).sum(0) >= 29
     continuous = distinct.all(0)
-    moved = (moves != 0).any(0).any(0)
     # A clamp shows as ties in only the rows that lie near it.
     if not continuous.any() or (distinct.any(0) != continuous).any():
-        return moved, distinct.any(0), False
+        return distinct.any(0), False
     draws = drawn_moves(sampler, rows.part(slice(1)), max(128, min(2048, 2**24 // rows.width)))
     draws = draws[:, 0].cpu()[:, continuous][:, :256].double()
     ordered, tail = draws.sort(0).values, max(4, len(draws) // 50)
@@ -187,4 +211,4 @@ def classify_entries(sampler: Sampler, rows: Rows) -> tuple[Tensor, Tensor, bool
     )
     draws = draws[:, : len(draws) // 4]
     spans = torch.linalg.svdvals(draws / norm(draws.T).T)
-    return moved, continuous, roams and float(spans[-1] / spans[0]) > 1e-3
+    return continuous, roams and float(spans[-1] / spans[0]) > 1e-3

@@ -134,21 +134,27 @@ class Rows:
         losses = [self.objective.losses(outputs, option, self.count) for option in labels]
         return torch.stack(losses).to(self.dtype)
 
+    def _slopes(
+        self, x: Tensor | None, points: Tensor, labels: Any, of_labels: bool
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        points = points.detach().requires_grad_()
+        with torch.enable_grad():
+            outputs = self.objective.search_outputs(x, points)
+            loss = self.objective.losses(outputs, labels, len(points))
+        if not loss.requires_grad:
+            raise InputError(
+                "The loss has no gradient in the inputs, so the worst moves cannot be found. "
+                "Remove any detach(), no_grad() or argmax() between them."
+            )
+        slopes = torch.autograd.grad(loss, points, torch.ones_like(loss), materialize_grads=True)
+        if of_labels:
+            slopes += (self.objective.label_slopes(outputs, labels),)
+        return loss.detach().to(self.dtype), slopes
+
     def loss_and_gradient(self, moves: Tensor, of_labels: bool) -> tuple[Tensor, list[Tensor]]:
         """Return the loss, and its gradient in the scaled features and, if asked, the labels."""
-        losses, gradients = [], []
-        for x, points, labels in self._chunks(moves):
-            leaves = [part.detach().requires_grad_() for part in (points, labels)[: 1 + of_labels]]
-            with torch.enable_grad():
-                loss = self._evaluate(x, leaves[0], leaves[1] if of_labels else labels)
-            if not loss.requires_grad:
-                raise InputError(
-                    "The loss has no gradient in the inputs, so the worst moves cannot be found. "
-                    "Remove any detach(), no_grad() or argmax() between them."
-                )
-            ones = torch.ones_like(loss)
-            gradients.append(torch.autograd.grad(loss, leaves, ones, materialize_grads=True))
-            losses.append(loss.detach())
+        chunks = [self._slopes(*chunk, of_labels) for chunk in self._chunks(moves)]
+        losses, gradients = [chunk[0] for chunk in chunks], [chunk[1] for chunk in chunks]
         parts = [
             joined(list(part)).reshape(*moves.shape[:-1], -1).to(self.dtype).nan_to_num(0, 0, 0)
             for part in zip(*gradients, strict=True)

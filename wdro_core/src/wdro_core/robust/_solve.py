@@ -19,7 +19,12 @@ _TOLERANCE = 2e-3  # in log λ; the risk's error is of its square
 _LONGEST_STEP = math.log(8)
 _MOST_ITERATIONS = 60
 _MOST_POINTS = 2**22
-_BISECTION = (3, 30)
+_GRID = (5, 8)
+
+OUTGROWN = (
+    "The loss grows faster than the cost, so no λ is large enough and the worst case is infinite. "
+    "Use a cost of a higher power or a loss that grows more slowly, or give bounds."
+)
 
 
 @attrs.frozen(eq=False)
@@ -101,11 +106,9 @@ def outgrows_cost(space: Space, rows: Rows) -> bool:
         beyond = 16 * norm(rows.centre).max() / norm(block.move(unit)).clamp_min(1e-30)
         stretches = torch.tensor([1, 4, 16]).to(unit).view(3, 1, 1)
         z = block.confine(unit * beyond.clamp(256, 1e9) * stretches, rows)
-        whole = [
-            z if at == index else z.new_zeros(*z.shape[:-1], other.shape[-1])
-            for at, (_, other) in enumerate(space.split(gradient))
-        ]
-        moves = space.moves(joined(whole, -1), rows, None)
+        whole = gradient.new_zeros(3, *gradient.shape)
+        space.split(whole)[index][1].copy_(z)
+        moves = space.moves(whole, rows, None)
         gain = rows.loss(moves) - plain
         if space.fixed_epsilon is not None:
             gain = gain + space.fixed_epsilon * block.log_sampler(z)
@@ -113,12 +116,6 @@ def outgrows_cost(space: Space, rows: Rows) -> bool:
         if rate[2] == math.inf or 0 < 1.5 * rate[0] < rate[1] < rate[2] / 1.5:
             return True
     return False
-
-
-OUTGROWN = (
-    "The loss grows faster than the cost, so no λ is large enough and the worst case is infinite. "
-    "Use a cost of a higher power or a loss that grows more slowly, or give bounds."
-)
 
 
 def _pass(space: Space, rows: Rows, worth: float, effort: Effort, seed: int) -> Draws:
@@ -164,8 +161,10 @@ def solve(
         worth = torch.tensor(math.exp(log_worth), dtype=torch.float64)
         epsilon, draws = space.epsilon(worth), _pass(space, rows, float(worth), effort, seed)
         _check_affordable(space, draws, weights)
-        settings = {"window": _LONGEST_STEP, "elasticity": elasticity, "grid": _BISECTION}
-        change = float(draws.settle(weights, worth, epsilon, **settings)[0])  # type: ignore[arg-type]
+        step, _ = draws.settle(
+            weights, worth, epsilon, window=_LONGEST_STEP, elasticity=elasticity, grid=_GRID
+        )
+        change = float(step)
         excess = abs(float(draws.risk(weights, worth, epsilon) - plain @ weights))
         slack = change < -_TOLERANCE and (worth < 1e-5 * excess or log_worth < first - 20)
         rise, before = change > 0, sides.get(change > 0)
@@ -193,7 +192,7 @@ def solve(
             "a fixed function of each row, with no randomness in eval mode."
         )
     draws = _pooled([side[2] for side in used])
-    shift, chances = draws.settle(weights, worth, epsilon, window=2 * _TOLERANCE, grid=_BISECTION)
+    shift, chances = draws.settle(weights, worth, epsilon, window=2 * _TOLERANCE, grid=_GRID)
     passes = [(math.exp(side[0]), effort, seed) for side in used]
     return Solution(
         worth * shift.exp(), epsilon, bool(slack), draws, chances, weights, plain, passes
@@ -225,7 +224,8 @@ def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solutio
             return solution
         boost, start = 4 * boost, None if solution.slack else float(worth)
         points = points_per_row(space, full_effort(space, boost))
-        if boost > 64 or points * max(rows.count, rows.width // 16) > _MOST_POINTS:
+        hopeless = boost > 4 and solution.effective_draws < 1.5 and error > 0.05 * size
+        if hopeless or boost > 64 or points * max(rows.count, rows.width // 16) > _MOST_POINTS:
             if error <= 0.05 * size:
                 return solution
             raise ConvergenceError(

@@ -35,10 +35,10 @@ def advance(
     """Take one step. Return the new state, and the worth and the chances for this batch."""
     log_worth, drift, energy, usual_weight = state[:4]
     worth, rows = log_worth.exp(), len(weights)
-    least_gain = min(0.5, rows / 1024) if lumpy else min(0.1, rows / 8192)
+    least_gain = min(0.5, rows / 1024) if lumpy else min(0.1, rows / 2048)
     usual_weight = usual_weight + _MEMORY * (batch_weight - usual_weight)
     share = batch_weight / usual_weight
-    gain = (least_gain + 0.25 * drift.square() / (energy + 1e-12)) * share
+    gain = (least_gain + 0.15 * drift.square() / (energy + 1e-12)) * share
     if lumpy:
         # A small change of λ can move every row at once, so the step has to see its own effect.
         inertia = 1 / gain.clamp_min(1e-9)

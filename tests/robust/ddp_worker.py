@@ -1,0 +1,83 @@
+"""One of two gloo processes for test_ddp.py: python ddp_worker.py RANK FOLDER"""
+
+import json
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms import Join
+from torch.nn.parallel import DistributedDataParallel
+
+from wdro_core import InputError, robustify
+
+CRITERION = nn.BCEWithLogitsLoss()
+
+
+def wrap(outside):
+    """Return the robust loss, the wrapper, and whichever of the two is called."""
+    model = nn.Linear(30, 1)
+    if outside:
+        robust = robustify(CRITERION, model, 0.5, seed=0)
+        wrapper = DistributedDataParallel(robust)
+        return robust, wrapper, wrapper
+    wrapper = DistributedDataParallel(model)
+    robust = robustify(CRITERION, wrapper, 0.5, seed=0)
+    return robust, wrapper, robust
+
+
+def converge(x, y, rank):
+    robust, _, call = wrap(outside=False)
+    optimiser = torch.optim.Adam(robust.parameters(), 0.05)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 20)
+    for _ in range(20):
+        for rows in torch.randperm(len(x))[rank::2].split(32):  # the last batches differ in size
+            optimiser.zero_grad()
+            call(x[rows], y[rows]).backward()
+            optimiser.step()
+        schedule.step()
+    return {"lam": robust.lam, "risk": robust.risk(x, y).value}
+
+
+def uneven(x, y, rank, outside, sizes):
+    robust, wrapper, call = wrap(outside)
+    with Join([wrapper, robust]):
+        for size in sizes[rank]:
+            call(x[rank : rank + size], y[rank : rank + size]).backward()
+    if rank == 0:  # evaluation on one process alone waits for no other
+        robust.risk(x[:9], y[:9])
+    return robust.lam
+
+
+def refusal(x, y):
+    robust, wrapper, _ = wrap(outside=False)
+    try:
+        with wrapper.join():
+            robust(x[:8], y[:8])
+    except InputError as error:
+        return str(error)
+    return ""
+
+
+def main(rank, folder):
+    x, y = torch.load(folder / "rows.pt")
+    store = (folder / "store").as_uri()
+    dist.init_process_group("gloo", store, timedelta(seconds=120), world_size=2, rank=rank)
+    torch.manual_seed(0)
+    found = converge(x, y, rank)
+    plans = [[[20, 20, 20, 5], [20]], [[], [20, 20]], [[20, 0], [20, 7]], [[0], [20]]]
+    found["uneven"] = [uneven(x, y, rank, way, plan) for way in (False, True) for plan in plans]
+    noisy = robustify(
+        lambda points: points.sum(1), None, 0.5, epsilon=0.1, sampler="laplace", seed=0
+    )
+    found["noisy"] = noisy(x).item()
+    found["refusal"] = refusal(x, y)
+    (folder / f"{rank}.json").write_text(json.dumps(found))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,146 @@
+"""Samplers and costs that have only the required hooks."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import optimize, special
+from torch import nn
+from torch.distributions import StudentT, Uniform
+
+from wdro_core import ConvergenceError, NoLabelsSampler, PluginError, make_sampler, robustify
+
+
+class Student(NoLabelsSampler):
+    def __init__(self, xi, sigma, seed=None):
+        super().__init__(StudentT(5, xi, sigma), seed)
+        self.sigma = sigma
+
+    def reset_mean(self, xi, xi_labels):
+        self.data_sampler = StudentT(5, xi, self.sigma)
+
+
+class Box(NoLabelsSampler):
+    def __init__(self, xi, sigma, seed=None):
+        super().__init__(Uniform(xi - sigma, xi + sigma), seed)
+        self.sigma = sigma
+
+    def reset_mean(self, xi, xi_labels):
+        self.data_sampler = Uniform(xi - self.sigma, xi + self.sigma)
+
+
+class Bare:
+    """Hides a sampler's optional hooks."""
+
+    def __init__(self, sampler):
+        self.sample, self.reset_mean = sampler.sample, sampler.reset_mean
+
+
+class Priced:
+    def __init__(self, price):
+        self.price = price
+
+    def cost(self, xi, zeta, xi_labels, zeta_labels):
+        return self.price(zeta - xi)
+
+
+def total(points):
+    return points @ torch.linspace(1, 2, points.shape[1])
+
+
+@pytest.mark.parametrize("features", [1, 300])
+def test_an_unbounded_sampler_reaches_the_worst_case(features):
+    x, truth = torch.randn(20, features), 0.2 * torch.linspace(1, 2, features).norm().item()
+    robust = robustify(total, None, 0.2, sampler=Student, seed=0)
+    risk = robust.risk(x)
+    assert risk.value - risk.empirical == pytest.approx(truth, rel=0.02)
+    assert robust(x).item() - risk.empirical == pytest.approx(truth, rel=0.02)
+
+
+def test_a_bounded_sampler_is_not_left():
+    x = torch.randn(20, 1)
+    worst = robustify(total, None, 1.0, sampler=Box, sigma=0.1, seed=0).worst_case(x)
+    assert (worst.points - x).abs().max() <= 0.1 + 1e-6
+    assert worst.risk.value - worst.risk.empirical == pytest.approx(0.1, rel=0.02)
+    assert worst.risk.lam == 0
+    with pytest.warns(UserWarning, match="In 30 dimensions they miss the worst moves"):
+        robustify(total, None, 0.1, sampler=Box)(torch.randn(4, 30))
+
+
+def test_plain_draws_give_the_formula_at_an_explicit_epsilon():
+    x, moves = torch.randn(50, 1), np.linspace(-0.5, 0.5, 2001)
+
+    def dual(lam):
+        return lam * 0.04 + 0.1 * special.logsumexp((moves - lam * moves**2) / 0.1, b=1 / 2001)
+
+    truth = optimize.minimize_scalar(dual, bounds=(0, 50)).fun
+    robust = robustify(total, None, 0.2, sampler=Box, epsilon=0.1, sigma=0.5, seed=0)
+    risk = robust.risk(x)
+    assert risk.value - risk.empirical == pytest.approx(truth, rel=0.015)
+    assert robust(x).item() - risk.empirical == pytest.approx(truth, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("sigma", "message"), [(0.05, "No draws fit the budget"), (0.009, "cannot support an estimate")]
+)
+def test_draws_that_cannot_support_the_estimate_are_refused(sigma, message):
+    x = torch.randn(8, 30)
+    robust = robustify(total, None, 0.1, sampler=Student, epsilon=1e-4, sigma=sigma, seed=0)
+    for call in (robust.risk, robust):
+        with pytest.raises(ConvergenceError, match=message):
+            call(x)
+
+
+def test_a_mixed_sampler_with_no_optional_hooks(linear):
+    x = torch.cat([torch.randn(30, 2), torch.randn(30, 3).sign()], 1)
+    y, model = (x.sum(1) > 0).float(), linear([1.0, 1.0, 2.0, 2.0, 2.0])
+    cost = {"name": "mixed", "n_continuous_features": 2, "label_cost": 1.5}
+    sampler = make_sampler("mixed-features", x, y, 2, 3, 0.2, sigma=0.1, seed=0)
+    full, bare = (
+        robustify(nn.BCEWithLogitsLoss(), model, 0.4, cost, one, seed=0).worst_case(x, y)
+        for one in (sampler, Bare(sampler))
+    )
+    assert bare.risk.value == pytest.approx(full.risk.value, rel=0.01)
+    assert (bare.points[..., 2:].abs() == 1).all()
+
+
+def test_costs_with_only_a_price():
+    x, slopes = torch.randn(10, 4), torch.linspace(1, 2, 4)
+    weights, mixing = torch.tensor([0.1, 1, 3, 10]), torch.eye(4) + torch.ones(4, 4).triu()
+    for price, gain in [
+        (lambda move: 4 * move.square().sum(-1), slopes.norm() / 2),
+        (lambda move: (move * weights).square().sum(-1), (slopes / weights).norm()),
+        (lambda move: (move @ mixing).norm(dim=-1), torch.linalg.solve(mixing, slopes).norm()),
+        (lambda move: move.abs().sum(-1), slopes.max()),
+        (lambda move: (move / weights).abs().sum(-1), (slopes * weights).max()),
+        (
+            lambda move: (move @ mixing).norm(3, dim=-1),
+            torch.linalg.solve(mixing, slopes).norm(1.5),
+        ),
+        (lambda move: move.detach().abs().amax(-1) ** 2, slopes.sum()),
+    ]:
+        risk = robustify(total, None, 0.2, Priced(price), seed=0).risk(x)
+        assert risk.value - risk.empirical == pytest.approx(0.2 * gain.item(), rel=0.03)
+
+
+def test_wrong_plugins_are_named():
+    x = torch.randn(10, 4)
+    with pytest.raises(PluginError, match=r"Priced\.cost must return one price for each"):
+        robustify(total, None, 0.2, Priced(torch.square))(x)
+    stuck = Bare(make_sampler("normal", x[:3]))
+    stuck.reset_mean = lambda xi, xi_labels: None
+    with pytest.raises(PluginError, match="follow reset_mean"):
+        robustify(total, None, 0.2, sampler=stuck)(x)
+
+
+def test_a_subclass_that_redraws_is_not_taken_for_its_parent():
+    from wdro_plugin_normal import NormalSampler
+
+    class Upward(NormalSampler):
+        def sample(self, n_samples):
+            return self.xi + torch.rand(n_samples, *self.xi.shape), None
+
+    x = torch.randn(10, 1)
+    risk = robustify(lambda points: -total(points), None, 0.5, sampler=Upward, seed=0).risk(x)
+    assert math.isclose(risk.value, risk.empirical, abs_tol=1e-4)

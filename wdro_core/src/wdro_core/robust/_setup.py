@@ -1,0 +1,269 @@
+"""Works out, once for each shape of row, which moves the sampler and the cost allow."""
+
+import math
+import warnings
+from typing import Any
+
+import attrs
+import torch
+from torch import Tensor, nn
+
+from wdro_core.errors import InputError, PluginError
+from wdro_core.hookspecs import Jump, Noise, Sampler
+from wdro_core.numerics import as_number
+from wdro_core.registry import has_hooks, make
+from wdro_core.robust._block import Block
+from wdro_core.robust._checks import per_entry
+from wdro_core.robust._noise import own_sampler
+from wdro_core.robust._objective import Objective
+from wdro_core.robust._options import Options, layout_of, sets_covariance
+from wdro_core.robust._probe import (
+    Pricing,
+    continuous_entries,
+    drawn_moves,
+    make_block,
+    measure_price,
+    noisy_entries,
+)
+from wdro_core.robust._rows import Frame, Rows
+from wdro_core.robust._space import Choices, Space, jump_changes
+
+MOST_OPTIONS = 10_000
+_SMOOTHING = 2e-3  # about the share of the excess risk that each nat of the default ε takes
+_CHUNK_ENTRIES = 2**21
+
+
+@attrs.frozen(eq=False)
+class _Survey:
+    """What a sampler does, as masks over the entries of a move.
+
+    Attributes:
+        continuous: The entries that get noise.
+        guided: Those of them that may follow the gradient.
+        drawn: The entries that move only as `sample` moves them.
+    """
+
+    noises: tuple[Noise | None, Noise | None]
+    continuous: Tensor
+    guided: Tensor
+    drawn: Tensor
+    choices: Choices | None = None
+
+
+def _read_hooks(sampler: Any, rows: Rows, movable: Tensor) -> _Survey:
+    noises = sampler.noise()
+    noisy = [noisy_entries(noises[index], shape) for index, (_, shape) in enumerate(_parts(rows))]
+    continuous = torch.cat(noisy) & movable
+    drawn = torch.zeros_like(movable)
+    return _Survey(noises, continuous, continuous, drawn, _choices(sampler, rows, movable))
+
+
+def _watch_draws(
+    sampler: Sampler, rows: Rows, movable: Tensor, sigma: float, guide: bool
+) -> _Survey:
+    """Survey a sampler that has only the required hooks.
+
+    At the default ε only its support counts, so noise that could reach any point is searched like
+    normal noise. At the user's ε its density counts too, and only its own draws carry that.
+    """
+    continuous, roams = continuous_entries(sampler, rows)
+    guided = continuous & movable & (roams and guide)
+    drawn = movable & ~guided  # an entry that was not seen to move may still do so, rarely
+    if not _moves_labels(sampler, rows):
+        drawn[rows.input_width :] = False
+    stand_in = Noise(torch.tensor(sigma))
+    return _Survey((stand_in, stand_in), continuous & movable, guided, drawn)
+
+
+def _parts(rows: Rows) -> list[tuple[slice, torch.Size]]:
+    """Return the place in a move, and the shape, of the inputs and of any labels."""
+    labels = [] if rows.y is None else [(slice(rows.input_width, rows.width), rows.y.shape[1:])]
+    return [(slice(0, rows.input_width), rows.shape), *labels]
+
+
+def _price_noise(rows: Rows, entries: slice, continuous: Tensor, rho: float) -> Pricing | None:
+    free = continuous[entries].to(rows.flat)
+    if not free.any():
+        return None
+    if entries.start == 0 or rows.y is None or rows.y.is_floating_point():
+        return measure_price(rows, entries, free, rho)
+    as_floats = Rows(rows.objective, rows.frame, rows.x, rows.y.to(rows.dtype), rows.features)
+    if measure_price(as_floats, entries, free, rho) is not None:
+        raise InputError(
+            "The sampler adds noise to the labels, which are whole numbers. Give numeric labels as "
+            'floats; for classes, use the sampler "normal-bernoulli".'
+        )
+    return None
+
+
+def build_space(
+    options: Options, objective: Objective, x: Tensor, y: Tensor | None, features: Tensor, seed: int
+) -> Space:
+    """Make the sampler for these rows, and find out how it and the cost fit together."""
+    rows = Rows(objective, _frame(options, y, features), x, y, features)
+    movable = torch.cat([options.movable(rows.shape), torch.ones(rows.frame.label_width) > 0])
+    sigma = options.rho / math.sqrt(max(1, int(movable[: rows.input_width].sum())))
+    sampler = _make_sampler(options, rows, sigma, seed)
+    if has_hooks(sampler, "noise", "jumps"):
+        survey = _read_hooks(sampler, rows, movable)
+    else:
+        survey = _watch_draws(sampler, rows, movable, sigma, guide=options.epsilon is None)
+
+    pricings = [
+        _price_noise(rows, part, survey.continuous, options.rho) for part, _ in _parts(rows)
+    ]
+    measured = 1.0 if pricings[0] is None else pricings[0].power
+    power = as_number("The cost's power", getattr(options.cost, "power", measured), least=1)
+    rows = Rows(objective, attrs.evolve(rows.frame, budget=options.rho**power), x, y, features)
+    blocks, drawn, choices = [], survey.drawn.clone(), survey.choices
+    for (entries, shape), noise, pricing in zip(
+        _parts(rows), survey.noises, pricings, strict=False
+    ):
+        if pricing is None:  # there is no noise, or the cost forbids it
+            drawn[entries] &= ~survey.continuous[entries]
+        elif noise is not None and survey.guided[entries].any():
+            blocks.append(make_block(rows, entries, shape, noise, survey.guided[entries], pricing))
+
+    labels_move = any(block.entries.start for block in blocks) or drawn[rows.input_width :].any()
+    frame = rows.frame
+    if not labels_move and not (choices and any(choices.on_labels)):
+        frame, drawn = attrs.evolve(frame, label_width=0), drawn[: rows.input_width]
+    if not (blocks or drawn.any() or (choices and choices.sizes)):
+        raise InputError(
+            "Nothing can move: all that the sampler changes is fixed, or forbidden by the cost "
+            f"{type(options.cost).__name__}. For the plain loss, use rho=0."
+        )
+    nats = sum(map(_nats, blocks)) + (len(choices.sizes) if choices else 8 * int(drawn.any()))
+    mask = drawn.to(rows.flat) if drawn.any() else None
+    space = Space(frame, sampler, blocks, choices, mask, options.epsilon, _SMOOTHING / nats)
+    _check_fit(space, rows, unguided=int((drawn & survey.continuous[: len(drawn)]).sum()))
+    return space
+
+
+def _nats(block: Block) -> float:
+    """Return how far, in nats, the worst case lies from the sampler, up to a logarithm."""
+    curvature = torch.as_tensor(block.curvature)
+    typical_length = 10 if block.linear else 1
+    return block.count + typical_length**2 / float(curvature[curvature > 0].min())
+
+
+def _moves_labels(sampler: Sampler, rows: Rows) -> bool:
+    """Look harder for a rare change of label."""
+    some = rows.part(slice(max(1, 2**14 // rows.width)))
+    return rows.y is not None and bool(
+        drawn_moves(sampler, some, 256)[..., rows.input_width :].any()
+    )
+
+
+def _frame(options: Options, y: Tensor | None, features: Tensor) -> Frame:
+    shape = features.shape[1:]
+    flat = features.reshape(len(features), -1).to(
+        torch.promote_types(features.dtype, torch.float32)
+    )
+    scale = None if options.scale is None else per_entry("scale", options.scale, shape).to(flat)
+    bounds = None
+    if options.bounds is not None:
+        lower, upper = (per_entry("bounds", limit, shape).to(flat) for limit in options.bounds)
+        slack = 1e-5 * flat.abs().max()
+        if not ((flat >= lower - slack) & (flat <= upper + slack)).all():
+            raise InputError(
+                f"The features run from {flat.min():g} to {flat.max():g}, and some lie outside "
+                "the bounds. Give bounds as (lower, upper), in the units that the model sees."
+            )
+        bounds = (lower, upper)
+    chunk_size = options.chunk_size or max(16, min(8192, _CHUNK_ENTRIES // flat.shape[1]))
+    label_width = 0 if y is None else y.shape[1:].numel()
+    return Frame(options.cost, 1.0, scale, bounds, label_width, chunk_size)
+
+
+def _make_sampler(options: Options, rows: Rows, default_sigma: float, seed: int) -> Sampler:
+    sigma: Any = default_sigma if options.sigma is None else options.sigma.to(rows.flat)
+    if isinstance(sigma, Tensor) and sigma.ndim == 0:
+        sigma = float(options.sigma)  # type: ignore[arg-type]
+    centre, n_classes = rows.shaped_centre(), rows.objective.n_classes(rows.x, rows.y)
+    sampler: Sampler
+    if options.sampler is None:
+        sampler = make(
+            "samplers", own_sampler(options.cost, centre, rows.y, sigma, seed, n_classes)
+        )
+    else:
+        offered = {"xi": centre, "xi_labels": rows.y, "seed": seed, "cost": options.cost}
+        offered |= {"n_classes": n_classes, **layout_of(options.cost)}
+        if not sets_covariance(options.sampler):
+            offered["sigma"] = sigma
+        sampler = make("samplers", options.sampler, offered=offered)
+    ours, theirs = layout_of(sampler), layout_of(options.cost)
+    for name in ours.keys() & theirs.keys():
+        if torch.as_tensor(ours[name]).tolist() != torch.as_tensor(theirs[name]).tolist():
+            raise InputError(
+                f"The sampler has {name} = {ours[name]} and the cost {theirs[name]}. Give it to "
+                "one of them only, or the same to both."
+            )
+    if has_hooks(sampler, "reseed"):
+        sampler.reseed(seed)  # type: ignore[attr-defined]
+    sampler.reset_mean(centre, rows.y)
+    return sampler
+
+
+def _choices(sampler: Any, rows: Rows, movable: Tensor) -> Choices | None:
+    rows = rows.part(slice(max(1, min(32, 2**14 // rows.width))))
+    sampler.reset_mean(rows.shaped_centre(), rows.y)
+    jumps: list[Jump] = list(sampler.jumps())
+    if (options := sum(len(jump.values) - 1 for jump in jumps)) > MOST_OPTIONS:
+        raise InputError(
+            f"The sampler lists {options:,} discrete changes of a row, and the limit is "
+            f"{MOST_OPTIONS:,}. Merge rare levels, or keep the labels."
+        )
+    kept, log_stay = [], 0.0
+    for index, jump in enumerate(jumps):
+        entries, changes = jump_changes(jump, rows)
+        if jump.probabilities[0] == 1 or not movable[entries].all():
+            continue
+        if (
+            not jump.on_labels
+            and rows.frame.scale is not None
+            and (rows.frame.scale[entries] != 1).any()
+        ):
+            raise InputError(f"Feature {entries.start} is discrete, so its scale must be 1.")
+        moves = rows.zeros(len(changes) - 1)
+        moves[..., entries] = changes[1:]
+        if rows.price(moves).isfinite().any():
+            kept.append(index)
+        elif jump.probabilities[0] > 0:
+            log_stay += math.log(jump.probabilities[0])
+    if not kept and not log_stay:
+        return None
+    sizes = [len(jumps[index].values) for index in kept]
+    on_labels = [jumps[index].on_labels for index in kept]
+    chances = torch.zeros(len(kept), max(sizes, default=1), dtype=torch.float64)
+    for row, index in zip(chances, kept, strict=True):
+        row[: len(jumps[index].values)] = torch.tensor(jumps[index].probabilities, dtype=row.dtype)
+    singles = [(jump, option) for jump, size in enumerate(sizes) for option in range(1, size)]
+    device = rows.flat.device
+    return Choices(
+        kept,
+        sizes,
+        on_labels,
+        chances.log().to(rows.flat),
+        log_stay,
+        torch.tensor(singles, dtype=torch.long, device=device).reshape(-1, 2).T,
+        torch.tensor(sizes, dtype=torch.long, device=device),
+        torch.tensor(on_labels, dtype=torch.bool, device=device),
+    )
+
+
+def _check_fit(space: Space, rows: Rows, unguided: int) -> None:
+    if not (rows.price(rows.zeros(1)).abs() <= 1e-3).all():
+        name = type(space.frame.cost).__name__
+        raise PluginError(f"The cost {name} must be 0 for a row that does not move.")
+    one_hot = rows.y is not None and rows.y.is_floating_point()
+    classes_change = space.choices and any(space.choices.on_labels)
+    if one_hot and classes_change and isinstance(rows.objective.criterion, nn.CrossEntropyLoss):
+        raise InputError("For labels to change class, give them as integers, not as one-hot rows.")
+    if space.fixed_epsilon is None and unguided > 8:
+        warnings.warn(
+            f"The noise of {type(space.sampler).__name__} is bounded or confined, so only its own "
+            f"draws are tried. In {unguided} dimensions they miss the worst moves, and the risk is "
+            "too low. Use an unbounded sampler, with bounds= and fixed= for the limits.",
+            stacklevel=2,
+        )
