@@ -43,7 +43,7 @@ class Overlay(Environment):
         (packages / "beneath.pth").write_text(f"import site; site.addsitedir({beneath!r})\n")
         for command, module, function in [
             ("pip", "pip._internal.cli.main", "main"),
-            ("pytest", "pytest", "console_main"),
+            ("pytest", "pytest", "main"),
             ("torchrun", "torch.distributed.run", "main"),
             ("wdro", "wdro_core.cli", "main"),
         ]:

@@ -2,13 +2,12 @@
 
 A benchmark calls `run(script, *arguments, peer=NAME)`. The script, which needs only the standard
 library to import this file, measures itself with `best_time` and ends with `report(...)`.
-A peer's requirements are in `peers/NAME.txt`; its environment is made on first use.
+A peer's requirements are in `peers/NAME.txt`; its environment is made on first use. Needs Linux.
 """
 
 import json
 import os
 import platform
-import resource
 import subprocess
 import sys
 import time
@@ -69,8 +68,8 @@ def best_time(work: Callable[[], T], repeats: int = 5, patience: float = 5) -> t
 
 def report(**figures: object) -> None:
     """End a contender's script: print its figures, and the process's peak memory."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    # getrusage would give the parent's peak where that is higher.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     print("\n" + json.dumps({"peak_mb": peak, **figures}, default=float))
 
 

@@ -127,7 +127,8 @@ def test_a_constructors_own_complaint_is_bad_input(pull):
 
 
 def test_a_missing_built_in_names_its_package_with_a_pin(monkeypatch):
-    monkeypatch.setattr(_discovery, "_installed", lambda: _discovery._Installed({}, []))
+    for scan in ("_installed", "_first_seen"):
+        monkeypatch.setattr(_discovery, scan, lambda *_: _discovery._Installed({}, []))
     with pytest.raises(PluginError, match=r'"wdro-plugin-mixed==[\d.]+\+repo"'):
         wdro_core.make_sampler("mixed-features")
 
@@ -207,7 +208,7 @@ def test_listing_imports_no_plugin_and_no_numerics():
 
 
 def test_weighting_imports_no_torch():
-    code = "import pandas\nwdro_core.weigh(pandas.DataFrame({'x': [0, 1, 2]}), [{'column': 'x', 'mean': 1.2}])"
+    code = "wdro_core.weigh({'x': [0, 1, 2]}, [{'column': 'x', 'mean': 1.2}])"
     assert not {"torch", "sklearn", "dask"} & modules_after(code)
 
 

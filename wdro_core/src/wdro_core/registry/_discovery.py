@@ -69,6 +69,11 @@ def _installed() -> _Installed:
 
 
 @lru_cache(maxsize=1)
+def _first_seen(path: object) -> _Installed:
+    return _installed()
+
+
+@lru_cache(maxsize=1)
 def _scan(path_stamps: object) -> _Installed:
     installed = _Installed({}, [])
     seen: set[str] = set()
@@ -115,7 +120,9 @@ def source_of(kind: str, name: str) -> Source:
     key = (kind_named(kind).plural, name)
     if key in _registered:
         return _registered[key]
-    sources = _installed().sources.get(key)
+    sources = _first_seen(tuple(sys.path)).sources.get(key, [])
+    if len(sources) != 1:  # only a failure is worth another look at the disk
+        sources = _installed().sources.get(key, [])
     if not sources:
         raise PluginError(_explain_unknown(kind_named(kind), name))
     if len(sources) > 1:

@@ -3,6 +3,7 @@
 import difflib
 import inspect
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import attrs
@@ -14,6 +15,8 @@ from wdro_core.registry._validation import check_hooks, has_hooks
 
 Spec: TypeAlias = object
 """A name, a mapping `{"name": ..., **parameters}`, a class, or a finished component."""
+
+_signature = lru_cache(maxsize=256)(inspect.signature)
 
 
 @attrs.frozen
@@ -43,7 +46,7 @@ def _recipe(kind: Kind, spec: Spec) -> _Recipe | None:
 def _named_parameters(factory: Factory) -> dict[str, inspect.Parameter]:
     return {
         name: parameter
-        for name, parameter in inspect.signature(factory).parameters.items()
+        for name, parameter in _signature(factory).parameters.items()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
 
@@ -101,9 +104,9 @@ def make(
 def _check_parameters(
     recipe: _Recipe, arguments: tuple[Any, ...], parameters: dict[str, Any]
 ) -> None:
-    signature = inspect.signature(recipe.factory)
+    signature = _signature(recipe.factory)
     try:
-        signature.bind_partial(*arguments, **parameters)  # a misspelling before what it left out
+        signature.bind_partial(*arguments, **parameters)  # names a misspelling first
         signature.bind(*arguments, **parameters)
     except TypeError as error:
         accepted = list(_named_parameters(recipe.factory))

@@ -9,6 +9,8 @@ from wdro_core.errors import PluginError
 from wdro_core.hookspecs import PROJECT
 from wdro_core.registry._kinds import Kind, kind_named
 
+_passed: set[tuple[object, ...]] = set()
+
 
 class _Manager(pluggy.PluginManager):
     """Takes methods for hooks by their names, so that components need no decorator."""
@@ -17,8 +19,7 @@ class _Manager(pluggy.PluginManager):
         super().__init__(PROJECT)
         self._hooks = kind.hooks
         self.add_hookspecs(kind.required_spec)
-        if len(kind.hooks) > len(kind.required):
-            self.add_hookspecs(kind.optional_spec)
+        self.add_hookspecs(kind.optional_spec)
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
         if name not in self._hooks or not inspect.isroutine(getattr(plugin, name, None)):
@@ -36,7 +37,18 @@ class _Manager(pluggy.PluginManager):
 def check_hooks(kind: str, component: object, label: str | None = None) -> None:
     """Raise `PluginError` unless the component has every required hook, all rightly declared."""
     of = kind_named(kind)
-    label = label or f"{of.singular} {type(component).__name__}"
+    methods = [getattr(component, hook, None) for hook in of.hooks]
+    # Objects of one class share their functions, so one verdict serves them all.
+    shared = all(method is None or inspect.ismethod(method) for method in methods)
+    key = (of.plural, *(getattr(method, "__func__", None) for method in methods))
+    if shared and key in _passed:
+        return
+    _check(of, component, label or f"{of.singular} {type(component).__name__}")
+    if shared:
+        _passed.add(key)
+
+
+def _check(of: Kind, component: object, label: str) -> None:
     for hook, arguments in of.hooks.items():
         method = getattr(component, hook, None)
         expected = f"{hook}({', '.join(arguments)})"

@@ -1,0 +1,106 @@
+"""Runs a kind's rules on a component and collects the outcomes."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from wdro_core.errors import PluginError, WdroError
+from wdro_core.extras import needs_extra
+from wdro_core.registry import Kind, Spec, kind_named, source_of
+from wdro_core.testing._subject import NotApplicable, Rule, Subject, Violation
+
+
+@attrs.frozen
+class Check:
+    """The outcome of one rule. A rule that does not apply passes, and `detail` says why."""
+
+    name: str
+    passed: bool
+    detail: str = ""
+
+
+def check(kind: str, component: Spec, /, **parameters: Any) -> list[Check]:
+    """Run the conformance rules on a component.
+
+    Args:
+        kind: `"loss"`, `"regularizer"`, `"sampler"` or `"cost"`.
+        component: A name, a mapping or a class.
+        **parameters: For its constructor. The kit itself supplies `fdes` and `prior` (5 entries),
+            `xi` (4 features, coded ±1), `xi_labels` (one column of ±1), `sigma`, `seed` and `cost`.
+            With none given, each mapping in the class's `examples` attribute is checked in turn.
+    """
+    of = kind_named(kind)
+    if isinstance(component, Mapping):
+        parameters = dict(component) | parameters
+        component = parameters.pop("name", None)
+    factory = source_of(kind, component).load() if isinstance(component, str) else component
+    if not isinstance(component, str) and not inspect.isclass(component):
+        raise PluginError(
+            f"The kit makes a fresh {of.singular} for each rule, so give it a name or a class, "
+            f"not a {type(component).__name__} object."
+        )
+    examples = [parameters] if parameters else list(getattr(factory, "examples", None) or [{}])
+    rules, offers = _rules_for(of)
+    checks = []
+    for number, example in enumerate(examples, start=1):
+        subject = Subject(of, component, example, offers)
+        suffix = f" (example {number})" if len(examples) > 1 else ""
+        made = _apply(can_be_made, subject, suffix)
+        checks.append(made)
+        if made.passed:
+            checks += [_apply(rule, subject, suffix) for rule in rules]
+    return checks
+
+
+def check_installed(kind: str, name: str) -> list[Check]:
+    """Check a plugin by name, reporting one that cannot be imported as a failed check."""
+    source = source_of(kind, name)
+    try:
+        source.load()
+    except PluginError as error:
+        return [Check("can be imported", False, str(error))]
+    return check(kind, name)
+
+
+def assert_conforms(kind: str, component: Spec, /, **parameters: Any) -> None:
+    """Run `check`, and raise `AssertionError` listing every rule that the component breaks."""
+    failed = [each for each in check(kind, component, **parameters) if not each.passed]
+    if failed:
+        lines = "".join(f"\n  {each.name}: {each.detail}" for each in failed)
+        raise AssertionError(f"The {kind_named(kind).singular} does not conform:{lines}")
+
+
+def can_be_made(subject: Subject) -> None:
+    try:
+        subject.make()
+    except WdroError as error:
+        raise Violation(
+            f"{error} To give the kit parameters, set a class attribute such as "
+            'examples = ({"k": 3},).'
+        ) from error
+
+
+def _rules_for(kind: Kind) -> tuple[Sequence[Rule], Callable[[], dict[str, Any]]]:
+    if "prox" in kind.required:
+        from wdro_core.testing import _prox, _shortcuts
+
+        shortcuts = _shortcuts.LOSS_RULES if kind.plural == "losses" else _shortcuts.DISTANCE_RULES
+        return (*_prox.RULES, *shortcuts), _prox.offers
+    with needs_extra("torch", f"Checking a {kind.singular}"):
+        from wdro_core.testing import _batches, _costs, _samplers
+    return (_samplers if kind.plural == "samplers" else _costs).RULES, _batches.offers
+
+
+def _apply(rule: Rule, subject: Subject, suffix: str) -> Check:
+    name = rule.__name__.replace("_", " ") + suffix
+    try:
+        rule(subject)
+    except NotApplicable as reason:
+        return Check(name, True, f"skipped: {reason}")
+    except Violation as violation:
+        return Check(name, False, str(violation))
+    except Exception as error:
+        return Check(name, False, f"it raised {error!r}")
+    return Check(name, True)

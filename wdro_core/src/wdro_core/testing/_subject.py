@@ -1,0 +1,51 @@
+"""What a rule is given, and how it answers."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from wdro_core.registry import Kind, Spec, accepts, has_hooks, make
+
+
+class Violation(Exception):
+    """The component breaks the rule."""
+
+
+class NotApplicable(Exception):
+    """The rule says nothing about this component."""
+
+
+@attrs.frozen(eq=False)
+class Subject:
+    """A recipe for the component under test, so that each rule starts with a fresh one."""
+
+    kind: Kind
+    spec: Spec
+    parameters: Mapping[str, Any]
+    offers: Callable[[], dict[str, Any]]
+
+    def make(self, **offered: Any) -> Any:
+        return make(
+            self.kind.plural, self.spec, (), self.parameters, offered=self.offers() | offered
+        )
+
+    def make_with(self, *hooks: str) -> Any:
+        """Make the component for a rule about optional hooks."""
+        component = self.make()
+        if not has_hooks(component, *hooks):
+            raise NotApplicable(f"it has no {' and '.join(hooks)}")
+        return component
+
+    def accepts(self, parameter: str) -> bool:
+        """Say whether the kit is free to choose this parameter."""
+        return parameter not in self.parameters and accepts(self.kind.plural, self.spec, parameter)
+
+
+Rule: TypeAlias = Callable[[Subject], None]
+"""Returns if the rule is kept. Its function's name is the name of the check."""
+
+
+def require(kept: object, otherwise: str) -> None:
+    if not kept:
+        raise Violation(otherwise)
