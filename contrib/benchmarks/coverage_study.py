@@ -8,6 +8,7 @@ the coverage that the usual standard error would give, by taking soft targets fo
 """
 
 import argparse
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -68,31 +69,39 @@ def clustered(random):
 DESIGNS = {"simple": simple, "stratified": stratified, "clustered": clustered}
 
 
-def study(targets, design, samples, seed, method=None, compare=False):
-    """Weigh many samples, and compare their standard errors with the spread of their estimates."""
-    random = np.random.default_rng(seed)
-    exact = [{key: value for key, value in each.items() if key != "loss"} for each in targets]
-    values, errors, covered, naive = [], [], [], []
-    for _ in range(samples):
+def estimates(targets, design, samples, seed, method=None):
+    """Return the values, standard errors and margins of error of many samples' estimates."""
+    random, rows = np.random.default_rng(seed), []
+    for number in range(samples):
         sample, arguments = DESIGNS[design](random)
         result = weigh(sample, targets, "pw")
         if method:
-            options = {"count": 50, "seed": random} if method == "bootstrap" else {}
-            estimate = result.replicates(method, **arguments, **options).mean("api00")
+            options = {"count": 30, "seed": number} if method == "bootstrap" else {}
+            found = result.replicates(method, **arguments, **options).mean("api00")
         else:
-            estimate = result.mean("api00", **arguments)
-        values.append(estimate.value)
-        errors.append(estimate.se)
-        covered.append(estimate.interval[0] <= TRUTH <= estimate.interval[1])
-        if compare:
-            usual = weigh(sample, exact, "pw").mean("api00", **arguments)
-            naive.append(abs(estimate.value - TRUTH) <= usual.interval[1] - usual.value)
-    return {
-        "bias": np.mean(values) - TRUTH,
-        "true sd": np.std(values, ddof=1),
-        "mean se": np.mean(errors),
-        "coverage": np.mean(covered),
-    } | ({"as if exact": np.mean(naive)} if compare else {})
+            found = result.mean("api00", **arguments)
+        rows.append((found.value, found.se, found.interval[1] - found.value))
+    return np.transpose(rows)
+
+
+@cache
+def margins_if_exact(columns, design, samples, seed):
+    return estimates(targets_from(POPULATION, columns), design, samples, seed)[2]
+
+
+def study(targets, design, samples, seed, method=None, compare=False):
+    """Weigh many samples, and compare their standard errors with the spread of their estimates."""
+    values, errors, margins = estimates(targets, design, samples, seed, method)
+    row = {
+        "bias": values.mean() - TRUTH,
+        "true sd": values.std(ddof=1),
+        "mean se": errors.mean(),
+        "coverage": np.mean(np.abs(values - TRUTH) <= margins),
+    }
+    if compare:
+        margins = margins_if_exact(tuple(each["column"] for each in targets), design, samples, seed)
+        row["as if exact"] = np.mean(np.abs(values - TRUTH) <= margins)
+    return row
 
 
 def main():
@@ -104,11 +113,13 @@ def main():
     if unknown := set(arguments.sections) - set(sections):
         parser.error(f"no section is called {', '.join(unknown)}")
     for section in arguments.sections or sections:
-        if section in DESIGNS:
+        names = ["least squares on a mean", "interval on a mean"]
+        if section == "simple":
             design, samples, names, options = section, 1_000, SCENARIOS, {"compare": True}
+        elif section in DESIGNS:
+            design, samples, options = section, 500, {"compare": True}
         else:
-            design, samples, options = "clustered", 200, {"method": section}
-            names = ["least squares on a mean", "interval on a mean"]
+            design, samples, options = "clustered", 100, {"method": section}
         samples = 10 if arguments.quick else samples
         print_table(
             f"{options.get('method', 'linearisation').capitalize()}, {samples:,} {design} samples",

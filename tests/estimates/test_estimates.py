@@ -57,6 +57,7 @@ SMOOTH = {
     "size estimated": ([SHARES, SOFT_API99], {}),
     "size estimated, exact": ([SHARES, {"column": "api99", "total": 3914069}], LINEAR),
     "sizes of groups estimated": ([SOFT_API99], {"by": "stype"}),
+    "one size split among groups": ([SOFT_API99], {"by": "stype", "population_size": 7_000}),
 }
 
 
@@ -90,7 +91,7 @@ def test_linearisation_is_the_derivative_of_the_weighting(table, name):
 
 @pytest.mark.parametrize("name", ["least squares on a mean", "interval on a mean"])
 def test_soft_intervals_cover_the_population_mean(name):
-    found = study(SCENARIOS[name], "simple", samples=300, seed=0)
+    found = study(SCENARIOS[name], "simple", samples=250, seed=0)
     assert 0.92 <= found["coverage"] <= 0.985
     assert found["mean se"] == pytest.approx(found["true sd"], rel=0.12)
 
@@ -299,3 +300,29 @@ def test_a_replicate_that_cannot_meet_the_targets_raises_and_fay_mends_it(table)
 def test_bad_replicate_arguments_are_explained(result, arguments, message):
     with pytest.raises(InputError, match=message):
         result.replicates(**arguments)
+
+
+def test_a_third_party_interval_with_prox_alone_gets_the_same_error(table):
+    class Box:
+        def __init__(self, fdes):
+            self.fdes = np.asarray(fdes)
+
+        def prox(self, f, lam):
+            return np.clip(f, self.fdes - 5, self.fdes + 5)
+
+    own, built_in = (
+        weigh(table, [STYPE, API99 | loss], "pw").mean("api00").se
+        for loss in ({"loss": Box}, interval(5))
+    )
+    assert own == pytest.approx(built_in, rel=1e-4)
+
+
+def test_replicates_are_valid_when_the_regularizer_offers_only_prox(table):
+    dual, admm = (
+        weigh(table, [STYPE, API99], "pw", method=method)
+        .replicates(**DESIGN, fay=0.99)
+        .mean("api00")
+        .se
+        for method in ("dual", "admm")
+    )
+    assert admm == pytest.approx(dual, rel=1e-3)

@@ -313,6 +313,12 @@ def test_a_quota_overrides_the_usual_number_of_gaps():
     assert levels.count("x") == levels.count("y") > 0
 
 
+def test_a_selection_prints_its_balance_and_keeps_labels_as_text():
+    chosen = select({"a": ["<b>", "y"] * 3}, on_shares({"a": {"<b>": 0.5, "y": 0.5}}), 2)
+    assert repr(chosen).startswith("2 rows selected: objective 0 (optimal).")
+    assert "&lt;b&gt;" in chosen._repr_html_()
+
+
 @pytest.mark.parametrize("k", [1, 183])
 def test_one_row_or_all(k):
     chosen = select(schools("apiclus1"), [{"column": "stype", "totals": STYPE}], k)

@@ -1,7 +1,6 @@
 """Estimates as users see them: a value, its standard error and its confidence interval."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from html import escape
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -11,10 +10,10 @@ import numpy as np
 from scipy import special
 
 from wdro_core.errors import InputError
+from wdro_core.weighting._display import MOST_ROWS, as_html, as_text, shown
 from wdro_core.weighting._quantities import Quantity
 from wdro_core.weighting._sampling import Design, Floats, Indices
-
-_SHOWN = 40
+from wdro_core.weighting._targets import level_text
 
 
 @attrs.frozen(repr=False)
@@ -43,8 +42,8 @@ class Estimate:
         lower, upper = self.interval
         gaps = f"; {self.missing} missing" if self.missing else ""
         return (
-            f"{_shown(self.value)} (se {_shown(self.se, 4)}; "
-            f"{100 * self.confidence:g}% interval {_shown(lower)} to {_shown(upper)}{gaps})"
+            f"{shown(self.value)} (se {shown(self.se, 4)}; "
+            f"{100 * self.confidence:g}% interval {shown(lower)} to {shown(upper)}{gaps})"
         )
 
 
@@ -81,36 +80,18 @@ class Breakdown(Mapping[Any, Estimate]):
 
     def _cells(self) -> list[list[str]]:
         cells = [[self._title, "value", "se", "lower", "upper", "rows", "missing"]]
-        for label, each in islice(self.items(), _SHOWN):
-            figures = [_shown(each.value), _shown(each.se, 4), *map(_shown, each.interval)]
-            cells.append([_label_text(label), *figures, str(each.rows), str(each.missing)])
-        if len(self) > _SHOWN:
-            cells.append([f"and {len(self) - _SHOWN} more", *[""] * 6])
+        for label, each in islice(self.items(), MOST_ROWS):
+            figures = [shown(each.value), shown(each.se, 4), *map(shown, each.interval)]
+            cells.append([level_text(label), *figures, str(each.rows), str(each.missing)])
+        if len(self) > MOST_ROWS:
+            cells.append([f"and {len(self) - MOST_ROWS} more", *[""] * 6])
         return cells
 
     def __repr__(self) -> str:
-        cells = self._cells()
-        first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-        return "\n".join(
-            "  ".join([label.ljust(first), *map(str.rjust, rest, widths)]).rstrip()
-            for label, *rest in cells
-        )
+        return as_text(self._cells(), 6)
 
     def _repr_html_(self) -> str:
-        lines = (
-            "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in line)
-            for number, line in enumerate(self._cells())
-            for tag in ["td" if number else "th"]
-        )
-        return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
-
-
-def _label_text(label: object) -> str:
-    return ", ".join(map(_label_text, label)) if isinstance(label, tuple) else str(label)
-
-
-def _shown(number: float, digits: int = 6) -> str:
-    return f"{number:,.0f}" if 10 ** (digits - 1) <= abs(number) < 1e15 else f"{number:.{digits}g}"
+        return as_html(self._cells())
 
 
 def _critical_value(freedom: Indices, confidence: float) -> Floats:

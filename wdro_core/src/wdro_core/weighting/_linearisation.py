@@ -18,7 +18,7 @@ from scipy import sparse, special
 from scipy.sparse.linalg import splu
 
 from wdro_core.weighting._calibration import Calibration
-from wdro_core.weighting._sampling import Design, Floats, Indices, summing
+from wdro_core.weighting._sampling import Design, Floats, Indices
 
 Solver = Callable[[Floats], Floats]
 
@@ -120,7 +120,7 @@ class Linearisation:
         survival = np.zeros(len(intervals))
         if len(intervals):
             shares = weights[calibration.rows] / calibration.population_size
-            totals = summing(design.unit_of_row[calibration.rows], design.units, shares) @ columns
+            totals = design.totals(calibration.rows, shares, columns)
             nothing = sparse.csr_array((design.units, 0))
             spread = np.sqrt(
                 _variances(
@@ -150,56 +150,69 @@ def linearised_variances(
     mixing: sparse.csc_array,
 ) -> Floats:
     """Return the variance of the weighted total of each column of variables @ mixing."""
-    blocks, fits = [], []
-    for calibration in calibrations:
-        block, fit = _explained(
-            Linearisation.of(calibration, weights, design), weights, design, variables, mixing
-        )
-        blocks.append(block)
-        fits.append(fit)
+    parts = [_Explained.of(each, weights, design, variables) for each in calibrations]
+    sizes = np.array([each.population_size * each.size_is_split for each in calibrations])
+
+    def coefficients(figures: slice) -> Floats:
+        betas, on_sizes = zip(*(part.fit(mixing[:, figures]) for part in parts), strict=True)
+        on_size = np.array(on_sizes)
+        if sizes.any():  # the groups divide a known size, so one's gain is the others' loss
+            on_size -= sizes @ on_size / sizes.sum()
+        return np.vstack([*betas, on_size])
+
     return _variances(
         design,
-        summing(design.unit_of_row, design.units, weights) @ variables,
+        design.totals(slice(None), weights, variables).tocsr(),
         mixing,
-        sparse.hstack(blocks, format="csc"),
-        lambda part: np.vstack([fit(part) for fit in fits]),
+        sparse.hstack([part.by_unit for part in parts] + [part.size_by_unit for part in parts]),
+        coefficients,
     )
 
 
-def _explained(
-    linear: Linearisation,
-    weights: Floats,
-    design: Design,
-    variables: sparse.csr_array,
-    mixing: sparse.csc_array,
-) -> tuple[sparse.csc_array, Callable[[slice], Floats]]:
-    """Return unit totals, and the coefficients on them, of what one calibration accounts for."""
-    calibration = linear.calibration
-    rows, size = calibration.rows, calibration.population_size
-    units, own, variables = design.unit_of_row[rows], weights[rows], variables[rows]
-    moments = sparse.csc_array(linear.columns.T @ variables.multiply(linear.slopes[:, None]))
-    by_unit = summing(units, design.units, own) @ linear.columns
-    base_by_unit = summing(units, design.units) @ sparse.csr_array(
-        calibration.base_weights[:, None]
-    )
-    growth = calibration.growth()
-    lag = linear.columns.T @ own / size - growth
-    averages = variables.T @ own / size
+@attrs.frozen(eq=False)
+class _Explained:
+    """What one calibration accounts for in the totals of some variables.
 
-    def fit(part: slice) -> Floats:
-        mixed = mixing[:, part]
-        beta = linear.coefficients((moments @ mixed).toarray())
-        # A population size that is only the sum of the base weights adds its own sampling error.
-        return np.vstack([beta, growth[0] * (lag @ beta - mixed.T @ averages)])
+    Where the population size is only the sum of the base weights, it brings a sampling error of
+    its own, and is one more regressor.
+    """
 
-    return sparse.hstack([by_unit, base_by_unit], format="csc"), fit
+    linear: Linearisation
+    by_unit: sparse.csc_array
+    size_by_unit: sparse.csc_array
+    moments: sparse.csc_array
+    averages: Floats
+    growth: Floats
+    means: Floats
+
+    @classmethod
+    def of(
+        cls, calibration: Calibration, weights: Floats, design: Design, variables: sparse.csr_array
+    ) -> "_Explained":
+        linear = Linearisation.of(calibration, weights, design)
+        rows, size, base = calibration.rows, calibration.population_size, calibration.base_weights
+        own, variables = weights[rows], variables[rows]
+        return cls(
+            linear,
+            by_unit=design.totals(rows, own, linear.columns),
+            size_by_unit=design.totals(rows, base * size / base.sum(), linear.columns[:, [0]]),
+            moments=sparse.csc_array(linear.columns.T @ variables.multiply(linear.slopes[:, None])),
+            averages=variables.T @ own / size,
+            growth=calibration.growth(),
+            means=linear.columns.T @ own / size,
+        )
+
+    def fit(self, mixing: sparse.csc_array) -> tuple[Floats, Floats]:
+        """Return the coefficients on the columns, and on the population size."""
+        beta = self.linear.coefficients((self.moments @ mixing).toarray())
+        return beta, self.growth[0] * ((self.means - self.growth) @ beta - mixing.T @ self.averages)
 
 
 def _variances(
     design: Design,
     own: sparse.csr_array,
     mixing: sparse.csc_array,
-    explained: sparse.csr_array,
+    explained: sparse.csc_array,
     coefficients: Callable[[slice], Floats],
 ) -> Floats:
     """Return the variance of each column of the unit totals own @ mixing − explained @ β."""
@@ -223,9 +236,8 @@ def _variances(
             noise = 1e-20 * (factors @ totals**2)
         else:
             squares = mixed.multiply(own_own @ mixed).sum(axis=0)
-            variance = squares + (beta * (explained_explained @ beta - 2 * cross @ mixed)).sum(
-                axis=0
-            )
+            crossed = explained_explained @ beta - 2 * cross @ mixed
+            variance = squares + (beta * crossed).sum(axis=0)
             variance -= ((own_sums @ mixed - explained_sums @ beta) ** 2).sum(axis=0)
             noise = 1e-13 * np.abs(squares)
         # What the targets fix exactly has a standard error of 0, not of rounding noise.

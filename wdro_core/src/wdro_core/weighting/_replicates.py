@@ -132,6 +132,9 @@ def make_replicates(
     replicates = np.zeros((len(weights), len(coefficients)))
     for number, change in enumerate(changes):
         factors = (1 + (1 - fay) * change)[design.unit_of_row]
+        if calibrations[0].size_is_split:  # the groups' sizes vary, but their sum is known
+            sums = [each.base_weights @ factors[each.rows] for each in calibrations]
+            factors *= sum(each.base_weights.sum() for each in calibrations) / sum(sums)
         for calibration, recalibrate in zip(calibrations, steps, strict=True):
             try:
                 replicates[calibration.rows, number] = recalibrate(factors[calibration.rows])

@@ -59,6 +59,16 @@ class Design:
         sizes = self.sizes
         return (self.scale * sizes / np.maximum(sizes - 1, 1))[self.stratum_of_unit]
 
+    def totals(
+        self, rows: Indices | slice, weights: Floats, columns: sparse.csr_array
+    ) -> sparse.csc_array:
+        """Sum these rows' weighted columns within each unit."""
+        starts = np.arange(len(weights) + 1)
+        to_units = sparse.csr_array(
+            (weights, self.unit_of_row[rows], starts), (len(weights), self.units)
+        )
+        return (columns.T.tocsr() @ to_units).T
+
     def centring(self) -> sparse.csr_array:
         """Return the matrix S with variance = factors · z² − ‖S z‖²."""
         sizes = self.sizes

@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 from wdro_core.errors import InputError
 from wdro_core.tables import as_table
 from wdro_core.weighting._diagnostics import BalanceRow
+from wdro_core.weighting._display import as_html, as_text, balance_cells
 from wdro_core.weighting._encoding import encode, listed
 from wdro_core.weighting._resolve import Goal, resolve
 from wdro_core.weighting._sampling import Floats, Indices, random_stream
+from wdro_core.weighting._select_levels import LevelTerm, SeparableLevelTerm
 from wdro_core.weighting._select_losses import Penalty
 from wdro_core.weighting._select_programs import Cells, Cuts, relax, solve_in_integers
 from wdro_core.weighting._select_quotas import check_alone, meet_quotas, undecided
 from wdro_core.weighting._select_search import Search
-from wdro_core.weighting._select_terms import LevelTerm, NumberTerm, SeparableLevelTerm, Term
+from wdro_core.weighting._select_terms import NumberTerm, Term
 from wdro_core.weighting._targets import parse_targets
 
 _OPTIMAL, _CLOSE = 1e-6, 5e-3  # gaps, relative to the objective
@@ -58,12 +60,16 @@ class Selection:
         """Whether the bound proves these rows the best, to one part in a million."""
         return self.gap <= _OPTIMAL * abs(self.objective) + 1e-15
 
-    def _heading(self) -> str:
+    def _sentences(self) -> list[str]:
         proof = "optimal" if self.optimal else f"lower bound {self.bound:.6g}"
-        return f"{len(self.rows):,} rows selected: objective {self.objective:.6g} ({proof})"
+        heading = f"{len(self.rows):,} rows selected: objective {self.objective:.6g} ({proof})."
+        return [heading, *self.adjustments]
 
     def __repr__(self) -> str:
-        return self._heading()
+        return as_text(balance_cells(self.balance), 3, self._sentences())
+
+    def _repr_html_(self) -> str:
+        return as_html(balance_cells(self.balance), self._sentences())
 
 
 def select(
@@ -233,7 +239,7 @@ def _notes(goal: Goal, term: Term) -> list[str]:
             f"{term.k - term.size} of them, and the target applies to its other {term.size} rows."
         )
     if isinstance(term, LevelTerm):
-        empty = np.flatnonzero((term.supply[:-1] == 0) & (goal.wanted > 0))
-        if len(empty):
+        empty = np.flatnonzero((term.supply[:-1] == 0) & (goal.wanted > 0)).tolist()
+        if empty:
             notes.append(f"No row has {listed([goal.target.label(level) for level in empty])}.")
     return notes

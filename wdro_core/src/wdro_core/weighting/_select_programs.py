@@ -112,7 +112,8 @@ class Cells:
         priority[preferred] -= 1
         order = np.lexsort((priority, self.of_row))
         last = self.supply.cumsum() - self.supply + counts
-        return order[np.arange(len(order)) < last[self.of_row[order]]]
+        taken: Indices = order[np.arange(len(order)) < last[self.of_row[order]]]
+        return taken
 
     def cheapest(self, prices: Floats, k: float) -> Floats:
         """Return the counts of the k cheapest rows."""

@@ -8,6 +8,7 @@ from wdro_core.errors import ConvergenceError, InfeasibleError
 from wdro_core.weighting._encoding import listed
 from wdro_core.weighting._resolve import Goal
 from wdro_core.weighting._sampling import Indices
+from wdro_core.weighting._select_levels import LevelTerm
 from wdro_core.weighting._select_programs import (
     WORKING_SET,
     Cells,
@@ -15,7 +16,7 @@ from wdro_core.weighting._select_programs import (
     relax,
     solve_in_integers,
 )
-from wdro_core.weighting._select_terms import LevelTerm, NumberTerm, Term
+from wdro_core.weighting._select_terms import NumberTerm, Term
 
 SECONDS = 60.0
 _BROKEN = 1e-6  # rows, or spreads of a column
@@ -82,7 +83,7 @@ def meet_quotas(
 def _misses(goal: Goal, term: Term) -> list[str]:
     values = term.averages(term.sums) * goal.unit
     missed = np.flatnonzero((term.sums < term.low)[:-1] | (term.sums > term.high)[:-1])
-    return [f"{goal.target.label(entry)} at {values[entry]:.6g}" for entry in missed]
+    return [f"{goal.target.label(entry)} at {values[entry]:.6g}" for entry in missed.tolist()]
 
 
 def _feasible_rows(

@@ -1,7 +1,6 @@
 """One target's part in a selection: its sums over the chosen rows, and what a swap would cost."""
 
 from abc import ABC, abstractmethod
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ from wdro_core.weighting._select_programs import Cuts
 SLACK = 1e-9  # of a share, or of a column's spread: a quota this near counts as met
 
 
-def _breach(sums: Any, low: Any, high: Any) -> Any:
+def breach_of(sums: Any, low: Any, high: Any) -> Any:
+    """Measure how far sums lie outside their limits: steep at once, and steeper further out."""
     excess = np.maximum(np.maximum(low - sums, sums - high), 0)
     return excess * (1 + excess)
 
@@ -57,7 +57,7 @@ class Term(ABC):
         return self.penalty.value(self.averages(sums))
 
     def breach(self, sums: Floats) -> float:
-        return float(_breach(sums, self.low, self.high).sum())
+        return float(breach_of(sums, self.low, self.high).sum())
 
     def pinned_quotas(self) -> Cuts:
         entries = sparse.eye_array(len(self.low), format="csr")
@@ -143,177 +143,6 @@ class Term(ABC):
         """Return linear functions below the loss, tight around these sums."""
 
 
-class LevelTerm(Term):
-    """Shares of levels, under any loss. Codes run from 0, and the last means no value."""
-
-    def __init__(self, penalty: Penalty, k: int, codes: Indices, ignore_gaps: bool) -> None:
-        self.codes = codes
-        self.supply = np.bincount(codes, minlength=len(penalty.anchor) + 1)
-        super().__init__(penalty, k, int(self.supply[-1]) * ignore_gaps, len(codes))
-
-    def _box_per_row(self) -> tuple[Floats, Floats]:
-        return self.penalty.lower - SLACK, self.penalty.upper + SLACK
-
-    def _box(self) -> tuple[Floats, Floats]:
-        lower, upper = self._box_per_row()
-        return np.maximum(np.ceil(self.size * lower), 0), np.minimum(
-            np.floor(self.size * upper), self.k
-        )
-
-    def features(self) -> sparse.csr_array:
-        rows = len(self.codes)
-        return sparse.csr_array(
-            (np.ones(rows), self.codes, np.arange(rows + 1)), (rows, len(self.supply))
-        )
-
-    def sums_of(self, rows: Indices | list[int]) -> Floats:
-        return np.bincount(self.codes[rows], minlength=len(self.supply)).astype(float)
-
-    def averages(self, sums: Floats) -> Floats:
-        return sums[:-1] / self.size
-
-    def profile(self, rows: Indices | int) -> Any:
-        return self.codes[rows]
-
-    def reset(self, sums: Floats) -> None:
-        self.sums = sums
-        self._steps = {sign: self._step_costs(sums, sign) for sign in (1, -1)}
-
-    def _step_costs(self, sums: Floats, sign: int) -> Floats:
-        levels = np.arange(len(sums))
-        return np.array([self.cost(sums + sign * (levels == j)) for j in levels]) - self.cost(sums)
-
-    def changes(self, leaving: Any, entering: Any) -> Floats:
-        if np.ndim(leaving):
-            return (self._steps[-1][leaving] + self._steps[1][entering]) * (leaving != entering)
-        return np.asarray(self._replacing(leaving).take(entering))
-
-    def _replacing(self, level: int) -> Floats:
-        costs = self._step_costs(self.sums - (np.arange(len(self.sums)) == level), 1)
-        return np.asarray(costs - costs[level])
-
-    def pull(self, profile: Any, sign: int) -> Floats:
-        return np.asarray(self._steps[sign].take(profile))
-
-    def floor(self) -> float:
-        point, value, slope = self.penalty.tangent(self.penalty.anchor)
-        return value - float(slope @ point) + min(float(slope.min()), 0)
-
-    def stiffness(self) -> float:
-        anchor = self.penalty.anchor
-        step = np.zeros(len(anchor))
-        step[anchor.argmax()] = 1 / self.size
-        value = self.penalty.value
-        return abs(value(anchor + step) + value(anchor - step) - 2 * value(anchor))
-
-    def minorants(self, sums: Floats) -> Cuts:
-        moves = np.eye(len(sums))[:-1] if len(sums) <= 50 else np.zeros((0, len(sums)))
-        return self._tangents([sums, *(sums + moves), *(sums - moves)], 1 / self.size)
-
-
-class SeparableLevelTerm(LevelTerm):
-    """Shares under a loss that sums over levels, so that each level's cost can be tabulated."""
-
-    def pin(self, gaps: int) -> None:
-        super().pin(gaps)
-        self._at_anchor = self.penalty.value(self.penalty.anchor)
-        self._entry = cache(self._evaluate_entry)
-
-    def _evaluate_entry(self, level: int, count: float) -> float:
-        shares = self.penalty.anchor.copy()
-        if level == len(shares):
-            return 0.0
-        shares[level] = max(count, 0) / self.size
-        return self.penalty.value(shares) - self._at_anchor
-
-    def _entries(self, counts: Floats) -> Floats:
-        if self.penalty.flat:
-            return np.zeros(len(counts))
-        return np.array(list(map(self._entry, range(len(counts)), counts.tolist())))
-
-    def _step_costs(self, sums: Floats, sign: int) -> Floats:
-        losses = self._entries(sums + sign) - self._entries(sums)
-        breaches = _breach(sums + sign, self.low, self.high) - _breach(sums, self.low, self.high)
-        return np.asarray(self.weight * losses + self.rigour * breaches)
-
-    def _replacing(self, level: int) -> Floats:
-        costs = self._steps[1] + self._steps[-1][level]
-        costs[level] = 0
-        return np.asarray(costs)
-
-    def exact_change(self, leaving: int, entering: int) -> float:
-        old, new = self.codes[leaving], self.codes[entering]
-        return float(self._steps[-1][old] + self._steps[1][new]) if old != new else 0.0
-
-    def swap(self, leaving: int, entering: int) -> None:
-        old, new = int(self.codes[leaving]), int(self.codes[entering])
-        if old == new:
-            return
-        for level, sign in ((old, -1), (new, 1)):
-            self.sums[level] += sign
-            counts = self.sums[level] + np.array([0.0, sign])
-            here, beyond = (self._entry(level, count) for count in counts.tolist())
-            breaches = _breach(counts, self.low[level], self.high[level])
-            self._steps[-sign][level] = -self._steps[sign][level]
-            self._steps[sign][level] = self.weight * (beyond - here) + self.rigour * (
-                breaches[1] - breaches[0]
-            )
-
-    def floor(self) -> float:
-        """Return the loss of the best whole counts, found by moving rows between two levels."""
-        low, high = self.low, np.minimum(self.high, self.supply)
-        if self.penalty.flat or (low > high).any() or not low.sum() <= self.k <= high.sum():
-            return 0.0
-        counts = np.clip(np.round(np.append(self.penalty.anchor, 0) * self.size), low, high)
-        surplus = counts.sum() - self.k
-        room = counts - low if surplus > 0 else high - counts
-        counts -= np.sign(surplus) * np.clip(abs(surplus) - (room.cumsum() - room), 0, room)
-
-        def step(level: int, rows: float) -> float:
-            count = float(counts[level])
-            if not low[level] <= count + rows <= high[level]:
-                return np.inf
-            return self._entry(level, count + rows) - self._entry(level, count)
-
-        up, down = (np.array([step(j, rows) for j in range(len(counts))]) for rows in (1, -1))
-        while True:
-            gainer, loser, rows = int(up.argmin()), int(down.argmin()), 1
-            change = up[gainer] + down[loser]
-            if (
-                gainer == loser
-                or change >= -1e-15 * (abs(up[gainer]) + abs(down[loser]))
-                or not np.isfinite(change)
-            ):
-                return self.loss(counts)
-            while (doubled := step(gainer, 2 * rows) + step(loser, -2 * rows)) < change:
-                change, rows = doubled, 2 * rows
-            counts[[gainer, loser]] += rows, -rows
-            for level in (gainer, loser):
-                up[level], down[level] = step(level, 1), step(level, -1)
-
-    def minorants(self, sums: Floats) -> Cuts:
-        """Return, for each level, the lines through its costs at neighbouring whole counts."""
-        if self.penalty.flat:
-            return Cuts.none(len(sums))
-        reach = np.concatenate([np.arange(3), 3 * 2 ** np.arange(int(np.log2(self.k)) + 1)])
-        offsets = np.concatenate([reach, -1 - reach])
-        levels, slopes, heights = [], [], []
-        for level, (low, high) in enumerate(
-            zip(self.low, np.minimum(self.high, self.supply), strict=True)
-        ):
-            starts = np.unique(np.clip(np.floor(sums[level]) + offsets, low, max(high - 1, low)))
-            for count in starts.tolist():
-                cost = self._entry(level, count)
-                slope = self._entry(level, count + 1) - cost if count < high else 0.0
-                levels.append(level)
-                slopes.append(slope)
-                heights.append(cost - slope * count + self._at_anchor / len(sums))
-        matrix = sparse.csr_array(
-            (slopes, levels, np.arange(len(levels) + 1)), (len(levels), len(sums))
-        )
-        return Cuts(matrix, np.array(heights), np.array(levels))
-
-
 class NumberTerm(Term):
     """The mean of a column. Its sum is of deviations from the target, in units of their spread."""
 
@@ -385,7 +214,9 @@ class NumberTerm(Term):
         total, low, high = self.sums[entry], self.low[entry], self.high[entry]
         change = np.zeros(len(step))
         if np.isfinite([low, high]).any():
-            change += self.rigour * (_breach(total + step, low, high) - _breach(total, low, high))
+            change += self.rigour * (
+                breach_of(total + step, low, high) - breach_of(total, low, high)
+            )
         if entry == 0 and not self.penalty.flat:
             change += self.weight * (self._curve(total + step) - self._curve(total))
         return change
