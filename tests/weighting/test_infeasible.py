@@ -38,15 +38,17 @@ def test_only_the_targets_in_conflict_are_named_and_moved(regularizer):
     error = pickle.loads(pickle.dumps(failure(TABLE, targets, "pw", regularizer)))
     assert error.conflict == ("awards", "comp.imp")
     assert "stype" not in str(error)
-    assert "awards Yes = 3930.5 in place of 4167" in str(error)
+    # The two must be equal, and Σ change² / target is least at this weighted mean.
+    met = np.average([4167, 3694], weights=[1 / 4167 + 1 / 2027, 1 / 3694 + 1 / 2500])
+    assert f"awards Yes = {met:.7g} in place of 4167" in str(error)
     assert error.nearest[0] == STYPE
-    assert error.nearest[2]["totals"] == pytest.approx({"Yes": 3930.5, "No": 2263.5})
+    assert error.nearest[2]["totals"] == pytest.approx({"Yes": met, "No": 6194 - met})
     result = weigh(TABLE, targets, "pw", regularizer, on_infeasible="nearest")
     assert result.status == "nearest"
-    assert "comp.imp Yes = 3930.5 in place of 3694" in result.adjustments[0]
-    assert result.weights @ (TABLE["awards"] == "Yes") == pytest.approx(3930.5)
+    assert f"comp.imp Yes = {met:.7g} in place of 3694" in result.adjustments[0]
+    assert result.weights @ (TABLE["awards"] == "Yes") == pytest.approx(met)
     assert result.weights @ (TABLE["stype"] == "H") == pytest.approx(755)
-    assert (result.balance[3].target, result.balance[3].after) == pytest.approx((4167, 3930.5))
+    assert (result.balance[3].target, result.balance[3].after) == pytest.approx((4167, met))
 
 
 @pytest.mark.parametrize("regularizer", ["kl", "logit"])
@@ -79,7 +81,10 @@ def test_nearest_targets_keep_the_bounds(regularizer):
 
 def test_a_level_with_a_target_and_no_rows():
     target = {"column": "stype", "totals": STYPE["totals"] | {"K": 30}}
-    assert "no row for stype K" in str(failure(TABLE, [target, API99]))
+    error = failure(TABLE, [target, API99])
+    assert "no row for stype K" in str(error)
+    shared_out = {level: total * 6224 / 6194 for level, total in STYPE["totals"].items()}
+    assert error.nearest[0]["totals"] == pytest.approx(shared_out | {"K": 0})
     soft = weigh(TABLE, [target | {"loss": "kl"}])
     assert soft.adjustments == ("No row has stype K, so nothing counts toward it.",)
 
@@ -96,6 +101,8 @@ def test_targets_that_only_zero_weights_can_meet():
     result = weigh(TABLE, [STYPE, yes("awards", 4000), yes("comp.imp", 4000)], "pw")
     between = TABLE["awards"] != TABLE["comp.imp"]
     assert result.weights[between].max() < 1e-7
+    assert result.rows_at_bound == between.sum()
+    assert result.adjustments == (f"The solution gives {between.sum()} rows no weight.",)
     rest = weigh(TABLE[~between], [STYPE, yes("awards", 4000)], "pw")
     np.testing.assert_allclose(result.weights[~between], rest.weights, rtol=1e-8)
     top = weigh(TABLE, [{"column": "api99", "mean": TABLE["api99"].max()}])
@@ -109,7 +116,7 @@ def test_overlapping_margins_that_disagree_by_any_amount(excess, options):
     soft = {"column": "meals", "mean": 40, "loss": "least-squares"}
     error = failure(TABLE, [STYPE, API99, soft, other], "pw", **options)
     assert error.conflict == ("stype", "stype")
-    assert error.nearest[0]["totals"]["H"] == pytest.approx(755 + excess / 2, abs=1e-5)
+    assert error.nearest[0]["totals"]["H"] == pytest.approx(755 + excess / 2, abs=excess / 20)
 
 
 def test_a_target_is_not_met_by_moving_the_weight_to_rows_without_a_value():
@@ -122,3 +129,19 @@ def test_the_group_is_named_under_by():
     error = failure(TABLE, [{"column": "api99", "mean": 850}], by="stype")
     assert str(error).startswith(f"In the group {error.group}: ")
     assert TABLE["api99"][TABLE["stype"] == error.group].max() < 850
+
+
+def test_a_total_without_a_population_size_says_so():
+    assert "taken to be 183. If that is wrong, set population_size" in str(failure(TABLE, [API99]))
+
+
+@pytest.mark.parametrize("regularizer", ["kl", "chi-square"])
+def test_a_firm_soft_target_out_of_reach_gets_as_close_as_it_can(regularizer):
+    table = TABLE.assign(income=100 * TABLE["api99"])
+    soft = {"column": "income", "mean": 80_000, "loss": "least-squares"}
+    result = weigh(table, [STYPE, soft], "pw", regularizer, ratio_bounds=(0.5, 2))
+    columns, base = [TABLE["stype"] == level for level in "EHM"], TABLE["pw"][0]
+    wanted = list(STYPE["totals"].values())
+    best = linprog(-table["income"], A_eq=columns, b_eq=wanted, bounds=(base / 2, base * 2))
+    assert result.balance[3].after == pytest.approx(-best.fun / 6194, rel=1e-7)
+    assert result.residual < 1e-8

@@ -105,7 +105,7 @@ def test_a_regularizer_with_only_a_prox_meets_hard_targets_to_rounding(convex):
     np.testing.assert_allclose(solution.weights, w.value, atol=1e-6)
     np.testing.assert_allclose(solution.averages, np.r_[SHARES, MEANS], atol=1e-10)
     assert solution.weights.max() == pytest.approx(0.03, rel=1e-9)
-    with pytest.raises(PluginError, match='method="dual" needs the hooks ratio.*CappedRidge'):
+    with pytest.raises(PluginError, match=r'method="dual" needs the hooks ratio.*CappedRidge'):
         solve(F[:4], [Exact(SHARES)], CappedRidge(), method="dual")
 
 

@@ -247,3 +247,26 @@ def test_labels_stay_text_in_html():
     assert "<i>" in repr(result)
     assert "<i>" not in result._repr_html_()
     assert "<b>" not in result._repr_html_()
+
+
+class Within5:
+    def __init__(self, fdes):
+        self.fdes = fdes
+
+    def prox(self, f, lam):
+        return np.clip(f, self.fdes - 5, self.fdes + 5)
+
+
+def test_standard_errors_do_not_depend_on_hooks_or_method():
+    table, mean = schools("apistrat"), {"column": "api99", "mean": 640}
+    interval = {"name": "inequality", "lower": -5, "upper": 5}
+    ours, theirs = (
+        weigh(table, [STYPE, mean | {"loss": loss}], "pw") for loss in (interval, Within5)
+    )
+    assert theirs.mean("api00").se == pytest.approx(ours.mean("api00").se, rel=1e-9)
+    for loss in "equality", {"name": "least-squares", "diag_weight": 0.01}:
+        results = [
+            weigh(table, [STYPE, mean | {"loss": loss}], "pw", method=m) for m in ("dual", "admm")
+        ]
+        dual, admm = (r.replicates("bootstrap", count=20, seed=0).mean("api00").se for r in results)
+        assert admm == pytest.approx(dual, rel=0.02)

@@ -10,7 +10,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import attrs
 import numpy as np
 
 from wdro_core.errors import ConvergenceError
@@ -18,7 +17,7 @@ from wdro_core.numerics import Vector
 from wdro_core.registry import has_hooks
 from wdro_core.tables import Codes
 from wdro_core.weighting._aims import checked_prox
-from wdro_core.weighting._blocks import Distance, LocalBlocks, MatrixBlock, Query
+from wdro_core.weighting._blocks import Distance, LocalBlocks, MatrixBlock, Query, Tangent
 from wdro_core.weighting._curvature import Curvature
 from wdro_core.weighting._dual import ROUNDING_FLOOR, Optimum, Problem, Progress, run_dual
 
@@ -187,7 +186,8 @@ def run_admm(
         dual = size / (float(np.linalg.norm(state - point)) + 1e-6 * math.sqrt(split.n))
         if progress:
             progress(iteration, primal)
-        if primal <= TOLERANCE and dual <= 10 * TOLERANCE:
+        # Where every dual is 0, as without a regularizer, only the first test can pass.
+        if primal <= TOLERANCE / 1000 or (primal <= TOLERANCE and dual <= 10 * TOLERANCE):
             query = _polish(split, state[: split.n], rho)
             return split.optimum("optimal", query, split.duals(state, point, rho), iteration, dual)
         fallback, last_size = state + residual, size
@@ -220,24 +220,13 @@ def _balanced(rho: float, primal_move: Vector, dual_move: Vector) -> float:
     return float(np.clip(rho * np.clip(ratio, 0.01, 100) ** 0.5, 1e-12, 1e12))
 
 
-@attrs.frozen(eq=False)
-class _Nudge:
-    """A calibration function for one block, that gives the ratios ADMM found at a score of 0."""
-
-    ratios: Vector
-    slopes: Vector
-
-    def __call__(self, u: Vector) -> tuple[Vector, Vector]:
-        return self.ratios + self.slopes * u, self.slopes
-
-
 def _polish(split: _Splitting, state: Vector, rho: float) -> Query:
     """Meet the hard targets to rounding, moving least the weights that the prox holds still."""
     mass = np.where(split.mass > 0, split.mass, np.inf)
     ratios = split.gather(split.regularize(state, rho)) / mass
     freedom = split.gather(split.slopes(state, rho)) * split.n / split.sizes
     slopes = freedom.clip(1e-6, 1) * (np.abs(ratios) + 1e-3)
-    nudge = Distance(_Nudge(ratios, slopes))
+    nudge = Distance(Tangent(ratios, slopes))
     hard = split.problem.confined()
     attempt = run_dual(hard, nudge, np.zeros(len(hard.aims.lower)), patience=40)
     if attempt.status != "optimal":
@@ -284,5 +273,5 @@ def _search(split: _Splitting, progress: Progress | None) -> Optimum:
             "rows under exact quotas."
         )
     y = np.zeros(len(aims.lower))
-    query = split.problem.query(Distance(_Nudge(best / split.mass, np.abs(best) / split.mass)), y)
+    query = split.problem.query(Distance(Tangent(best / split.mass, np.abs(best) / split.mass)), y)
     return split.optimum("heuristic", query, y, iteration, math.nan)

@@ -56,19 +56,38 @@ def domain_of(loss: Any, size: int) -> tuple[Vector, Vector]:
     return lower, upper
 
 
+def is_interval(loss: Any, lower: Vector, upper: Vector, near: Vector) -> bool:
+    """Say whether a loss does nothing but confine its averages to its domain, as its prox shows."""
+    if has_hooks(loss, "interval"):
+        return True
+    if not (np.isfinite(lower) | np.isfinite(upper)).any():
+        return False
+    reach = np.random.default_rng(0).uniform(0.5, 1, len(near)) * (np.abs(near) + 1e-3)
+    points = (near + sign * reach * 10.0**power for power in range(-4, 7, 2) for sign in (1, -1))
+    return all(
+        np.allclose(checked_prox(loss, point, 1e6), point.clip(lower, upper), rtol=1e-13, atol=0)
+        for point in points
+    )
+
+
 @attrs.frozen(eq=False)
 class Penalty:
-    """A loss that is not an interval: weight · loss(centre + scale · f[rows])."""
+    """A loss that is not an interval: weight · (loss(x) − tilt · Σ x), x = centre + scale · f[rows].
+
+    The tilt is for shares, whose sum is fixed. It changes no solution, but takes out a slope that
+    they all have, which the duals would otherwise have to cancel at the cost of their precision.
+    """
 
     rows: slice
     loss: Any
     weight: float
     centre: Vector | float = 0.0
     scale: float = 1.0
+    tilt: float = 0.0
 
     def prox(self, point: Vector, lam: float) -> Vector:
         lam = lam * self.weight * self.scale**2
-        answer = checked_prox(self.loss, self.centre + self.scale * point, lam)
+        answer = checked_prox(self.loss, self.centre + self.scale * point + lam * self.tilt, lam)
         return (answer - self.centre) / self.scale
 
     def slope(self, point: Vector, lam: float) -> Vector:
@@ -192,7 +211,7 @@ class Aims:
             rows = penalty.rows
             inside = np.clip(f[rows], self.lower[rows], self.upper[rows])
             averages = penalty.centre + penalty.scale * inside
-            prices = y[rows] / (penalty.weight * penalty.scale)
+            prices = y[rows] / (penalty.weight * penalty.scale) - penalty.tilt
             gap = penalty.loss.value(averages) + penalty.loss.conjugate(-prices) + prices @ averages
             parts[rows] = penalty.weight * gap / len(prices)
         return float(parts.sum())
@@ -218,6 +237,7 @@ class AimsBuilder:
         penalty: Any = None,
         centre: Vector | float = 0.0,
         scale: Vector | float = 1.0,
+        tilt: float = 0.0,
         is_share: bool = False,
         is_guard: bool = False,
     ) -> None:
@@ -226,7 +246,7 @@ class AimsBuilder:
         if penalty is not None:
             rows = slice(self._size, self._size + size)
             self._penalties.append(
-                Penalty(rows, penalty, 1 / self._lam, centre, float(np.max(scale)))
+                Penalty(rows, penalty, 1 / self._lam, centre, float(np.max(scale)), tilt)
             )
         ends = (lower - centre) / scale, (upper - centre) / scale
         flags = (np.full(size, flag) for flag in (owner, is_share, is_guard))

@@ -42,6 +42,17 @@ LINEAR = Distance(_linear)
 
 
 @attrs.frozen(eq=False)
+class Tangent:
+    """A linear calibration function for the units of one `MatrixBlock`, through given ratios."""
+
+    ratios: Vector
+    slopes: Vector
+
+    def __call__(self, u: Vector) -> tuple[Vector, Vector]:
+        return self.ratios + self.slopes * u, self.slopes
+
+
+@attrs.frozen(eq=False)
 class Query:
     """A point of the dual problem, with all that a block needs to evaluate it."""
 

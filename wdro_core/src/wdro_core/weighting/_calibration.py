@@ -11,7 +11,7 @@ from wdro_core.errors import InfeasibleError
 from wdro_core.numerics import Vector
 from wdro_core.tables import Codes
 from wdro_core.weighting._aims import Aims
-from wdro_core.weighting._blocks import LocalBlocks, MatrixBlock, UnitBlock
+from wdro_core.weighting._blocks import Distance, LocalBlocks, Tangent, UnitBlock
 from wdro_core.weighting._dual import Problem
 from wdro_core.weighting._fit import Fit
 from wdro_core.weighting._layout import state_aims
@@ -32,6 +32,8 @@ class Calibration:
 
     _sample: Sample
     _fit: Fit
+    size_is_split: bool = False
+    """Whether the population size is this group's part, by base weights, of a known total."""
 
     @property
     def population_size(self) -> float:
@@ -70,7 +72,7 @@ class Calibration:
     def softness(self) -> Any:
         """Return the sparse m × m inverse curvature of the penalties. It is 0 on hard targets."""
         fit, aims = self._fit, self._plain[0]
-        exact, mixing = state_aims(fit.demands, fit.plan.places, fit.before, fit.lam)
+        exact, mixing = self._stated
         f = fit.optimum.means if mixing is None else mixing @ fit.optimum.means
         steps = exact.even(exact.typical)
         parts: list[Any] = []
@@ -100,7 +102,7 @@ class Calibration:
     def growth(self) -> Vector:
         """Return the derivative of each column's wanted total in the sum of the base weights."""
         fit, (aims, mixing) = self._fit, self._plain
-        if not fit.size_is_estimated:
+        if not self._size_varies:
             return np.zeros(len(aims.lower))
         growth = fit.optimum.means.copy() if mixing is None else mixing @ fit.optimum.means
         for owner, (demand, place) in enumerate(zip(fit.demands, fit.plan.places, strict=True)):
@@ -111,32 +113,40 @@ class Calibration:
     def recalibrate(self, factors: Vector) -> Vector:
         """Return the weights of `rows` if each counted `factors` times, bounds included."""
         fit, groups = self._fit, self._sample.groups
-        growth = (
-            float(np.average(factors, weights=self.base_weights)) if fit.size_is_estimated else 1
-        )
+        growth = float(np.average(factors, weights=self.base_weights)) if self._size_varies else 1
         counts = factors if groups is None else np.bincount(groups, factors) / np.bincount(groups)
         if not growth:
             raise InfeasibleError("The replicate has no rows.")
         ends = np.cumsum([block.length for block in self._blocks])[:-1]
         pieces = zip(self._blocks, np.split(counts / growth, ends), strict=True)
-        blocks = [self._counted(block, piece) for block, piece in pieces]
+        blocks = [_counted(block, piece) for block, piece in pieces]
         demands = fit.demands if growth == 1 else [demand.grown(growth) for demand in fit.demands]
         aims, mixing = state_aims(demands, fit.plan.places, fit.before, fit.lam)
-        distance, component = fit.regularization.distance, fit.regularization.component
         problem = Problem(LocalBlocks(blocks), aims, fit.bounds, mixing)
-        optimum = optimise(problem, distance, component, start=fit.optimum.y, groups=groups)
+        optimum = optimise(problem, self._distance, None, start=fit.optimum.y)
         if optimum is None:
             raise InfeasibleError("The replicate cannot meet the targets and bounds.")
         weights = np.concatenate([block.row_weights(optimum.query) for block in blocks])
         return self._by_row(np.where(counts > 0, weights, 0)) * factors
 
-    def _counted(self, block: Any, counts: Vector) -> UnitBlock:
-        if self._fit.regularization.distance is None:
-            # A prox cannot be told that a row counts twice, but the averages can.
-            return MatrixBlock(block.matrix * counts, block.units)
-        units = attrs.evolve(block.units, count=block.units.count * counts)
-        counted: UnitBlock = attrs.evolve(block, units=units)
-        return counted
+    @property
+    def _size_varies(self) -> bool:
+        return self._fit.size_is_estimated or self.size_is_split
+
+    @cached_property
+    def _distance(self) -> Distance:
+        if (distance := self._fit.regularization.distance) is not None:
+            return distance
+        # A prox cannot be told that a row counts twice, so raking's tangent there stands in.
+        (block,), optimum = self._blocks, self._fit.optimum
+        (run,), mixing = block.runs(optimum.query), self._stated[1]
+        scores = block.scores(optimum.y if mixing is None else mixing.T @ optimum.y)
+        slopes = np.abs(run.ratios) + 1e-3
+        return Distance(Tangent(run.ratios - slopes * scores, slopes))
+
+    @cached_property
+    def _stated(self) -> tuple[Aims, Any]:
+        return state_aims(self._fit.demands, self._fit.plan.places, self._fit.before, self._fit.lam)
 
     def _by_row(self, by_unit: Vector) -> Vector:
         return by_unit if self._sample.groups is None else by_unit[self._sample.groups]
@@ -151,3 +161,9 @@ class Calibration:
     def _plain(self) -> tuple[Aims, Any]:
         fit = self._fit
         return state_aims(fit.demands, fit.plan.places, fit.before, fit.lam, split=False)
+
+
+def _counted(block: Any, counts: Vector) -> UnitBlock:
+    units = attrs.evolve(block.units, count=block.units.count * counts)
+    counted: UnitBlock = attrs.evolve(block, units=units)
+    return counted

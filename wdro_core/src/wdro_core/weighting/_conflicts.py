@@ -92,6 +92,7 @@ def explain(
     before: Vector,
     specs: Sequence[object],
     size: float,
+    size_is_estimated: bool,
 ) -> InfeasibleError:
     """Make the error: what conflicts, and the smallest changes that would work."""
     bounds = problem.bounds
@@ -112,6 +113,13 @@ def explain(
         sentences.append(
             f"There is a positive target but no row for {listed(empty)}: check the spelling, or "
             "merge levels in both the table and the target."
+        )
+    if size_is_estimated and any(
+        demands[i].goal.target.kind == "total" for i in diagnosis.conflict
+    ):
+        sentences.append(
+            f"Nothing gave the population size, so it was taken to be {size:.10g}. If that is "
+            "wrong, set population_size."
         )
     better, nearest = tightest_bounds(problem) if diagnosis.bounds_matter else None, None
     if better is not None:

@@ -13,6 +13,9 @@ from wdro_core.weighting._bounds import Bounds, Units
 from wdro_core.weighting._layout import Place
 from wdro_core.weighting._resolve import Goal
 
+# Raking never reaches 0, but comes this close where the targets call for it.
+_NO_WEIGHT = 1e-7
+
 
 @attrs.frozen
 class BalanceRow:
@@ -61,6 +64,7 @@ class Spread:
     least: float = math.inf
     most: float = -math.inf
     at_bound: int = 0
+    dropped: int = 0
 
     @classmethod
     def of(cls, units: Units, ratios: Vector, weights: Vector, bounds: Bounds, size: float) -> Self:
@@ -70,15 +74,19 @@ class Spread:
         def over_rows(values: Any) -> float:
             return float(rows @ values if rows.ndim else rows * values.sum())
 
-        least, at_bound = float(weights.min(initial=math.inf)), 0.0
-        if bounds.given or least <= 0:
+        least, at_bound, dropped = float(weights.min(initial=math.inf)), 0.0, 0.0
+        if bounds.given or ratios.min(initial=math.inf) < _NO_WEIGHT:
             lower, upper = units.box(bounds)
-            slack = 1e-9 * np.abs(ratios)
-            at_bound = over_rows((ratios - slack <= lower) | (ratios + slack >= upper))
+            size_of = np.abs(ratios)
+            none, slack = size_of < _NO_WEIGHT, 1e-9 * size_of
+            at_bound = over_rows((ratios - slack <= lower) | (ratios + slack >= upper) | none)
+            dropped = over_rows(none)
         squares = float((rows * weights) @ weights if rows.ndim else rows * (weights @ weights))
         count = rows.sum() if rows.ndim else rows * len(weights)
         most = float(weights.max(initial=-math.inf))
-        return cls(int(count), over_rows(weights), squares, least, most, int(at_bound))
+        return cls(
+            int(count), over_rows(weights), squares, least, most, int(at_bound), int(dropped)
+        )
 
     def __add__(self, other: Self) -> "Spread":
         return Spread(
@@ -88,6 +96,7 @@ class Spread:
             min(self.least, other.least),
             max(self.most, other.most),
             self.at_bound + other.at_bound,
+            self.dropped + other.dropped,
         )
 
 

@@ -120,7 +120,7 @@ def run_dual(
             return Attempt("stalled", best, iteration)
         point = search.step(point, best.error)
         iteration += 1
-        best = point if point.error < best.error else best
+        best = min(best, point, key=lambda found: (found.residual > ROUNDING_FLOOR, found.error))
         if progress:
             progress(iteration, point.residual)
         milestone, waited = (
@@ -140,8 +140,8 @@ class _Search:
         self._curvature: Curvature | None = None
 
     def first_point(self, start: Vector | None) -> Point:
-        if start is not None:
-            return self._at(start)
+        if start is not None and math.isfinite((point := self._at(start)).error):
+            return point
         aims = self._aims
         y = np.zeros(len(aims.lower))
         if self._problem.bounds.floor == 0 and aims.give is None:

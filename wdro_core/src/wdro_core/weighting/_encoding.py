@@ -88,7 +88,7 @@ def _codes(table: Table, target: Target, rows: Codes | None) -> Codes:
         raise InputError(
             f"{target.name} has rows with {listed(names)}, for which its {target.kind} give no "
             f"target. They name {listed([repr(level) for level in target.levels])}. Add a target "
-            "for each level in the table (0 gives its rows no weight), or recode those rows."
+            "for each level in the table (it may be 0), or recode those rows."
         )
     return codes
 

@@ -55,12 +55,15 @@ def find_nearest(problem: Problem, held: Sequence[int] = ()) -> Nearest:
     free = ~np.isin(aims.owner, [-1, *held])
     # Otherwise a miss could be hidden by moving the weight to rows without a value.
     lower = np.where(aims.is_guard & free, aims.lower * 0.5 / GUARD, aims.lower)
+    # A share yields in proportion to its size, as a mean does to its column's variance.
+    sizes = np.clip(aims.typical, aims.lower, aims.upper).clip(1e-3, 1)
+    yielding = np.where(aims.is_share, sizes, 1.0) * free
     ys: list[Vector] = []
     means: list[Vector] = []
     limits: list[Vector] = []
     best, doubt = None, math.inf
     for exponent in range(1, 12):
-        give = np.where(free, 10.0**-exponent, 0.0)
+        give = yielding * 10.0**-exponent
         start = ys[-1] + 10 * (ys[-1] - ys[-2]) if len(ys) > 1 else None
         relaxed = attrs.evolve(problem, aims=attrs.evolve(aims, lower=lower, give=give))
         point = run_dual(relaxed, LINEAR, start, patience=40).point
@@ -75,8 +78,18 @@ def find_nearest(problem: Problem, held: Sequence[int] = ()) -> Nearest:
             if change <= ROUNDING_FLOOR / 2:
                 break
     assert best is not None
-    missed = problem.aims.violation(problem.averages(best)) > max(ROUNDING_FLOOR, 3 * doubt)
-    return Nearest(best, tuple(np.unique(aims.owner[missed & free]).tolist()))
+
+    def missed_by(means: Vector, more_than: float) -> tuple[int, ...]:
+        missed = aims.violation(problem.averages(means)) > more_than
+        return tuple(np.unique(aims.owner[missed & free]).tolist())
+
+    if not missed_by(best, max(ROUNDING_FLOOR, 3 * doubt)):
+        return Nearest(best, ())
+    # Rounding may leave the limit just out of reach, so step back toward a point well within it.
+    loose = attrs.evolve(problem, aims=attrs.evolve(aims, give=1e3 * yielding))
+    inside = run_dual(loose, LINEAR, patience=40).point.moments.means
+    best = best + min(max(1e-8, 100 * doubt), 1e-4) * (inside - best)
+    return Nearest(best, missed_by(best, 1e-12))
 
 
 class _Oracle:

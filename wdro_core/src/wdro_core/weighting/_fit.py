@@ -89,6 +89,7 @@ def fit_rows(rows: Rows, specs: Sequence[object], population_size: object, optio
         raise InputError(f"There are no rows{' with a positive base weight' * rows.has_base}.")
     resolved = resolve(rows.targets, population_size, summary.base_sum)
     size, places = resolved.population_size, summary.places(rows.targets)
+    estimated = population_size is None and not any(t.implies_size for t in rows.targets)
     demands = [Demand.of(goal) for goal in resolved.goals]
     plan = Plan(places, size, summary.rows, summary.base_sum if rows.has_base else size)
     regularization = _regularization(rows, plan, options)
@@ -125,7 +126,7 @@ def fit_rows(rows: Rows, specs: Sequence[object], population_size: object, optio
             shortfall = Shortfall(demands, places, diagnosis.nearest, bounds.floor < 0)
             optimum = solved(eased := problem_of(shortfall.relaxed()))
         if optimum is None:
-            raise explain(diagnosis, problem, demands, places, before, specs, size)
+            raise explain(diagnosis, problem, demands, places, before, specs, size, estimated)
         problem, demands, status = eased, shortfall.relaxed(), "nearest"
         adjustments.append(
             "The targets could not be met. The weights meet the nearest that can: "
@@ -134,7 +135,6 @@ def fit_rows(rows: Rows, specs: Sequence[object], population_size: object, optio
     gap = None
     if optimum.method == "dual":
         gap = problem.aims.gap(problem.averages(optimum.means), optimum.y)
-    fixes_size = any(t.kind == "totals" and t.missing != "zero" for t in rows.targets)
     return Fit(
         plan,
         demands,
@@ -145,7 +145,7 @@ def fit_rows(rows: Rows, specs: Sequence[object], population_size: object, optio
         optimum,
         status or optimum.status,
         None if gap is None else max(options.lam * gap, 0.0),
-        population_size is None and not fixes_size,
+        estimated,
         adjustments,
         {t.name: int(gaps) for t, gaps in zip(rows.targets, summary.gaps, strict=True) if gaps},
     )

@@ -14,8 +14,7 @@ from scipy import sparse
 
 from wdro_core.errors import InputError
 from wdro_core.numerics import Vector
-from wdro_core.registry import has_hooks
-from wdro_core.weighting._aims import Aims, AimsBuilder, domain_of
+from wdro_core.weighting._aims import Aims, AimsBuilder, checked_prox, domain_of, is_interval
 from wdro_core.weighting._feasibility import GUARD
 from wdro_core.weighting._resolve import Goal
 from wdro_core.weighting._targets import Target
@@ -75,7 +74,17 @@ class Demand:
                 f"The loss of the target on {goal.target.name} does not fit its "
                 f"{len(goal.wanted)} numbers: {error}"
             ) from error
-        return cls(goal, lower, upper, None if has_hooks(loss, "interval") else loss)
+        return cls(
+            goal, lower, upper, None if is_interval(loss, lower, upper, goal.wanted) else loss
+        )
+
+    @property
+    def tilt(self) -> float:
+        """The penalty's mean slope at the wanted shares, if they have a fixed sum."""
+        target, wanted = self.goal.target, self.goal.wanted
+        if self.penalty is None or not target.levels or target.missing == "zero":
+            return 0.0
+        return float(wanted @ (wanted - checked_prox(self.penalty, wanted, 1e-10))) / 1e-10
 
     def admitting(self, reached: Vector) -> Self:
         """Change the interval just enough to hold `reached`."""
@@ -130,6 +139,7 @@ def state_aims(
                 penalty=demand.penalty,
                 centre=place.centre,
                 scale=place.scale,
+                tilt=demand.tilt,
                 is_share=bool(target.levels),
             )
             fill = demand.goal.wanted

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import attrs
+import numpy as np
+
 from wdro_core.errors import ConvergenceError
 from wdro_core.numerics import Vector
 from wdro_core.tables import Codes
@@ -47,24 +50,43 @@ def _converge(
     problem: Problem, distance: Distance, start: Vector | None, progress: Progress | None
 ) -> Attempt | None:
     attempt = run_dual(problem, distance, start, progress=progress)
+
+    def resumed(start: Vector | None) -> Attempt:
+        done = attempt.iterations
+        return run_dual(problem, distance, start, patience=150, done=done, progress=progress)
+
     if attempt.status == "stalled":
         if find_nearest(problem).moved:
             return None
-        attempt = run_dual(
-            problem,
-            distance,
-            attempt.point.y,
-            patience=150,
-            done=attempt.iterations,
-            progress=progress,
-        )
+        attempt = resumed(attempt.point.y)
+    if attempt.status == "stalled" and problem.aims.penalties:
+        attempt = resumed(_eased_in(problem, distance))
     if attempt.status == "infeasible":
         return None
     if attempt.status == "stalled":
+        remedy = "They may lie at the very edge of it: loosen a target or a bound."
+        if problem.aims.penalties:
+            remedy = (
+                "A soft target may be pulling too firmly toward a value out of reach, as least "
+                "squares does on a column of large numbers: raise lam, or weaken that loss."
+            )
         raise ConvergenceError(
             f"The dual method stopped after {attempt.iterations} iterations with a residual of "
-            f"{attempt.point.residual:.2g}, though the hard targets seem within reach. They may "
-            "lie at the very edge of it: loosen a target or a bound. With soft targets, check "
-            "that each loss is convex, or raise lam."
+            f"{attempt.point.residual:.2g}, though the hard targets seem within reach. {remedy}"
         )
     return attempt
+
+
+def _eased_in(problem: Problem, distance: Distance) -> Vector | None:
+    """Follow the solution while the penalties grow to their full weight, and predict it there."""
+    start, last = None, None
+    for exponent in range(-15, 0):
+        penalties = [
+            attrs.evolve(p, weight=p.weight * 10.0**exponent) for p in problem.aims.penalties
+        ]
+        eased = attrs.evolve(problem, aims=attrs.evolve(problem.aims, penalties=penalties))
+        y = run_dual(eased, distance, start, patience=30).point.y
+        # A firm penalty's dual grows with its weight. Before that, the change is mostly noise.
+        start = y + 10 * (y - last) if last is not None and np.abs(y - last).max() > 100 else y
+        last = y
+    return start

@@ -100,7 +100,7 @@ def _population_size(targets: Sequence[Target], given: object) -> float | None:
     sums = [
         (math.fsum(target.given), f"the totals of {target.name} sum to")
         for target in targets
-        if target.kind == "totals" and target.missing != "zero"
+        if target.implies_size
     ]
     if given is not None:
         size = as_positive("population_size", given)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ from wdro_core.numerics import Vector
 from wdro_core.tables import Table
 from wdro_core.weighting._calibration import Calibration
 from wdro_core.weighting._diagnostics import BalanceRow, Spread
+from wdro_core.weighting._display import as_html, as_text, balance_cells, shown
 from wdro_core.weighting._estimates import Estimates
 from wdro_core.weighting._fit import Fit
 from wdro_core.weighting._targets import level_text
-
-_SHOWN = 30
 
 
 class Diagnostics:
@@ -60,6 +58,8 @@ class Diagnostics:
             *notes,
             *(in_group(group) + note for group, fit in fits for note in fit.adjustments),
         )
+        if spread.dropped:
+            self.adjustments += (f"The solution gives {spread.dropped:,} rows no weight.",)
         self.missing: dict[str, int] = {}
         for _, fit in fits:
             for name, count in fit.missing.items():
@@ -67,45 +67,22 @@ class Diagnostics:
         self._rows = spread.rows
 
     def _sentences(self) -> list[str]:
-        least, most = map(_shown, self.weight_range)
+        least, most = map(shown, self.weight_range)
         return [
-            f"{self._rows:,} rows weighted to {_shown(self.population_size)}: {self.status} after "
+            f"{self._rows:,} rows weighted to {shown(self.population_size)}: {self.status} after "
             f"{self.iterations} iterations.",
-            f"Effective sample size {_shown(self.effective_sample_size)}, design effect "
+            f"Effective sample size {shown(self.effective_sample_size)}, design effect "
             f"{self.design_effect:.3f}, weights {least} to {most}, "
             f"{self.rows_at_bound:,} rows at a bound.",
             *self.adjustments,
             *(f"{name} has no value in {count:,} rows." for name, count in self.missing.items()),
         ]
 
-    def _cells(self) -> list[list[str]]:
-        first = 0 if self.balance[0].group is not None else 1
-        cells = [["group", "column", "level", "before", "target", "after"]]
-        for row in self.balance[:_SHOWN]:
-            level = row.kind if row.level is None else level_text(row.level)
-            figures = map(_shown, (row.before, row.target, row.after))
-            cells.append([level_text(row.group), row.column, level, *figures])
-        if len(self.balance) > _SHOWN:
-            cells.append(["", f"and {len(self.balance) - _SHOWN:,} more", "", "", "", ""])
-        return [line[first:] for line in cells]
-
     def __repr__(self) -> str:
-        cells = self._cells()
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = [
-            "  ".join(
-                [*map(str.ljust, line[:-3], widths), *map(str.rjust, line[-3:], widths[-3:])]
-            ).rstrip()
-            for line in cells
-        ]
-        return "\n".join([*self._sentences(), "", *lines])
+        return as_text(balance_cells(self.balance), 3, self._sentences())
 
     def _repr_html_(self) -> str:
-        header, *body = self._cells()
-        rows = ["".join(f"<th>{cell}</th>" for cell in header)]
-        rows += ["".join(f"<td>{escape(cell)}</td>" for cell in line) for line in body]
-        text = "<br>".join(map(escape, self._sentences()))
-        return f"<p>{text}</p><table><tr>{'</tr><tr>'.join(rows)}</tr></table>"
+        return as_html(balance_cells(self.balance), self._sentences())
 
 
 class Weighting(Diagnostics, Estimates):
@@ -148,7 +125,3 @@ class Weighting(Diagnostics, Estimates):
 def in_group(group: object) -> str:
     """Return the words that put a message in its group under `by`, if it has one."""
     return "" if group is None else f"In the group {level_text(group)}: "
-
-
-def _shown(number: float) -> str:
-    return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:,.6g}"

@@ -44,6 +44,11 @@ class Target:
     def name(self) -> str:
         return " × ".join(map(str, self.columns))
 
+    @property
+    def implies_size(self) -> bool:
+        """Whether its numbers sum to the population size."""
+        return self.kind == "totals" and self.missing != "zero"
+
     def label(self, entry: int) -> str:
         """Name one of the target's numbers, as in "stype E" or "the mean of api99"."""
         if not self.levels:

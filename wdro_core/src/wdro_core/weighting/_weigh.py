@@ -143,7 +143,9 @@ def _weigh_table(
             weights[sample.positions] = own
         spread += own_spread
         fits.append((population.group, fit))
-        calibrations.append(Calibration(sample, fit))
+        split = by is not None and not isinstance(population_size, Mapping | None)
+        split = split and not any(target.implies_size for target in parsed)
+        calibrations.append(Calibration(sample, fit, split))
     return Weighting(fits, spread, notes, weights, table, calibrations, same_within)
 
 
