@@ -40,4 +40,4 @@ def test_snippets_run(page, tmp_path):
     for table in DATA.glob("api*.csv"):
         shutil.copy(table, folder)
     (folder / "page.py").write_text("\n".join(steps(page)))
-    Overlay(tmp_path / "venv").run("python page.py", cwd=folder)
+    print(Overlay(tmp_path / "venv").run("python page.py", cwd=folder))

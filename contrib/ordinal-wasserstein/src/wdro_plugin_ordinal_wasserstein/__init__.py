@@ -23,7 +23,7 @@ class OrdinalWassersteinLoss:
         scale: A larger scale pulls harder.
     """
 
-    examples = ({}, {"positions": [0, 1, 3, 4, 9], "scale": 0.2})
+    examples = ({"scale": 1.0}, {"positions": [0, 1, 3, 4, 9], "scale": 0.2})
 
     def __init__(
         self, fdes: ArrayLike, positions: ArrayLike | None = None, scale: float = 1.0

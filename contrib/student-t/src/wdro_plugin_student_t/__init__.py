@@ -31,4 +31,4 @@ class StudentTSampler(NoLabelsSampler):
 
     def _around(self, xi: Tensor) -> StudentT:
         sigma = torch.as_tensor(self.sigma, dtype=xi.dtype, device=xi.device)
-        return StudentT(xi.new_full((), self.df), xi, sigma)  # type: ignore[no-untyped-call]
+        return StudentT(xi.new_full((), self.df), xi, sigma)
