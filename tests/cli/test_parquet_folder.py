@@ -64,6 +64,12 @@ def test_what_a_folder_cannot_do_is_refused_by_name(wdro, parts, line, message):
     assert message in wdro.error(line)
 
 
+@pytest.mark.parametrize("part", [0, 2])
+def test_a_damaged_part_is_named(wdro, parts, part):
+    Path(f"parts/part.{part}.parquet").write_text("cut short")
+    assert f"part.{part}.parquet" in wdro.error(f"{WEIGH} --out weighted")
+
+
 def test_a_folder_of_other_data_is_never_replaced(wdro, parts):
     Path("other").mkdir()
     schools("apisrs").to_parquet("other/precious.parquet")

@@ -45,6 +45,14 @@ def test_weights_and_estimates_match_r(wdro, options, case):
     assert found["written"] == ["out.csv"]
 
 
+def test_several_sheets_add_up(wdro):
+    header, *rows = Path("targets.csv").read_text().splitlines(keepends=True)
+    Path("a.csv").write_text("".join([header, *rows[:3]]))
+    Path("b.csv").write_text("".join([header, *rows[3:]]))
+    wdro(f"{WEIGH} --targets a.csv --targets b.csv --out out.csv")
+    assert_like_r(weights())
+
+
 def test_the_output_is_the_input_with_one_more_column(wdro):
     wdro(f"{SHEET} --out out.csv")
     lines = [line.rpartition(",")[0] for line in Path("out.csv").read_text().splitlines()]

@@ -48,7 +48,7 @@ def run(job: Path, **how: Any) -> None:
 )
 @click.option("--weight-bounds", type=(float, float), metavar="LOW HIGH", help="Limit the weights.")
 @click.option("--allow-negative", is_flag=True, help="Allow negative weights.")
-@column("--same-within", "Rows that share a value, such as a household, share a weight.")
+@column("--same-within", "Rows of one household, or the like, share a weight.", multiple=True)
 @column("--by", "Weigh each group to its own targets.")
 @click.option(
     "--on-infeasible",
@@ -59,8 +59,8 @@ def run(job: Path, **how: Any) -> None:
 @column("--total", "Estimate this column's total.", multiple=True)
 @column("--proportion", "Estimate the shares of this column's levels.", multiple=True)
 @column("--estimate-by", "Estimate within each group.")
-@column("--cluster", "The sampling units, for standard errors.")
-@column("--strata", "The strata, for standard errors.")
+@column("--cluster", "The sampling units, for standard errors.", multiple=True)
+@column("--strata", "The strata, for standard errors.", multiple=True)
 @column("--fpc", "The finite population correction, for standard errors.")
 @file("--out", "Write the sample with its weights. A folder, if SAMPLE is one.")
 @click.option("--weight-column", metavar="NAME", help="The new column's name.  [default: weight]")

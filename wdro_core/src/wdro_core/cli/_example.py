@@ -15,7 +15,7 @@ _FOLDER = Path(__file__).parent / "examples"
 _EXAMPLES = {
     "schools": ("Weigh a survey, then train a robust classifier", ("apiclus1.csv", "apipop.csv")),
     "census": ("Weigh a survey to a sheet of census targets", ("apiclus1.csv",)),
-    "panel": ("Select 100 schools that represent all 6,194", ("apipop.csv",)),
+    "panel": ("Select 40 schools that represent all 6,194", ("apiclus1.csv", "apipop.csv")),
 }
 
 

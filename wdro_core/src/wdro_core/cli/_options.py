@@ -74,7 +74,13 @@ def reading(prefix: str = "") -> Decorator:
 
 
 targets = stacked(
-    file("--targets", "A sheet with the columns column, level, and total, share or mean."),
+    click.option(
+        "--targets",
+        type=click.Path(),
+        metavar="FILE",
+        multiple=True,
+        help="A sheet with the columns column, level, and total, share or mean. Repeatable.",
+    ),
     file("--population", "A table of the population, to take targets from."),
     column("--match", "Match this column's levels, or an interaction A:B.", multiple=True),
     column("--match-mean", "Match this column's mean.", multiple=True),
@@ -115,10 +121,12 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 def take_file(options: dict[str, Any], name: str, prefix: str = "") -> dict[str, Any]:
     """Remove a file's path and reading options, and return them as a job's key."""
-    path, settings = options.pop(name), take(options, *_FILE_OPTIONS, prefix=prefix)
-    if path is None and settings:
+    paths, settings = options.pop(name), take(options, *_FILE_OPTIONS, prefix=prefix)
+    if isinstance(paths, str):
+        return {name: {"path": paths, **settings}}
+    if settings and not paths:
         raise click.UsageError(f"--{name}-{next(iter(settings))} needs --{name}.")
-    return {} if path is None else {name: {"path": path, **settings}}
+    return {name: [{"path": path, **settings} for path in paths]} if paths else {}
 
 
 def take_job(options: dict[str, Any]) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def run_fit(job: Job, sample: Table, weights: NDArray[np.float64] | None) -> Fit
         model.fit(features, labels, sample_weight=weights)
     radii = list(map(float, step.radii))
     if job.report and not radii:
-        radii = [each * (model.rho_ or 0.1) for each in _RADII_IN_UNITS_OF_RHO]
+        radii = [round(each * (model.rho_ or 0.1), 15) for each in _RADII_IN_UNITS_OF_RHO]
     curve = (radii, model.risk_curve(features, labels, radii, weights).tolist()) if radii else None
     return Fitted(model, len(sample), curve)
 

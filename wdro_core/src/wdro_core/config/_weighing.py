@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 import pandas as pd
+import pyarrow.parquet as pq
 
 from wdro_core import weighting
 from wdro_core.config._columns import weights_in
@@ -67,8 +68,14 @@ def read_folder(folder: Path) -> Any:
     with needs_extra("dask", "Weighing a folder of Parquet files"):
         import dask.dataframe as dd
 
-    if not any(folder.rglob("*.parquet")):
+    parts = [path for path in folder.rglob("[!._]*.parquet") if path.is_file()]
+    if not parts:
         raise InputError(f"The folder {folder} holds no .parquet files.")
+    for part in parts:  # a worker would find a damaged one late, and not say which it is
+        try:
+            pq.read_metadata(part)
+        except ValueError as error:
+            raise InputError(f"{part} cannot be read as .parquet: {error}") from error
     try:
         return dd.read_parquet(folder.absolute())  # workers have other working folders
     except ValueError as error:
