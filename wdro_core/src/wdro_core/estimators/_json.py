@@ -227,4 +227,4 @@ def _restore_fit(model: RobustEstimator, document: dict[str, Any]) -> None:
     model.lam_ = math.inf if document.get("lam") is None else _number(document, "lam", 0.0)
     has_gap = document.get("optimality_gap") is not None
     model.optimality_gap_ = _number(document, "optimality_gap", 0.0) if has_gap else None
-    model.n_iter_ = _field(document, "steps", int)
+    model.n_iter_ = int(_number(document, "steps", 0.0))

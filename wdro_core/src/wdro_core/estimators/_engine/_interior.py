@@ -167,7 +167,7 @@ class _Solver:
                 self._restart(point.x, self.mu)
                 self.multipliers = [dual / _SHRINK for dual in self.multipliers]
                 continue
-            self._line_search(step, slope)
+            self._line_search(step, slope, careful=waited > 6)
             self._update_multipliers(chances, multipliers)
             if self.mu < _WAYPOINT_MU and not pruned:
                 self._drop_stale_scenarios()
@@ -268,21 +268,28 @@ class _Solver:
             gap += float((self.rows.scenario_weights * chances) @ self.point.rows.regret)
         return gap
 
-    def _line_search(self, step: Floats, slope: float) -> float:
-        point = self.point
+    def _line_search(self, step: Floats, slope: float, *, careful: bool) -> None:
+        """Backtrack; if `careful`, then home in on the kink that spoilt the full step."""
+        start = self.point
         rooms = [
             cone.room(slack, cone.change(step))
-            for cone, slack in zip(self.program.cones, point.slacks, strict=True)
+            for cone, slack in zip(self.program.cones, start.slacks, strict=True)
         ]
-        length = min(1.0, 0.95 * min(rooms, default=math.inf))
-        ceiling = point.merit(self.mu) + 1e-14 * (1 + abs(point.smoothed))
-        for _ in range(60):
-            trial = self._evaluate(point.x + length * step)
+        longest = min(1.0, 0.95 * min(rooms, default=math.inf))
+        ceiling = start.merit(self.mu) + 1e-14 * (1 + abs(start.smoothed))
+        for length in longest * 0.5 ** np.arange(60):
+            trial = self._evaluate(start.x + length * step)
             if trial is not None and trial.merit(self.mu) <= ceiling + 1e-4 * length * slope:
                 self.point = trial
-                return length
-            length /= 2
-        return 0.0
+                break
+        reach = length / 2
+        for _ in range(8 if careful and length < longest else 0):
+            for nearby in (length + reach, length - reach):
+                trial = self._evaluate(start.x + nearby * step)
+                if trial is not None and trial.merit(self.mu) < self.point.merit(self.mu):
+                    self.point, length = trial, nearby
+                    break
+            reach /= 2
 
     def _update_multipliers(self, chances: Floats, multipliers: list[Floats]) -> None:
         self.multipliers = [

@@ -1,0 +1,84 @@
+"""One contender of estimators.py. Each imports only what its own environment has."""
+
+import importlib.util
+import sys
+
+import numpy as np
+from harness import best_time, report
+
+
+def frame_of(codes):
+    import pandas as pd
+
+    return pd.DataFrame(codes).add_prefix("c").astype("category")
+
+
+def wdro_logistic(y, X=None, codes=None, **options):
+    from wdro_core.estimators import RobustLogisticRegression
+
+    X = frame_of(codes) if X is None else X
+    seconds, model = best_time(lambda: RobustLogisticRegression(**options).fit(X, y), 20)
+    report(
+        seconds=seconds,
+        coef=model.coef_.tolist(),
+        intercept=model.intercept_.tolist(),
+        risk=model.robust_risk_,
+        steps=model.n_iter_,
+        gap=model.optimality_gap_,
+    )
+
+
+def wdro_portfolio(X, rho):
+    from wdro_core.estimators import RobustPortfolio
+
+    seconds, model = best_time(lambda: RobustPortfolio(rho, standardize=False).fit(X), 20)
+    report(seconds=seconds, coef=model.weights_.tolist(), risk=model.robust_risk_)
+
+
+def sklearn(y, X=None, codes=None):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    model = LogisticRegression()
+    if X is None:
+        X, model = frame_of(codes), make_pipeline(OneHotEncoder(), model)
+    report(seconds=best_time(lambda: model.fit(X, y), 20)[0])
+
+
+def dro(X, y, rho, label_cost):
+    # The packages' own __init__ files import torch and two boosting libraries, which this model
+    # never uses, so they are entered without being run.
+    for package in ("dro", "dro.linear_model"):
+        sys.modules[package] = importlib.util.module_from_spec(importlib.util.find_spec(package))
+    from dro.linear_model.wasserstein_dro import WassersteinDRO
+
+    model = WassersteinDRO(X.shape[1], model_type="logistic")
+    model.update({"eps": rho, "p": 2, "kappa": label_cost})
+    seconds, fitted = best_time(lambda: model.fit(X, 2 * y - 1), 3)
+    report(
+        seconds=seconds, coef=fitted["theta"], intercept=float(fitted["b"]), risk=model.robust_obj
+    )
+
+
+def skwdro(X, y, rho):
+    from skwdro.linear_models import LogisticRegression
+
+    seconds, model = best_time(lambda: LogisticRegression(rho=rho).fit(X, y), 1)
+    coef, intercept = (np.ravel(part).tolist() for part in (model.coef_, model.intercept_))
+    report(seconds=seconds, coef=coef, intercept=intercept)
+
+
+def skfolio(X, rho):
+    from skfolio.optimization import DistributionallyRobustCVaR
+
+    model = DistributionallyRobustCVaR(wasserstein_ball_radius=rho)
+    seconds, _ = best_time(lambda: model.fit(X), 3)
+    report(seconds=seconds, coef=model.weights_.tolist(), risk=model.problem_values_["objective"])
+
+
+if __name__ == "__main__":
+    contenders = (wdro_logistic, wdro_portfolio, sklearn, dro, skwdro, skfolio)
+    contender = {function.__name__: function for function in contenders}[sys.argv[1]]
+    saved = np.load(sys.argv[2])
+    contender(**{name: value if value.ndim else value.item() for name, value in saved.items()})

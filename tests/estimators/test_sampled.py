@@ -1,0 +1,97 @@
+"""Fits through `robustify` reach the answers that the exact solver knows."""
+
+import numpy as np
+import pytest
+from reference import robust_data
+
+from wdro_core import InputError, PluginError, register, unregister
+from wdro_core.estimators import (
+    RobustLinearRegression,
+    RobustLogisticRegression,
+    RobustPortfolio,
+    RobustSVC,
+    model_from_json,
+    model_to_json,
+)
+
+
+def assert_near_optimal(sampled, exact, X, y, weights=None, rel=1e-3):
+    sampled.fit(X, y, weights)
+    optimum = exact.fit(X, y, weights).robust_risk_
+    assert sampled.robust_risk_ == pytest.approx(optimum, rel=5 * rel)
+    exact.coef_, exact.intercept_ = sampled.coef_, sampled.intercept_
+    assert exact.risk_curve(X, y, [exact.rho], weights)[0] == pytest.approx(optimum, rel=rel)
+
+
+def test_mixed_features_by_name_alone():
+    X, y = robust_data("apistrat")
+    cost = {"name": "mixed", "power": 1, "label_cost": 2.0}
+    model = RobustLogisticRegression(0.05, sampler={"name": "mixed-features", "p": 0.1}, cost=cost)
+    assert_near_optimal(model, RobustLogisticRegression(0.05, label_cost=2), X, y)
+    assert {move.column for move in model.worst_case_.columns[:2]} == {"comp.imp", "(label)"}
+    loaded = model_from_json(model_to_json(model))
+    assert loaded.risk_curve(X, y, [0.05]) == pytest.approx(model.robust_risk_)
+
+
+def test_the_estimators_prices_reach_the_cost_and_kinks_do_not_stall_it(table):
+    X, y, weights = table(0, 40, 2, (3, 1))
+    prices = {"label_cost": 2.0, "category_cost": {"c0": 0.5}}
+    model, exact = RobustSVC(0.2, cost="mixed", **prices), RobustSVC(0.2, power=2, **prices)
+    assert_near_optimal(model, exact, X, y, weights, rel=3e-3)
+
+
+def test_a_sampler_with_epsilon_matches_quadrature(table):
+    X, y, _ = table(1, 40, 2, regression=True)
+    options = {"epsilon": 0.01, "sigma": 0.2, "standardize": False}
+    model = RobustLinearRegression(0.4, sampler="normal-id", **options)
+    assert_near_optimal(model, RobustLinearRegression(0.4, **options), X, y)
+
+
+def test_a_portfolio_keeps_its_limits(table):
+    X = table(2, 40, 4)[0] / 100 - 0.03
+    model = RobustPortfolio(0.1, cost="norm", max_weight=0.35)
+    assert_near_optimal(
+        model, RobustPortfolio(0.1, p=2, power=2, max_weight=0.35), X, None, rel=4e-3
+    )
+    assert model.weights_.max() <= 0.35 + 1e-8
+
+
+def test_a_third_party_cost_is_told_the_columns(table):
+    told = {}
+
+    class Quadrupled:
+        def __init__(self, n_continuous_features, categories):
+            told.update(numeric=n_continuous_features, categories=categories)
+
+        def cost(self, xi, zeta, xi_labels, zeta_labels):
+            return 4 * (zeta - xi).square().sum(-1)
+
+    X, y, _ = table(3, 40, 2, (2,), regression=True)
+    register("costs", "quadrupled", Quadrupled)
+    try:
+        model = RobustLinearRegression(0.6, cost="quadrupled", category_cost=None)
+        assert_near_optimal(model, RobustLinearRegression(0.3, category_cost=None), X, y)
+    finally:
+        unregister("costs", "quadrupled")
+    assert told == {"numeric": 2, "categories": {"c0": ["level 0", "level 1"]}}
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"sampler": "normal-id"}, InputError, "'c0' holds categories"),
+        ({"sampler": "normal-id", "category_cost": None, "label_cost": 1}, InputError, "never"),
+        ({"cost": "norm", "category_cost": None, "label_cost": 1}, PluginError, "label_cost"),
+        ({"cost": {"name": "mixed", "p": 2}, "p": 1}, PluginError, "given p twice"),
+        ({"sampler": "mixed-feature"}, PluginError, "Did you mean"),
+    ],
+)
+def test_no_parameter_is_ignored(options, error, message, table):
+    with pytest.raises(error, match=message):
+        RobustSVC(0.1, **options).fit(*table(4, levels=(2,)))
+
+
+def test_a_seed_repeats_a_fit(table):
+    X, y, _ = table(5, 20, 1, regression=True)
+    first, second = (RobustLinearRegression(0.2, cost="norm", seed=3).fit(X, y) for _ in range(2))
+    np.testing.assert_array_equal(first.coef_, second.coef_)

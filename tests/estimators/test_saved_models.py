@@ -1,0 +1,117 @@
+"""Models saved as JSON. Every later release must open data/model-v1.json: never rewrite it."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone, is_regressor
+
+from wdro_core import InputError, make_cost
+from wdro_core.estimators import (
+    RobustLinearRegression,
+    RobustLogisticRegression,
+    RobustNewsvendor,
+    RobustPortfolio,
+    RobustQuantileRegressor,
+    RobustSVC,
+    model_from_json,
+    model_to_json,
+)
+
+VERSION_1 = (Path(__file__).parent / "data" / "model-v1.json").read_text()
+
+
+def test_version_1_opens_and_predicts_by_its_documented_formula():
+    saved, model = json.loads(VERSION_1), model_from_json(VERSION_1)
+    api99, meals, _, high, _ = saved["coef"][0]
+    X = pd.DataFrame({"api99": [700, 500], "meals": [20, 90], "stype": ["H", "unseen"]})
+    scores = saved["intercept"][0] + X["api99"] * api99 + X["meals"] * meals + [high, 0]
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], 1 / (1 + np.exp(-scores)))
+    assert model.classes_.tolist() == ["No", "Yes"]
+    assert model.category_cost == {"stype": 2.0}
+    for encoding in ("utf-8-sig", "utf-16"):
+        resaved = VERSION_1.replace("\n", "\r\n").encode(encoding)
+        np.testing.assert_array_equal(model_from_json(resaved).coef_, model.coef_)
+
+
+@pytest.mark.parametrize(
+    ("model", "labels"),
+    [
+        (RobustLogisticRegression(p=np.inf, category_cost={"c0": np.inf}), ["né", "<b>", "x"]),
+        (RobustLogisticRegression(0), [False, True]),
+        (RobustSVC(np.float64(0.1), label_cost=2), [-1, 7]),
+        (RobustLinearRegression(0.1, epsilon=0.01, category_cost=None), None),
+        (RobustQuantileRegressor(quantile=0.9, label_cost=0.5), None),
+        (RobustPortfolio(), None),
+        (RobustNewsvendor(underage_cost=4), None),
+    ],
+)
+def test_a_loaded_model_behaves_the_same(model, labels, table):
+    X, y, _ = table(0, 60, 2, (3,), regression=True)
+    X.loc[:9, "c0"] = None
+    if labels:
+        y = np.array(labels)[np.argsort(y) % len(labels)]
+    elif not is_regressor(model):
+        X, y = X.to_numpy()[:, : 1 + hasattr(model, "p")].astype(float) / 100, None
+    text = model_to_json(model.fit(X, y))
+    json.loads(text, parse_constant=pytest.fail)
+    loaded = model_from_json(text)
+    assert loaded.predict(X).tolist() == model.predict(X).tolist()
+    np.testing.assert_array_equal(
+        loaded.risk_curve(X, y, [0, 0.1]), model.risk_curve(X, y, [0, 0.1])
+    )
+    assert (loaded.lam_, loaded.get_params()) == (model.lam_, model.get_params())
+    assert model_to_json(loaded) == text == model_to_json(clone(loaded).fit(X, y))
+
+
+def edited(**changes):
+    return json.dumps(json.loads(VERSION_1) | changes)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (edited(version=2, coef="anything"), "format version 2.*Upgrade"),
+        (VERSION_1[:200], "cut short"),
+        (b"\x80\x04\x95", "not a wdro model"),
+        ("[" * 100_000, "not a wdro model"),
+        ("[1]", "not a wdro model"),
+        (edited(estimator="os.system"), "no estimator called"),
+        (edited(parameters={"__class__": 1}), "no parameter"),
+        (edited(parameters={"p": 7}), "damaged: p, the norm"),
+        (edited(coef=[[1, 2]]), '"coef"'),
+        (edited(intercept=[float("nan")]), '"intercept"'),
+        (edited(classes=["No", "No"]), '"classes"'),
+    ],
+    ids=range(11),
+)
+def test_refusals(text, message):
+    with pytest.raises(InputError, match=message):
+        model_from_json(text)
+
+
+@pytest.mark.parametrize("junk", [None, "x", [], [[]], [None], {}, [{}], -(10**400)], ids=range(8))
+def test_any_damaged_field_is_refused(junk):
+    harmless = {"written_by"} | ({"lam", "optimality_gap"} if junk is None else set())
+    for field in (
+        json.loads(VERSION_1).keys() - harmless - ({"parameters"} if junk == {} else set())
+    ):
+        with pytest.raises(InputError):
+            model_from_json(edited(**{field: junk}))
+
+
+def test_loading_imports_nothing_that_the_file_names():
+    before = set(sys.modules)
+    model = model_from_json(edited(parameters={"cost": {"name": "this"}, "sampler": "this"}))
+    model.predict(pd.DataFrame({"api99": [1], "meals": [1], "stype": ["E"]}))
+    assert "this" not in set(sys.modules) - before
+
+
+def test_what_cannot_be_saved(table):
+    with pytest.raises(InputError, match="not fitted"):
+        model_to_json(RobustSVC())
+    with pytest.raises(InputError, match="cost holds a NormCost"):
+        model_to_json(RobustSVC(0, cost=make_cost("norm")).fit(*table(0)))

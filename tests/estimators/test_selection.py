@@ -1,0 +1,108 @@
+"""Choosing the radius."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import wasserstein_distance
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+
+from wdro_core import InputError
+from wdro_core.estimators import (
+    RobustLinearRegression,
+    RobustLogisticRegression,
+    RobustPortfolio,
+    RobustSVC,
+    covering_radius,
+    cross_validate_radius,
+    radius_path,
+)
+
+
+def test_the_automatic_radius_falls_with_rows_and_predicts_well(table):
+    few, many = (RobustLogisticRegression().fit(*table(0, rows)[:2]).rho_ for rows in (50, 5000))
+    assert few > 20 * many > 0
+    X, y = load_breast_cancer(return_X_y=True)
+    assert cross_val_score(RobustLogisticRegression(), X, y, scoring="neg_log_loss").mean() > -0.09
+
+
+@pytest.mark.parametrize("kind", [RobustLogisticRegression, RobustSVC, RobustLinearRegression])
+@pytest.mark.parametrize("levels", [(), (3,)])
+def test_a_path_equals_separate_fits_in_fewer_steps(kind, levels, table):
+    X, y, weights = table(1, 150, 3, levels, kind is RobustLinearRegression)
+    radii = [0.02, 0.1, 0.01, 0.05, 0.0, 0.03, 0.07]
+    path = radius_path(kind(), X, y, radii, weights)
+    separate = [kind(rho).fit(X, y, weights) for rho in radii]
+    assert [model.rho for model in path] == [model.rho_ for model in path] == radii
+    for warm, cold in zip(path, separate, strict=True):
+        assert warm.robust_risk_ == pytest.approx(cold.robust_risk_, rel=1e-7)
+    assert sum(model.n_iter_ for model in path) < sum(model.n_iter_ for model in separate)
+
+
+def test_cross_validation_matches_a_grid_search(table):
+    X, y, _ = table(2, 60, 8, regression=True)
+    radii, cv = [0.01, 0.1, 0.3, 1.0], KFold(3)
+    grid = GridSearchCV(
+        RobustLinearRegression(), {"rho": radii}, cv=cv, scoring="neg_mean_squared_error"
+    ).fit(X, y)
+    search = cross_validate_radius(RobustLinearRegression(), X, y, radii, cv=cv)
+    np.testing.assert_allclose(
+        search.scores.mean(axis=0), grid.cv_results_["mean_test_score"], 1e-4
+    )
+    assert search.rho == search.model.rho_ == grid.best_params_["rho"]
+
+
+def test_held_out_groups_ask_for_a_larger_radius():
+    random = np.random.default_rng(0)
+    groups = np.repeat(["north", "south", "east"], 100)
+    X = random.normal(size=(300, 1))
+    y = X[:, 0] * np.repeat([2.0, 1.5, -0.2], 100) + 0.3 * random.normal(size=300)
+    radii = np.linspace(0, 0.8, 9)
+    rows = cross_validate_radius(RobustLinearRegression(), X, y, radii)
+    worst = cross_validate_radius(
+        RobustLinearRegression(), X, y, radii, groups=groups, judge="worst"
+    )
+    assert worst.scores.shape == (3, 9)
+    assert worst.rho > rows.rho
+
+
+def test_cross_validation_with_weights_a_scorer_or_no_labels(table):
+    X, y, weights = table(3, 60, 2)
+    search = cross_validate_radius(
+        RobustSVC(), X, y, sample_weight=weights, cv=2, scoring="accuracy"
+    )
+    assert search.scores.shape == (2, 11)
+    assert 0.6 < search.scores.max() <= 1
+    assert cross_validate_radius(RobustPortfolio(), X / 100, radii=[0.01, 1], cv=2).rho in (0.01, 1)
+
+
+def test_covering_radius_against_known_distances():
+    random = np.random.default_rng(0)
+    here, there, weights = random.normal(size=80), random.gamma(2, size=50), random.random(80)
+    found = covering_radius(
+        RobustSVC(standardize=False), here[:, None], there[:, None], sample_weight=weights
+    )
+    assert found == pytest.approx(wasserstein_distance(here, there, weights))
+    X = random.normal(size=(40, 2)) * [1, 100]
+    assert covering_radius(
+        RobustLinearRegression(), X, X + [0.3, 0.4] * X.std(axis=0)
+    ) == pytest.approx(0.5)
+    first, second = pd.DataFrame({"c": list("aabb")}), pd.DataFrame({"c": list("abbz")})
+    assert covering_radius(RobustSVC(category_cost=2), first, second) == pytest.approx(0.5)
+    labelled = RobustSVC(label_cost=3)
+    assert covering_radius(labelled, first, first, [0, 0, 1, 1], [0, 1, 1, 1]) == pytest.approx(
+        0.75
+    )
+    with pytest.raises(InputError, match="category_cost fixes"):
+        covering_radius(RobustSVC(category_cost=None), first, second)
+    with pytest.raises(InputError, match="Give y and y_other"):
+        covering_radius(labelled, first, second)
+    with pytest.raises(InputError, match="pairs of rows"):
+        covering_radius(RobustSVC(), np.ones((8000, 1)), np.ones((8000, 1)))
+
+
+def test_the_covering_radius_bounds_the_second_samples_loss(table):
+    (X, y, _), (X_new, y_new, _) = table(4, 80, 2, (3,)), table(5, 70, 2, (3,))
+    model = RobustLogisticRegression(0.02, label_cost=1).fit(X, y)
+    rho = covering_radius(model, X, X_new, y, y_new)
+    assert model.risk_curve(X_new, y_new, [0])[0] <= model.risk_curve(X, y, [rho])[0]
