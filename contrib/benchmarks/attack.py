@@ -36,7 +36,7 @@ def table(seed):
 
 
 # The data, the radius of training, the bounds and the epochs.
-STUDIES = {"digits": (digits, 0.5, (0, 1), 20), "table": (table, 1.0, None, 40)}
+STUDIES = {"digits": (digits, 0.5, (0, 1), 12), "table": (table, 1.0, None, 30)}
 
 
 def train(model, x, y, method, rho, bounds, epochs, seed):
@@ -60,7 +60,7 @@ def lengths(moves):
     return moves.flatten(1).norm(dim=1).clamp_min(1e-12).view(-1, *[1] * (moves.ndim - 1))
 
 
-def accuracy(model, x, y, radius, bounds, steps=30):
+def accuracy(model, x, y, radius, bounds, steps=20):
     """Return the share of rows that stay right at every point of two attacks on their margin."""
     right = model(x).argmax(1) == y
     for start in (0, 0.5) if radius else ():

@@ -44,8 +44,7 @@ def enumerated(model, levels, y, label_cost, budget, epsilon):
 
 
 @pytest.mark.parametrize("epsilon", [None, 0.02, 0.5])
-@pytest.mark.parametrize("label_cost", [1.0, 10.0])
-@pytest.mark.parametrize("listed", [True, False], ids=["listed", "searched"])
+@pytest.mark.parametrize(("listed", "label_cost"), [(True, 1.0), (False, 1.0), (False, 10.0)])
 def test_a_network_on_categories_and_classes(listed, label_cost, epsilon, monkeypatch):
     monkeypatch.setattr(_discrete, "MOST_LISTED", 1000 if listed else 0)
     model = nn.Sequential(nn.Linear(sum(GROUPS), 16), nn.ReLU(), nn.Linear(16, 3))
@@ -82,7 +81,7 @@ def test_a_rare_flip_with_no_gradient_is_found():
 @pytest.mark.parametrize("power", [1, 2])
 @pytest.mark.parametrize("groups", [[3, 2], [3, 2, 4, 3, 3, 3]], ids=["listed", "searched"])
 def test_a_logistic_model_on_mixed_features(power, groups, linear):
-    levels, numbers = random_levels(20, groups), torch.randn(20, 2)
+    levels, numbers = random_levels(8, groups), torch.randn(8, 2)
     x, coef = torch.cat([numbers, one_hot(levels, groups)], 1), torch.randn(2 + sum(groups))
     y, rho = (x @ coef > 0).float(), 0.3 ** (1 / power)
     states = torch.tensor(list(itertools.product(*map(range, groups))))

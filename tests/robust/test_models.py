@@ -9,7 +9,8 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from wdro_core import InputError, PluginError, available, make_cost, robustify
+from wdro_core import InputError, PluginError, make_cost, robustify
+from wdro_core.registry import BUILT_IN_PACKAGES
 
 CE = nn.CrossEntropyLoss()
 DEVICES = [
@@ -149,7 +150,7 @@ def test_gradients_reach_what_made_the_inputs(mlp, batch):
 
 
 @pytest.mark.parametrize("cost", ["norm", "norm-label"])
-@pytest.mark.parametrize("sampler", sorted(set(available("samplers")) - {"student-t"}))
+@pytest.mark.parametrize("sampler", BUILT_IN_PACKAGES["samplers"])
 def test_every_sampler_runs(sampler, cost):
     x, y, model = torch.randn(10, 4), torch.randn(10).sign(), nn.Linear(4, 1)
     spec = {"name": sampler, **({"n_continuous_features": 4} if "mixed" in sampler else {})}
@@ -225,7 +226,7 @@ class HostWatch(TorchDispatchMode):
     "options",
     [
         {},
-        {"epsilon": 0.1, "steps": 4, "draws": 40},
+        {"epsilon": 0.1, "steps": 4, "starts": 3, "draws": 40},
         {"cost": {"name": "norm", "p": 1, "power": 1}, "bounds": (-9, 9), "fixed": [0]},
         {"cost": "norm-label", "scale": 2},
         {"cost": {"name": "mixed", "n_continuous_features": 1, "label_cost": 1}, "epsilon": 0.1},

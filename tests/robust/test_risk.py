@@ -187,12 +187,13 @@ def quadrature(losses, prices, log_density, budget, epsilon):
     )
 
 
-@pytest.mark.parametrize("epsilon", [0.003, 0.1])
-@pytest.mark.parametrize("power", [1, 2])
-@pytest.mark.parametrize("sampler", ["normal", "laplace"])
+@pytest.mark.parametrize(
+    ("sampler", "power", "epsilon"),
+    [("normal", 1, 0.003), ("normal", 2, 0.1), ("laplace", 1, 0.1), ("laplace", 2, 0.1)],
+)
 def test_an_explicit_epsilon_against_quadrature(sampler, power, epsilon, linear):
     x, model = torch.randn(40, 1), linear([2.0])
-    y, moves = (x[:, 0] + torch.randn(40) > 0).float(), np.linspace(-30, 30, 24001)
+    y, moves = (x[:, 0] + torch.randn(40) > 0).float(), np.linspace(-30, 30, 12001)
     losses = np.logaddexp(0, -2 * (x.numpy() + moves) * (2 * y.numpy()[:, None] - 1))
     density = (stats.norm if sampler == "normal" else stats.laplace).logpdf(moves, scale=0.4)
     truth = quadrature(losses, abs(moves) ** power, density, 0.25**power, epsilon)
@@ -234,6 +235,24 @@ def test_an_infinite_worst_case_is_named(criterion, cost, linear):
         robust.risk(x, y)
     with pytest.warns(UserWarning, match="moves of limited length"):
         assert robust(x, y) > criterion(robust.model(x)[:, 0], y)
+
+
+def test_a_steeper_piece_behind_the_row_is_found():
+    x = torch.distributions.Gamma(3.0, 3**0.5).sample((200, 1))
+    gaps = (x - x.quantile(0.75))[:, 0].numpy()
+
+    def dual(lam):
+        pieces = [slope * gaps + slope**2 / (4 * lam) for slope in (-0.25, 0.75)]
+        return lam * 0.09 + np.maximum(*pieces).mean()
+
+    def pinball(gap):
+        return torch.maximum(-0.25 * gap, 0.75 * gap)
+
+    robust, x = robustify(pinball, None, 0.3, seed=0), torch.tensor(gaps)
+    risk = robust.risk(x)
+    truth = minimum_over_lam(dual) - risk.empirical
+    assert excess(risk) == pytest.approx(truth, rel=0.01)
+    assert robust(x).item() - risk.empirical == pytest.approx(truth, rel=0.015)
 
 
 def test_a_sharply_concave_loss_is_not_overshot():

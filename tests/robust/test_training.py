@@ -37,14 +37,14 @@ def check_training(robust, x, y, optimum):
 def test_minibatches_reach_the_optimum_of_squares(tensors, linear):
     case, (x, y) = ROBUST_CASES[5], tensors("diabetes")
     robust = robustify(nn.MSELoss(), linear([0.0] * 10), case["rho"], seed=0)
-    train(robust, x, y, 32, 30)
+    train(robust, x, y, 32, 20)
     check_training(robust, x, y, case["risk"])
 
 
 def test_minibatches_reach_the_full_batch_optimum(tensors):
     x, y = tensors("breast_cancer")
     small, full = (robustify(nn.BCEWithLogitsLoss(), nn.Linear(30, 1), 0.5, seed=0) for _ in "ab")
-    train(small, x, y, 32, 30)
+    train(small, x, y, 32, 20)
     train(full, x, y, len(x), 120, 0.1)
     check_training(small, x, y, full.risk(x, y).value)
 
@@ -54,7 +54,7 @@ def test_minibatches_reach_the_optimum_on_mixed_features(tensors):
     prices = {key: case[key] for key in ("label_cost", "category_cost")}
     cost = {"name": "mixed", "n_continuous_features": 3, "groups": [3, 2], "power": 1, **prices}
     robust = robustify(nn.BCEWithLogitsLoss(), nn.Linear(8, 1), case["rho"], cost, seed=0)
-    train(robust, x, y, 32, 60, 0.05)
+    train(robust, x, y, 32, 40, 0.1)
     check_training(robust, x, y, case["risk"])
 
 

@@ -66,7 +66,7 @@ class NormLabelCost(NormCost):
         noise = normal_noise(xi, sigma)
         if xi_labels is None:
             return NoiseSampler(xi, None, noise, seed=seed)
-        values = set(xi_labels.unique().tolist())
+        values = set(xi_labels.flatten().tolist())
         binary = self.labels == "auto" and (values <= {-1, 1} or values <= {0, 1})
         if binary or self._are_classes(xi_labels):
             return ClassificationNormalBernoulliSampler(

@@ -29,6 +29,7 @@ def robustify(
     bounds: tuple[Any, Any] | None = None,
     layer: str | None = None,
     steps: int = 2,
+    starts: int = 1,
     draws: int | None = None,
     chunk_size: int | None = None,
 ) -> RobustLoss:
@@ -50,6 +51,7 @@ def robustify(
         bounds: `(lower, upper)` limits of the features. Each is a number, an array or None.
         layer: The name of a layer, such as an embedding, whose output moves instead of the inputs.
         steps: The gradients taken along each path of the search in a training step.
+        starts: The distant points from which that search starts, besides the row itself.
         draws: The draws of each row in a training step. None suits the sampler and the cost.
         chunk_size: The most rows that the model sees at once in the search.
 
@@ -72,6 +74,7 @@ def robustify(
             "bounds": bounds,
             "layer": layer,
             "steps": steps,
+            "starts": starts,
             "draws": draws,
             "chunk_size": chunk_size,
         }

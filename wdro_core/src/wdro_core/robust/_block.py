@@ -208,7 +208,7 @@ class Block:
             for doubling in range(self.count.bit_length() + 1):
                 saturated = full * (rank < 2**doubling) * (gradient != 0)
                 options.append(self.confine(saturated, rows, lengths[1]))
-        moves = self.confine(torch.stack(torch.broadcast_tensors(*options)), rows)
+        moves = self.confine(torch.stack([option.expand_as(z) for option in options]), rows)
         length = self.length(moves, rows)
         gains = dot(moves, gradient) - worth * length**self.power
         allowed = (length >= 0.99 * lengths[0]) & (length <= 1.01 * lengths[1])

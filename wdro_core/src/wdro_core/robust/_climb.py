@@ -25,6 +25,7 @@ class Search:
     Attributes:
         worth: λ times the budget.
         steps: The most gradients to take along a branch.
+        starts: The far branches of a search that is not thorough.
         thorough: Whether to try many starts and wait for convergence, which needs the host.
     """
 
@@ -34,6 +35,7 @@ class Search:
     epsilon: Tensor
     stream: torch.Generator
     steps: int
+    starts: int
     thorough: bool
 
     def uniform(self, *shape: int) -> Tensor:
@@ -85,17 +87,12 @@ def _respond(search: Search, gradient: Tensor, z: Tensor | None = None, step: in
     return joined(parts, -1)
 
 
-def _lent_direction(search: Search, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the steepest row's gradient, and 1 for rows on a flat part of the loss, else 0."""
-    size = gradient.abs().amax(-1, keepdim=True)
-    largest, steepest = size.max(-2, keepdim=True)
-    noise = search.normal(gradient.shape[-1])
-    masks = [
-        part if block.free is None else part * block.free
-        for block, part in search.space.split(noise)
-    ]
-    lent = gradient.take_along_dim(steepest, -2).where(largest > 0, joined(masks, -1))
-    return lent, (size == 0).to(size.dtype)
+def _steepest_row(search: Search, gradient: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the largest of the rows' gradients and its size. If all are 0, a random direction."""
+    largest, row = size.max(-2, keepdim=True)
+    noise = search.space.split(search.normal(gradient.shape[-1]))
+    noise_parts = [part if block.free is None else part * block.free for block, part in noise]
+    return gradient.take_along_dim(row, -2).where(largest > 0, joined(noise_parts, -1)), largest
 
 
 def _starts(search: Search, gradient: Tensor, lengths: Tensor) -> Tensor:
@@ -109,22 +106,33 @@ def _rungs(like: Tensor) -> Tensor:
 
 
 def _far_starts(search: Search, base: Tensor | None, loss: Tensor, gradient: Tensor) -> Tensor:
-    lent, flat = _lent_direction(search, gradient)
+    """Return starts on other pieces of the loss, whose slopes the other rows' gradients show."""
+    size = gradient.abs().amax(-1, keepdim=True)
+    steepest, largest = _steepest_row(search, gradient, size)
+    flat = (size == 0).to(size.dtype)
     if not search.thorough:
         shortest, longest = (2, 96) if search.space.linear else (3, 12)
-        luck = search.uniform(2, 1, *flat.shape)
-        lengths = shortest * (longest / shortest) ** luck[0]
-        return _starts(search, gradient.addcmul(lent, flat * (luck[1] - 0.5)), lengths)
-    rungs = _rungs(gradient)
-    z = _starts(search, gradient.addcmul(lent, flat)[None], rungs)
-    if flat.any():
-        z = torch.cat([z, _starts(search, gradient.addcmul(lent, -flat)[None], rungs)])
+        luck = search.uniform(2, search.starts, *flat.shape)
+        heading = gradient.addcmul(steepest, flat * (luck[1] - 0.5))
+        if not search.space.classifies:  # a steeper piece may lie behind the row
+            behind = (dot(gradient, steepest) < 0) & (size < 0.95 * largest)
+            heading = steepest.where(behind, heading)
+        if search.starts > 1:
+            others = search.uniform(search.starts - 1, *flat.shape).argsort(-2)
+            heading[1:] = heading[1:].take_along_dim(others, -2)
+        return _starts(search, heading, shortest * (longest / shortest) ** luck[0])
+
+    own = gradient.addcmul(steepest, flat)
+    others = own[:, search.uniform(own.shape[1]).argsort()]
+    headings = (own, -own, steepest.expand_as(own), others)
+    z = torch.cat([_starts(search, heading[None], _rungs(own)) for heading in headings])
     gain = search.rows.loss(search.space.moves(z, search.rows, base)) - loss
     gain = gain[..., None].nan_to_num(-math.inf, -math.inf, -math.inf)
     price, penalty = _price(search, z)
-    # The rung that pays best now, and the one that would pay first if λ fell.
-    merits = torch.stack([gain - penalty, (gain / price).nan_to_num(-math.inf)])
-    return z.take_along_dim(merits.argmax(1), 0)
+    # The rung that pays best now, and those that would pay first if λ fell: ahead, and elsewhere.
+    ahead, elsewhere = (gain / price).nan_to_num(-math.inf).tensor_split([_RUNGS])
+    picks = [(gain - penalty).argmax(0), ahead.argmax(0), _RUNGS + elsewhere.argmax(0)]
+    return z.take_along_dim(torch.stack(picks), 0)
 
 
 def _try(search: Search, base: Tensor | None, z: Tensor, step: int) -> tuple[Tensor, Tensor]:

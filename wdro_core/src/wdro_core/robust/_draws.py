@@ -126,4 +126,5 @@ class Draws:
         pair = torch.cat([below, below + 1])
         low, high = surplus.gather(0, pair)
         share = (low / (low - high)).where(high > low, (low < 0).to(low.dtype)).clamp(0, 1)
-        return (start + share * width)[0], torch.lerp(*chances.index_select(0, pair), share)
+        sides = chances.index_select(0, pair)
+        return (start + share * width)[0], sides[0].lerp(sides[1], share)

@@ -12,6 +12,7 @@ from wdro_core.robust._block import Block, norm
 from wdro_core.robust._climb import Search, climb
 from wdro_core.robust._discrete import pool_size, propose, sampled
 from wdro_core.robust._draws import Draws
+from wdro_core.robust._options import Options
 from wdro_core.robust._rows import Rows, joined
 from wdro_core.robust._space import Space
 from wdro_core.robust._streams import derive, generator
@@ -29,6 +30,7 @@ class Effort:
         states: The discrete states from which the continuous search starts.
         samples: The random discrete states, or the plain draws of a sampler with no other hooks.
         thorough: Whether to try many starts and wait for convergence, which needs the host.
+        starts: The far branches of a search that is not thorough.
     """
 
     steps: int
@@ -36,16 +38,17 @@ class Effort:
     states: int
     samples: int
     thorough: bool
+    starts: int = 1
 
 
-def step_effort(space: Space, steps: int, draws: int | None) -> Effort:
+def step_effort(space: Space, options: Options) -> Effort:
     """Return the effort of a training step."""
-    smooth = space.fixed_epsilon is not None
+    steps, draws, smooth = options.steps, options.draws, space.fixed_epsilon is not None
     if space.drawn is not None:
-        return Effort(steps, 2, 4, draws or (256 if smooth else 64), False)
+        return Effort(steps, 2, 4, draws or (256 if smooth else 64), False, options.starts)
     exact = all(block.quadratic and block.log_density is None for block in space.blocks)
     draws = draws or (16 if smooth and not exact else 2)
-    return Effort(steps, draws, 8 if smooth else 4, max(16, draws) * smooth, False)
+    return Effort(steps, draws, 8 if smooth else 4, max(16, draws) * smooth, False, options.starts)
 
 
 def full_effort(space: Space, boost: int = 1) -> Effort:
@@ -62,7 +65,11 @@ def points_per_row(space: Space, effort: Effort) -> int:
     pool = effort.samples + 1 if space.drawn is not None else 1
     if space.choices is not None:
         pool = pool_size(space.choices, effort.thorough, effort.samples)
-    continuous = max(effort.draws, 24 if effort.thorough else 2) if space.blocks else 0
+    continuous = (
+        max(effort.draws, 48 if effort.thorough else (1 + effort.starts) ** 2)
+        if space.blocks
+        else 0
+    )
     return max(pool, min(pool, effort.states) * continuous)
 
 
@@ -76,7 +83,9 @@ def draw_chunks(
         space.sampler.reseed(derive(seed, "sampler"))  # type: ignore[attr-defined]
     for start in range(0, rows.count, size):
         part = rows if size >= rows.count else rows.part(slice(start, start + size))
-        search = Search(space, part, worth, epsilon, stream, effort.steps, effort.thorough)
+        search = Search(
+            space, part, worth, epsilon, stream, effort.steps, effort.starts, effort.thorough
+        )
         yield search, *_draw(search, effort)
 
 

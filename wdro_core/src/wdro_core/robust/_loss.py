@@ -69,7 +69,9 @@ class RobustLoss(nn.Module, Joinable):
         x, y = x.detach(), None if y is None else y.detach()
         size = self._options.chunk_size or _ROWS_AT_ONCE
         features = (
-            x if objective.layer is None else joined([*map(objective.features, x.split(size))])
+            x
+            if objective.layer is None
+            else joined([*map(objective.features, torch.split(x, size))])
         )
         key = (features.shape[1:], features.dtype, x.device, y is None or (y.shape[1:], y.dtype))
         if key not in self._spaces:
@@ -116,7 +118,7 @@ class RobustLoss(nn.Module, Joinable):
         with searching(objective, x, y) as (inputs, labels):
             space, rows = self._rows(objective, inputs, labels)
             weights, total = row_weights(sample_weight, x, rows.dtype)
-            effort = step_effort(space, self._options.steps, self._options.draws)
+            effort = step_effort(space, self._options)
             state = self._state
             if state is None:
                 worth_at_first = first_worth(space, rows, weights, effort, seed)

@@ -203,5 +203,5 @@ class LabelChanges:
             options = torch.cat([flat[None], ((flat + shifts) % self.n_classes).to(flat.dtype)])
         return [
             change_jump(entry, values, self.p, on_labels=True)
-            for entry, values in enumerate(options.split(1, dim=-1))
+            for entry, values in enumerate(torch.split(options, 1, dim=-1))
         ]

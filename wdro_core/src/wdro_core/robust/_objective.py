@@ -34,7 +34,7 @@ def _by_row(criterion: Function) -> Function:
     if not hasattr(criterion, "reduction"):
         return functools.partial(criterion, reduction="none")
     criterion = copy.copy(criterion)
-    criterion.reduction = "none"  # type: ignore[attr-defined]
+    criterion.reduction = "none"
     return criterion
 
 
@@ -213,7 +213,7 @@ class Objective:
         counted = y != settings.get("ignore_index", -100)
         if settings.get("weight") is not None:
             counted = settings["weight"][y * counted] * counted
-        mean = (counted.reshape(len(y), -1).to(weights.dtype).mean(1) * weights).sum()
+        mean: Tensor = (counted.reshape(len(y), -1).to(weights.dtype).mean(1) * weights).sum()
         return mean.reciprocal().where(mean > 0, 0.0)
 
     def n_classes(self, x: Tensor, y: Tensor | None) -> int | None:

@@ -13,7 +13,7 @@ from wdro_core.numerics import as_count, as_number, as_positive
 from wdro_core.registry import Spec, accepts, make
 from wdro_core.robust._checks import numbers, per_entry
 
-MOST_DRAWS = 65_536
+_COUNTS = {"steps": (2, 1000), "starts": (1, 64), "draws": (2, 65_536)}
 # Given to either the cost or the sampler, these reach the other too.
 _LAYOUT = ("n_continuous_features", "n_discrete_features", "groups")
 _COVARIANCES = ("sigma", "tril", "prec", "cov")
@@ -47,6 +47,7 @@ class Options:
     bounds: tuple[Tensor, Tensor] | None
     layer: str | None
     steps: int
+    starts: int
     draws: int | None
     chunk_size: int | None
 
@@ -75,8 +76,9 @@ def checked_options(given: Mapping[str, Any]) -> Options:
     if sigma is not None and (not takes_sigma or sets_covariance(sampler)):
         raise InputError("This sampler sets its own spread, so it cannot take sigma as well.")
     draws, chunk_size = given["draws"], given["chunk_size"]
-    if draws is not None and as_count("draws", draws, 2) > MOST_DRAWS:
-        raise InputError(f"draws is limited to {MOST_DRAWS:,} for each row, not {draws:,}.")
+    for name, (least, most) in _COUNTS.items():
+        if not (name == "draws" and draws is None) and as_count(name, given[name], least) > most:
+            raise InputError(f"{name} is limited to {most:,}, not {given[name]:,}.")
     return Options(
         rho=as_number("rho", rho),
         cost=make("costs", given["cost"], offered=layout_of(sampler)),
@@ -87,7 +89,8 @@ def checked_options(given: Mapping[str, Any]) -> Options:
         scale=_positive("scale", given["scale"]),
         bounds=_bounds(given["bounds"]),
         layer=given["layer"],
-        steps=as_count("steps", given["steps"], 2),
+        steps=given["steps"],
+        starts=given["starts"],
         draws=draws,
         chunk_size=None if chunk_size is None else as_count("chunk_size", chunk_size, 1),
     )

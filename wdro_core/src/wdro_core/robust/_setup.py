@@ -13,7 +13,7 @@ from wdro_core.hookspecs import Jump, Noise, Sampler
 from wdro_core.numerics import as_number
 from wdro_core.registry import has_hooks, make
 from wdro_core.robust._block import Block
-from wdro_core.robust._checks import per_entry
+from wdro_core.robust._checks import floating, per_entry
 from wdro_core.robust._noise import own_sampler
 from wdro_core.robust._objective import Objective
 from wdro_core.robust._options import Options, layout_of, sets_covariance
@@ -135,7 +135,10 @@ def build_space(
         )
     nats = sum(map(_nats, blocks)) + (len(choices.sizes) if choices else 8 * int(drawn.any()))
     mask = drawn.to(rows.flat) if drawn.any() else None
-    space = Space(frame, sampler, blocks, choices, mask, options.epsilon, _SMOOTHING / nats)
+    classifies = y is not None and bool((floating(y) % 1 == 0).all())
+    space = Space(
+        frame, sampler, blocks, choices, mask, options.epsilon, _SMOOTHING / nats, classifies
+    )
     _check_fit(space, rows, unguided=int((drawn & survey.continuous[: len(drawn)]).sum()))
     return space
 
@@ -176,12 +179,11 @@ def _frame(options: Options, y: Tensor | None, features: Tensor) -> Frame:
     return Frame(options.cost, 1.0, scale, bounds, label_width, chunk_size)
 
 
-def _make_sampler(options: Options, rows: Rows, default_sigma: float, seed: int) -> Sampler:
+def _make_sampler(options: Options, rows: Rows, default_sigma: float, seed: int) -> Any:
     sigma: Any = default_sigma if options.sigma is None else options.sigma.to(rows.flat)
     if isinstance(sigma, Tensor) and sigma.ndim == 0:
         sigma = float(options.sigma)  # type: ignore[arg-type]
     centre, n_classes = rows.shaped_centre(), rows.objective.n_classes(rows.x, rows.y)
-    sampler: Sampler
     if options.sampler is None:
         sampler = make(
             "samplers", own_sampler(options.cost, centre, rows.y, sigma, seed, n_classes)
@@ -200,7 +202,7 @@ def _make_sampler(options: Options, rows: Rows, default_sigma: float, seed: int)
                 "one of them only, or the same to both."
             )
     if has_hooks(sampler, "reseed"):
-        sampler.reseed(seed)  # type: ignore[attr-defined]
+        sampler.reseed(seed)
     sampler.reset_mean(centre, rows.y)
     return sampler
 

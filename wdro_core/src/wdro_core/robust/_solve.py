@@ -89,7 +89,7 @@ def first_guess(space: Space, rows: Rows, weights: Tensor, plain: Tensor) -> flo
     for part in _parts(rows) if space.blocks else ():
         block, gradient = space.split(slope_at(space, part, part.zeros())[1])[0]
         squares.append(_exact(dot(gradient, block.direction(gradient, part))[:, 0]).square())
-    if squares and (slope := float(joined(squares) @ weights) ** 0.5):
+    if squares and (slope := math.sqrt(joined(squares) @ weights)):
         return slope / space.blocks[0].power
     return (float(plain.abs() @ weights) or 1.0) * min(1.0, space.frame.budget)
 

@@ -44,6 +44,7 @@ class Space:
         drawn: 1 at entries whose moves are known only from `sample`, or None if there are none.
         fixed_epsilon: The user's ε, or None.
         smoothing: The default ε as a share of the budget's worth.
+        classifies: Whether the labels are classes, so that the loss rises toward one side only.
     """
 
     frame: Frame
@@ -53,6 +54,7 @@ class Space:
     drawn: Tensor | None
     fixed_epsilon: float | None
     smoothing: float
+    classifies: bool
 
     @property
     def discrete(self) -> bool:
