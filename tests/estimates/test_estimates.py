@@ -147,7 +147,8 @@ def test_many_groups_take_a_cheaper_route_to_the_same_answers(monkeypatch):
 
     def errors():
         found = result.proportion("awards", by="cnum", strata="stype", fpc="fpc")
-        return [each.se for each in found.values()]
+        means = result.mean("api00", "stype", by="cnum")
+        return [each.se for each in (*found.values(), *means.values())]
 
     direct = errors()
     monkeypatch.setattr(_linearisation, "_DIRECT_WORK", 0)

@@ -27,6 +27,13 @@ _CHUNK = 4_000_000  # entries of a dense block
 _DIRECT_WORK = 50_000_000  # units × figures, past which Gram matrices are cheaper
 
 
+def _gram(left: sparse.sparray, weights: Floats, right: sparse.sparray) -> sparse.csr_array:
+    """Return left′ · diag(weights) · right."""
+    scaled = left.T.tocsr(copy=True)
+    scaled.data *= weights[scaled.indices]
+    return scaled @ right.tocsr()
+
+
 def _least_norm_solver(matrix: sparse.csr_array, sizes: Floats) -> Solver:
     """Factorise a semidefinite matrix. A direction counts as redundant if tiny beside `sizes`."""
     scale = np.divide(1, np.sqrt(sizes), np.zeros(len(sizes)), where=sizes > 0)[:, None]
@@ -63,7 +70,7 @@ class Regression:
         softness: sparse.csr_array,
         intervals: Indices,
     ) -> None:
-        gram = sparse.csr_array(columns.T @ columns.multiply(slopes[:, None]))
+        gram = _gram(columns, slopes, columns)
         self._others = np.setdiff1d(np.arange(gram.shape[0]), intervals)
         block = (gram + softness)[self._others][:, self._others]
         self._solve_others = _least_norm_solver(block, gram.diagonal()[self._others])
@@ -180,7 +187,7 @@ class _Explained:
     linear: Linearisation
     by_unit: sparse.csc_array
     size_by_unit: sparse.csc_array
-    moments: sparse.csc_array
+    moments: sparse.csr_array
     averages: Floats
     growth: Floats
     means: Floats
@@ -196,7 +203,7 @@ class _Explained:
             linear,
             by_unit=design.totals(rows, own, linear.columns),
             size_by_unit=design.totals(rows, base * size / base.sum(), linear.columns[:, [0]]),
-            moments=sparse.csc_array(linear.columns.T @ variables.multiply(linear.slopes[:, None])),
+            moments=_gram(linear.columns, linear.slopes, variables),
             averages=variables.T @ own / size,
             growth=calibration.growth(),
             means=linear.columns.T @ own / size,
@@ -206,6 +213,22 @@ class _Explained:
         """Return the coefficients on the columns, and on the population size."""
         beta = self.linear.coefficients((self.moments @ mixing).toarray())
         return beta, self.growth[0] * ((self.means - self.growth) @ beta - mixing.T @ self.averages)
+
+
+def _squares(own: sparse.csr_array, mixing: sparse.csc_array, factors: Floats) -> Floats:
+    """Return factors @ (own @ mixing)², for a mixing from `Quantity.linearised`.
+
+    Each figure mixes its own numerator with at most one denominator. Forming the product would
+    copy a denominator once for every level.
+    """
+    count = mixing.shape[1]
+    squares = apart = (mixing**2).T @ ((own**2).T @ factors)
+    if mixing.shape[0] > count:
+        below, entries = mixing[count:], own[:, :count].tocoo()
+        partners = own[entries.row, count + abs(below).argmax(axis=0)[entries.col]]
+        products = np.bincount(entries.col, factors[entries.row] * entries.data * partners, count)
+        squares = apart + 2 * mixing.diagonal() * below.sum(axis=0) * products
+    return np.where(squares > 1e-13 * apart, squares, 0)
 
 
 def _variances(
@@ -221,9 +244,8 @@ def _variances(
     height = max(explained.shape[1], design.units if direct else len(design.scale))
     step = max(1, _CHUNK // height)
     if not direct:  # never form units × figures
-        centring, scaled = design.centring(), own.multiply(factors[:, None])
-        own_own, cross = own.T @ scaled, explained.T @ scaled
-        explained_explained = explained.T @ explained.multiply(factors[:, None])
+        centring, own_squares = design.centring(), _squares(own, mixing, factors)
+        cross, gram = _gram(explained, factors, own), _gram(explained, factors, explained)
         own_sums, explained_sums = centring @ own, centring @ explained
 
     variances = np.empty(count)
@@ -235,11 +257,11 @@ def _variances(
             variance = design.variance(totals - explained @ beta)
             noise = 1e-20 * (factors @ totals**2)
         else:
-            squares = mixed.multiply(own_own @ mixed).sum(axis=0)
-            crossed = explained_explained @ beta - 2 * cross @ mixed
+            squares = own_squares[part]
+            crossed = gram @ beta - 2 * (cross @ mixed)
             variance = squares + (beta * crossed).sum(axis=0)
             variance -= ((own_sums @ mixed - explained_sums @ beta) ** 2).sum(axis=0)
-            noise = 1e-13 * np.abs(squares)
+            noise = 1e-13 * squares
         # What the targets fix exactly has a standard error of 0, not of rounding noise.
         variances[part] = np.where(variance > noise, variance, 0)
     return variances

@@ -46,17 +46,21 @@ class Quantity:
         return np.asarray(np.divide(totals, sizes, np.full_like(totals, np.nan), where=sizes != 0))
 
     def linearised(self, weights: Floats) -> tuple[sparse.csr_array, sparse.csc_array]:
-        """Return Y and M such that, to first order, the figures vary as the totals of Y M do."""
+        """Return Y and M such that, to first order, the figures vary as the totals of Y M do.
+
+        Y holds the numerators and then, for proportions, the denominators.
+        """
         figures = len(self.group_of_figure)
         if self.kind == "total":
             return self.numerators, sparse.eye_array(figures, format="csc")
         sizes = self.denominators(weights)
         inverse = np.divide(1, sizes, np.zeros(figures), where=sizes != 0)
+        values = np.nan_to_num(self.evaluate(weights))
+        if self.kind == "mean":  # centred here, so that a large offset costs no digits
+            centred = self.numerators - self.members @ sparse.diags_array(values)
+            return centred, sparse.diags_array(inverse, format="csc")
         below = sparse.csc_array(
-            (
-                -np.nan_to_num(self.evaluate(weights)) * inverse,
-                (self.group_of_figure, np.arange(figures)),
-            ),
+            (-values * inverse, (self.group_of_figure, np.arange(figures))),
             shape=(self.members.shape[1], figures),
         )
         return (
