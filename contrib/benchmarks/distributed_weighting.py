@@ -6,8 +6,6 @@ The rows are drawn from `panel`, a million to a file, into a temporary folder (1
 """
 
 import argparse
-import resource
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -30,8 +28,8 @@ def write_rows(folder: Path, files: int, rows: int) -> None:
 
 
 def peak_mb() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    """Read this process's own peak; getrusage would count what its parent once held."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def target_error(folder: Path, shares: dict[str, dict[str, float]]) -> float:

@@ -42,7 +42,7 @@ def categorical_rows(rows, columns=30, levels=5):
 
 
 def beside_peer(title, goal, judge, X, y, ours, theirs):
-    """Print both results, with the exact risk of each one's coefficients under `judge`'s problem."""
+    """Print both results, with the exact risk of each answer under `judge`'s problem."""
     optimum, best, rows = judge.fit(X, y).robust_risk_, judge.coef_, []
     for name, result in (("wdro", ours), theirs):
         if "failed" in result:
@@ -52,6 +52,7 @@ def beside_peer(title, goal, judge, X, y, ours, theirs):
         if "intercept" in result:
             judge.intercept_ = np.ravel(result["intercept"])
         risk = judge.risk_curve(X, y, [judge.rho])[0]
+        error = np.linalg.norm(judge.coef_ - best) / np.linalg.norm(best)
         rows.append(
             {
                 "contender": name,
@@ -59,7 +60,7 @@ def beside_peer(title, goal, judge, X, y, ours, theirs):
                 "risk of its answer": f"{risk:.8f}",
                 "above the optimum": f"{risk - optimum:.1e}",
                 "risk it reports": f"{result['risk']:.8f}" if "risk" in result else "",
-                "coefficients off by": f"{np.linalg.norm(judge.coef_ - best) / np.linalg.norm(best):.2%}",
+                "coefficients off by": f"{error:.2%}",
             }
         )
     if "seconds" in ours:

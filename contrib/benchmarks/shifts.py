@@ -84,7 +84,7 @@ def ridge(classifying):
         (StandardScaler(), make_column_selector(dtype_include="number")),
         remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
     )
-    strengths = np.geomspace(1e-3, 1e3, 13)
+    strengths = np.geomspace(1e-3, 1e3, 7 if classifying else 25)
     if not classifying:
         return make_pipeline(encode, RidgeCV(strengths))
     search = GridSearchCV(
@@ -135,17 +135,20 @@ def main():
     studies = {study.__name__: study for study in (regions, years, hospitals)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", help=f"any of {', '.join(studies)}")
-    parser.add_argument("--quick", action="store_true", help="2 draws in place of 20")
+    parser.add_argument("--quick", action="store_true", help="2 draws in place of 10")
     arguments = parser.parse_args()
     if unknown := set(arguments.studies) - studies.keys():
         parser.error(f"there is no study called {unknown.pop()}")
-    rows, seeds = [], range(2 if arguments.quick else 20)
+    seeds = range(2 if arguments.quick else 10)
     for study in arguments.studies or studies:
+        rows = []
         for name, source, test, margins in studies[study]():
             for size in (200, 2000):
                 runs = [losses(source.sample(size, random_state=s), test, margins) for s in seeds]
                 rows.append(summary(name, size, pd.DataFrame(runs)))
-    print_table("Test loss against the plain model, in percent (lower is better)", rows)
+        print_table(
+            f"{study}: test loss against the plain model, in percent (lower is better)", rows
+        )
 
 
 if __name__ == "__main__":

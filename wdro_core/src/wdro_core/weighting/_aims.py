@@ -72,7 +72,7 @@ def is_interval(loss: Any, lower: Vector, upper: Vector, near: Vector) -> bool:
 
 @attrs.frozen(eq=False)
 class Penalty:
-    """A loss that is not an interval: weight · (loss(x) − tilt · Σ x), x = centre + scale · f[rows].
+    """A soft loss: weight · (loss(x) − tilt · Σ x), at x = centre + scale · f[rows].
 
     The tilt is for shares, whose sum is fixed. It changes no solution, but takes out a slope that
     they all have, which the duals would otherwise have to cancel at the cost of their precision.

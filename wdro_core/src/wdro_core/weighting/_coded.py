@@ -80,13 +80,14 @@ class CodedBlock(UnitBlock):
         if len(factors) == 1:
             table = np.bincount(factors[0].codes, counted, factors[0].cells)
             return _cells_of(self.size, factors, table.astype(np.float64), each)
-        if len(factors) > 2 or not fits_table(*factors):
+        if len(factors) > 2 or not fits_table(factors[0], factors[1]):
             return self
-        cross = CrossTable(*factors)
+        # Counting is bound by cache misses, which a table of half the size cuts.
+        cross = CrossTable(factors[0], factors[1], dtype=np.int32 if counted is None else float)
         for rows, codes in self._pieces():
-            cross.add(codes[0], codes[1], 1.0 if counted is None else counted[rows])
+            cross.add(codes[0], codes[1], np.int32(1) if counted is None else counted[rows])
         bare = tuple(attrs.evolve(factor, codes=np.empty(0, np.intp)) for factor in factors)
-        return TableBlock(self.size, bare, cross.table(), each)
+        return TableBlock(self.size, bare, np.asarray(cross.table(), dtype=float), each)
 
     def _pieces(self) -> Iterator[tuple[slice, list[Codes]]]:
         for start in range(0, self.length, _RUN):

@@ -109,12 +109,14 @@ def _members(sizes: tuple[int, ...]) -> Codes:
 class CrossTable:
     """Adds up a value of the rows for each pair of cells of two factors."""
 
-    def __init__(self, first: Factor, second: Factor, tables: int = 1) -> None:
+    def __init__(self, first: Factor, second: Factor, tables: int = 1, dtype: type = float) -> None:
         self._shape = first.cells, second.cells
-        self._dense = np.zeros(self._shape) if fits_table(first, second, tables) else None
+        self._dense: Any = (
+            np.zeros(self._shape, dtype) if fits_table(first, second, tables) else None
+        )
         self._entries: list[tuple[Codes, Codes, Any]] = []
 
-    def add(self, first: Codes, second: Codes, values: Vector | float) -> None:
+    def add(self, first: Codes, second: Codes, values: Vector | np.int32) -> None:
         if self._dense is None:
             self._entries.append((first, second, values))
         else:

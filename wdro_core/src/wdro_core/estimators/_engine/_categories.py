@@ -56,9 +56,11 @@ def scan(problem: Problem, effects: Floats, branch: Branch, worthwhile: float = 
     ranks = np.full(len(harms), len(useful), dtype=np.int32)
     ranks[useful] = np.arange(len(useful))
     falls = problem.signs * (branch.direction * branch.flip) < 0
-    in_play = problem.levels[:, np.unique(columns[useful])]
-    order = np.sort(ranks[in_play + len(effects) * falls[:, None]], axis=1)
-    order = order[:, : np.count_nonzero((order < len(useful)).any(axis=0))].astype(np.intp)
+    in_play = problem.levels.take(np.unique(columns[useful]), axis=1)
+    in_play += len(effects) * falls[:, None]
+    order = ranks.take(in_play)
+    order.sort(axis=1)
+    order = order[:, : np.count_nonzero(order.min(axis=0) < len(useful))].astype(np.intp)
 
     def running_total(values: Floats) -> Floats:
         totals = np.zeros((len(order), order.shape[1] + 1))

@@ -133,7 +133,9 @@ class _Solver:
         closeness, waited = 0.1 if program.softened else 0.3, 0
         pruned = program.worse_scenarios is None
         for steps in range(1, MAX_STEPS + 1):
-            self._add_worse_scenarios()
+            searched = steps % 2 == 1  # a search costs nearly as much as a step
+            if searched:
+                self._add_worse_scenarios()
             point, waited = self.point, waited + 1
             gradients, directions = self._newton_system()
             decrement = abs(float((gradients @ [1, self.mu]) @ (directions @ [1, self.mu])))
@@ -160,7 +162,8 @@ class _Solver:
                 gap = self._gap(chances, multipliers) + abs(slope) + self.mu * pull
                 bound = max(bound, point.objective - gap)
             # Where rounding bars the last digits, a slightly wider proven gap is accepted.
-            if point.objective - bound <= tolerance * (1 if waited < _PATIENCE else 50):
+            proven = point.objective - bound <= tolerance * (1 if waited < _PATIENCE else 50)
+            if proven and (searched or program.worse_scenarios is None):
                 return Optimum(point.x, bound, steps, waypoint or Waypoint(point.x, self.mu))
 
             if shrinking and program.softened:

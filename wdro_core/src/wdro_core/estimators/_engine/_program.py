@@ -108,7 +108,8 @@ class Formulation:
             tilt,
             conserved if problem.allocation else None,
             self._worse_scenarios if searching else None,
-            mostly_zero=rows is not None and sparse.issparse(rows.design),
+            mostly_zero=2 * np.diff(problem.starts).max(initial=0)
+            > problem.starts[-1] + len(problem.metric),
             softened=softened,
             floor=-np.inf if softened or problem.allocation else 0.0,
         )
@@ -119,7 +120,13 @@ class Formulation:
         if not len(self._free_levels):
             return design
         blocks = [sparse.csr_array(design), problem.one_hot[:, self._free_levels]]
-        return dense_if_faster(sparse.hstack(blocks, format="csr"))
+        whole = sparse.hstack(blocks, format="csr")
+        in_cache = whole.shape[0] * whole.shape[1] < 1_000_000
+        return (
+            dense_if_faster(whole)
+            if in_cache or 2 * len(problem.metric) > whole.shape[1]
+            else whole
+        )
 
     def _first_steepness(self) -> float:
         """A value safely above the dual norm of the starting coefficients."""
