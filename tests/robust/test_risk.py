@@ -237,6 +237,21 @@ def test_an_infinite_worst_case_is_named(criterion, cost, linear):
         assert robust(x, y) > criterion(robust.model(x)[:, 0], y)
 
 
+def test_a_barrier_has_an_infinite_worst_case():
+    robust = robustify(lambda x: -x[:, 0].relu().log(), None, 0.1, seed=0)
+    with pytest.raises(ConvergenceError, match="grows faster than the cost"):
+        robust.risk(1 + torch.rand(20, 1))
+
+
+@pytest.mark.parametrize("cost", ["norm", POWER_1])
+def test_a_formula_that_overflows_is_no_infinite_worst_case(cost, linear):
+    x, model = torch.randn(40, 2), linear([1.0, -2.0])
+    y = (x[:, 0] > x[:, 1]).float()
+    naive = robustify(nn.SoftMarginLoss(), model, 0.1, cost, seed=0).risk(x, 2 * y - 1)
+    stable = robustify(LOGISTIC, model, 0.1, cost, seed=0).risk(x, y)
+    assert excess(naive) == pytest.approx(excess(stable), rel=0.02)
+
+
 def test_a_steeper_piece_behind_the_row_is_found():
     x = torch.distributions.Gamma(3.0, 3**0.5).sample((200, 1))
     gaps = (x - x.quantile(0.75))[:, 0].numpy()

@@ -64,8 +64,41 @@ def test_a_bounded_sampler_is_not_left():
     assert (worst.points - x).abs().max() <= 0.1 + 1e-6
     assert worst.risk.value - worst.risk.empirical == pytest.approx(0.1, rel=0.02)
     assert worst.risk.lam == 0
-    with pytest.warns(UserWarning, match="In 30 dimensions they miss the worst moves"):
-        robustify(total, None, 0.1, sampler=Box)(torch.randn(4, 30))
+
+
+@pytest.mark.parametrize("sigma", [0.012, 0.02, 0.05])
+def test_noise_that_fills_a_box_is_searched(sigma):
+    import cvxpy as cp
+
+    x, move = torch.randn(6, 30), cp.Variable(30)
+    limits = [cp.abs(move) <= sigma, cp.norm(move) <= 0.1]
+    truth = cp.Problem(cp.Maximize(np.linspace(1, 2, 30) @ move), limits).solve()
+    robust = robustify(total, None, 0.1, sampler=Box, sigma=sigma, seed=0)
+    worst = robust.worst_case(x)
+    assert worst.risk.value - worst.risk.empirical == pytest.approx(truth, rel=0.02)
+    assert robust(x).item() - worst.risk.empirical == pytest.approx(truth, rel=0.03)
+    assert (worst.points - x).abs().max() <= sigma + 1e-6
+
+
+class Disc(Box):
+    def sample_data(self, n_samples):
+        xi = self.data_sampler.mean
+        moves = nn.functional.normalize(torch.randn(n_samples, *xi.shape), dim=-1)
+        return xi + self.sigma * moves * torch.rand(n_samples, len(xi), 1).sqrt()
+
+
+class Clamped(Student):
+    def sample_data(self, n_samples):
+        return super().sample_data(n_samples).clamp(0, 1)
+
+
+def test_confined_noise_is_drawn_in_few_dimensions_and_refused_in_many():
+    risk = robustify(total, None, 1.0, sampler=Disc, sigma=0.1, seed=0).risk(torch.randn(20, 2))
+    assert risk.value - risk.empirical == pytest.approx(0.1 * 5**0.5, rel=0.02)
+    robust = robustify(total, None, 0.3, sampler=Clamped, seed=0)
+    for call in (robust.risk, robust):
+        with pytest.raises(ConvergenceError, match="Use unbounded noise, with bounds="):
+            call(torch.rand(8, 30))
 
 
 def test_plain_draws_give_the_formula_at_an_explicit_epsilon():

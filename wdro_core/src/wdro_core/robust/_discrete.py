@@ -14,8 +14,8 @@ from torch import Tensor
 
 from wdro_core.robust._climb import Search
 from wdro_core.robust._draws import Draws
-from wdro_core.robust._probe import drawn_moves
 from wdro_core.robust._space import Choices, jump_changes
+from wdro_core.robust._support import drawn_moves
 
 MOST_LISTED = 1024
 _ROUNDS = {False: 1, True: 12}  # further scans in a training step, and in a thorough search

@@ -56,8 +56,8 @@ def full_effort(space: Space, boost: int = 1) -> Effort:
     smooth = space.fixed_epsilon is not None
     samples = 256 if space.drawn is not None else 32 * smooth
     if not smooth:
-        return Effort(16, 2, 6, samples, True)
-    return Effort(16, (12 if space.discrete else 24) * boost, 32 * boost, samples * boost, True)
+        return Effort(16, 2, 6, samples * boost, True)
+    return Effort(16, (12 if space.discrete else 96) * boost, 32 * boost, samples * boost, True)
 
 
 def points_per_row(space: Space, effort: Effort) -> int:

@@ -1,4 +1,4 @@
-"""Learns, from the required hooks alone, what a cost charges and what a sampler moves."""
+"""Learns from its prices alone how a cost grows, and finds coordinates that suit it."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,8 @@ import attrs
 import torch
 from torch import Tensor
 
-from wdro_core.errors import InputError, PluginError
-from wdro_core.hookspecs import Noise, Sampler
+from wdro_core.errors import InputError
+from wdro_core.hookspecs import Noise
 from wdro_core.registry import has_hooks
 from wdro_core.robust._block import Block, norm
 from wdro_core.robust._checks import per_entry
@@ -165,50 +165,3 @@ def _diagonalise(
 
     curvature = values.new_zeros(width).masked_scatter(free, values)
     return padded(basis), padded(torch.linalg.inv(basis)), padded(vectors.T), curvature
-
-
-def drawn_moves(sampler: Sampler, rows: Rows, n_samples: int) -> Tensor:
-    """Return the sampler's own draws around these rows, as moves."""
-    sampler.reset_mean(rows.shaped_centre(), rows.y)
-    zeta, labels = sampler.sample(n_samples)
-    moves = []
-    for drawn, centre in ((zeta, rows.shaped_centre()), (labels, rows.y)):
-        if drawn is None or centre is None:
-            continue
-        if drawn.shape != (n_samples, *centre.shape):
-            raise PluginError(
-                f"{type(sampler).__name__}.sample({n_samples}) returned the shape "
-                f"{tuple(drawn.shape)} around a centre of shape {tuple(centre.shape)}. It must put "
-                "the draws on a new first axis, and follow reset_mean."
-            )
-        moves.append(
-            (drawn.to(rows.flat) - centre.to(rows.flat)).reshape(n_samples, rows.count, -1)
-        )
-    stacked = torch.cat(moves, -1)[..., : rows.width]
-    return torch.nn.functional.pad(stacked, (0, rows.width - stacked.shape[-1]))
-
-
-def continuous_entries(sampler: Sampler, rows: Rows) -> tuple[Tensor, bool]:
-    """Return the entries that a sampler moves continuously, and whether it roams.
-
-    It roams if those continuous moves have long tails on both sides and span all directions, so
-    that it could reach any point that differs only there.
-    """
-    some = rows.part(slice(max(1, 2**18 // rows.width)))
-    moves = drawn_moves(sampler, some, 32).cpu()
-    distinct = (moves.sort(0).values.diff(dim=0) != 0).sum(0) >= 29
-    continuous = distinct.all(0)
-    # A clamp shows as ties in only the rows that lie near it.
-    if not continuous.any() or (distinct.any(0) != continuous).any():
-        return distinct.any(0), False
-    draws = drawn_moves(sampler, rows.part(slice(1)), max(128, min(2048, 2**24 // rows.width)))
-    draws = draws[:, 0].cpu()[:, continuous][:, :256].double()
-    ordered, tail = draws.sort(0).values, max(4, len(draws) // 50)
-    middle = ordered[len(draws) // 2]
-    roams = all(
-        float(((end - inner) / (inner - middle)).median()) > 0.15 and (end * side > 0).all()
-        for end, inner, side in ((ordered[0], ordered[tail], -1), (ordered[-1], ordered[-tail], 1))
-    )
-    draws = draws[:, : len(draws) // 4]
-    spans = torch.linalg.svdvals(draws / norm(draws.T).T)
-    return continuous, roams and float(spans[-1] / spans[0]) > 1e-3

@@ -26,6 +26,7 @@ class Frame:
         bounds: The features' lower and upper limits, or None.
         label_width: The number of label entries in a move.
         chunk_size: The most rows that the model sees at once in the search.
+        limits: The least and the greatest move that the sampler makes, in scaled units, or None.
     """
 
     cost: Cost
@@ -34,6 +35,7 @@ class Frame:
     bounds: tuple[Tensor, Tensor] | None
     label_width: int
     chunk_size: int
+    limits: tuple[Tensor, Tensor] | None = None
 
 
 class Rows:
@@ -49,9 +51,16 @@ class Rows:
         self.centre = self.flat if frame.scale is None else self.flat / frame.scale
         self.input_width = self.flat.shape[1]
         self.width = self.input_width + frame.label_width
-        self.box = None
-        if frame.bounds is not None:
-            self.box = (self.flat.minimum(frame.bounds[0]), self.flat.maximum(frame.bounds[1]))
+        self.box = self._box()
+
+    def _box(self) -> tuple[Tensor, Tensor] | None:
+        bounds, limits, flat = self.frame.bounds, self.frame.limits, self.flat
+        box = None if bounds is None else (flat.minimum(bounds[0]), flat.maximum(bounds[1]))
+        if limits is None:
+            return box
+        unit = 1.0 if self.frame.scale is None else self.frame.scale
+        lower, upper = (flat + limit * unit for limit in limits)
+        return (lower, upper) if box is None else (lower.maximum(box[0]), upper.minimum(box[1]))
 
     def part(self, rows: slice) -> Self:
         """Return some of the rows."""

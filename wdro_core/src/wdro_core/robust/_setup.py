@@ -1,7 +1,6 @@
 """Works out, once for each shape of row, which moves the sampler and the cost allow."""
 
 import math
-import warnings
 from typing import Any
 
 import attrs
@@ -17,16 +16,10 @@ from wdro_core.robust._checks import floating, per_entry
 from wdro_core.robust._noise import own_sampler
 from wdro_core.robust._objective import Objective
 from wdro_core.robust._options import Options, layout_of, sets_covariance
-from wdro_core.robust._probe import (
-    Pricing,
-    continuous_entries,
-    drawn_moves,
-    make_block,
-    measure_price,
-    noisy_entries,
-)
+from wdro_core.robust._probe import Pricing, make_block, measure_price, noisy_entries
 from wdro_core.robust._rows import Frame, Rows
 from wdro_core.robust._space import Choices, Space, jump_changes
+from wdro_core.robust._support import moves_labels, support_of
 
 MOST_OPTIONS = 10_000
 _SMOOTHING = 2e-3  # about the share of the excess risk that each nat of the default ε takes
@@ -41,6 +34,7 @@ class _Survey:
         continuous: The entries that get noise.
         guided: Those of them that may follow the gradient.
         drawn: The entries that move only as `sample` moves them.
+        limits: How far the guided inputs can move either way, if the noise is bounded.
     """
 
     noises: tuple[Noise | None, Noise | None]
@@ -48,6 +42,7 @@ class _Survey:
     guided: Tensor
     drawn: Tensor
     choices: Choices | None = None
+    limits: tuple[Tensor, Tensor] | None = None
 
 
 def _read_hooks(sampler: Any, rows: Rows, movable: Tensor) -> _Survey:
@@ -63,16 +58,17 @@ def _watch_draws(
 ) -> _Survey:
     """Survey a sampler that has only the required hooks.
 
-    At the default ε only its support counts, so noise that could reach any point is searched like
+    At the default ε only its support counts, so noise that fills space, or a box, is searched like
     normal noise. At the user's ε its density counts too, and only its own draws carry that.
     """
-    continuous, roams = continuous_entries(sampler, rows)
-    guided = continuous & movable & (roams and guide)
+    support = support_of(sampler, rows)
+    continuous = support.continuous & movable
+    guided = continuous & (support.searchable and guide)
     drawn = movable & ~guided  # an entry that was not seen to move may still do so, rarely
-    if not _moves_labels(sampler, rows):
+    if not moves_labels(sampler, rows):
         drawn[rows.input_width :] = False
-    stand_in = Noise(torch.tensor(sigma))
-    return _Survey((stand_in, stand_in), continuous & movable, guided, drawn)
+    stand_in, limits = Noise(torch.tensor(sigma)), support.limits if guide else None
+    return _Survey((stand_in, stand_in), continuous, guided, drawn, limits=limits)
 
 
 def _parts(rows: Rows) -> list[tuple[slice, torch.Size]]:
@@ -114,7 +110,8 @@ def build_space(
     ]
     measured = 1.0 if pricings[0] is None else pricings[0].power
     power = as_number("The cost's power", getattr(options.cost, "power", measured), least=1)
-    rows = Rows(objective, attrs.evolve(rows.frame, budget=options.rho**power), x, y, features)
+    frame = attrs.evolve(rows.frame, budget=options.rho**power, limits=survey.limits)
+    rows = Rows(objective, frame, x, y, features)
     blocks, drawn, choices = [], survey.drawn.clone(), survey.choices
     for (entries, shape), noise, pricing in zip(
         _parts(rows), survey.noises, pricings, strict=False
@@ -125,7 +122,6 @@ def build_space(
             blocks.append(make_block(rows, entries, shape, noise, survey.guided[entries], pricing))
 
     labels_move = any(block.entries.start for block in blocks) or drawn[rows.input_width :].any()
-    frame = rows.frame
     if not labels_move and not (choices and any(choices.on_labels)):
         frame, drawn = attrs.evolve(frame, label_width=0), drawn[: rows.input_width]
     if not (blocks or drawn.any() or (choices and choices.sizes)):
@@ -139,7 +135,7 @@ def build_space(
     space = Space(
         frame, sampler, blocks, choices, mask, options.epsilon, _SMOOTHING / nats, classifies
     )
-    _check_fit(space, rows, unguided=int((drawn & survey.continuous[: len(drawn)]).sum()))
+    _check_fit(space, rows)
     return space
 
 
@@ -148,14 +144,6 @@ def _nats(block: Block) -> float:
     curvature = torch.as_tensor(block.curvature)
     typical_length = 10 if block.linear else 1
     return block.count + typical_length**2 / float(curvature[curvature > 0].min())
-
-
-def _moves_labels(sampler: Sampler, rows: Rows) -> bool:
-    """Look harder for a rare change of label."""
-    some = rows.part(slice(max(1, 2**14 // rows.width)))
-    return rows.y is not None and bool(
-        drawn_moves(sampler, some, 256)[..., rows.input_width :].any()
-    )
 
 
 def _frame(options: Options, y: Tensor | None, features: Tensor) -> Frame:
@@ -254,7 +242,7 @@ def _choices(sampler: Any, rows: Rows, movable: Tensor) -> Choices | None:
     )
 
 
-def _check_fit(space: Space, rows: Rows, unguided: int) -> None:
+def _check_fit(space: Space, rows: Rows) -> None:
     if not (rows.price(rows.zeros(1)).abs() <= 1e-3).all():
         name = type(space.frame.cost).__name__
         raise PluginError(f"The cost {name} must be 0 for a row that does not move.")
@@ -262,10 +250,3 @@ def _check_fit(space: Space, rows: Rows, unguided: int) -> None:
     classes_change = space.choices and any(space.choices.on_labels)
     if one_hot and classes_change and isinstance(rows.objective.criterion, nn.CrossEntropyLoss):
         raise InputError("For labels to change class, give them as integers, not as one-hot rows.")
-    if space.fixed_epsilon is None and unguided > 8:
-        warnings.warn(
-            f"The noise of {type(space.sampler).__name__} is bounded or confined, so only its own "
-            f"draws are tried. In {unguided} dimensions they miss the worst moves, and the risk is "
-            "too low. Use an unbounded sampler, with bounds= and fixed= for the limits.",
-            stacklevel=2,
-        )

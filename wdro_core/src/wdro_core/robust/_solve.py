@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from wdro_core.errors import ConvergenceError, InputError
-from wdro_core.robust._block import dot, norm
+from wdro_core.robust._block import dot
 from wdro_core.robust._climb import slope_at
 from wdro_core.robust._draws import Draws
 from wdro_core.robust._estimate import Effort, draw_chunks, full_effort, points_per_row
+from wdro_core.robust._growth import OUTGROWN, outgrows_cost
 from wdro_core.robust._rows import Rows, joined
 from wdro_core.robust._space import Space
 from wdro_core.robust._streams import derive
@@ -20,11 +21,6 @@ _LONGEST_STEP = math.log(8)
 _MOST_ITERATIONS = 60
 _MOST_POINTS = 2**22
 _GRID = (5, 8)
-
-OUTGROWN = (
-    "The loss grows faster than the cost, so no λ is large enough and the worst case is infinite. "
-    "Use a cost of a higher power or a loss that grows more slowly, or give bounds."
-)
 
 
 @attrs.frozen(eq=False)
@@ -92,30 +88,6 @@ def first_guess(space: Space, rows: Rows, weights: Tensor, plain: Tensor) -> flo
     if squares and (slope := math.sqrt(joined(squares) @ weights)):
         return slope / space.blocks[0].power
     return (float(plain.abs() @ weights) or 1.0) * min(1.0, space.frame.budget)
-
-
-def outgrows_cost(space: Space, rows: Rows) -> bool:
-    """Say whether, far along the gradient, the loss grows faster than the price at any λ."""
-    rows = rows.part(slice(64))
-    if not space.blocks:
-        return False
-    plain, gradient = slope_at(space, rows, rows.zeros())
-    for index, (block, part) in enumerate(space.split(gradient)):
-        unit = block.direction(part, rows)
-        # Far enough out that the data's own scale is behind, and any margin with it.
-        beyond = 16 * norm(rows.centre).max() / norm(block.move(unit)).clamp_min(1e-30)
-        stretches = torch.tensor([1, 4, 16]).to(unit).view(3, 1, 1)
-        z = block.confine(unit * beyond.clamp(256, 1e9) * stretches, rows)
-        whole = gradient.new_zeros(3, *gradient.shape)
-        space.split(whole)[index][1].copy_(z)
-        moves = space.moves(whole, rows, None)
-        gain = rows.loss(moves) - plain
-        if space.fixed_epsilon is not None:
-            gain = gain + space.fixed_epsilon * block.log_sampler(z)
-        rate = (gain / rows.price(moves)).nan_to_num(0, math.inf, 0).amax(1)
-        if rate[2] == math.inf or 0 < 1.5 * rate[0] < rate[1] < rate[2] / 1.5:
-            return True
-    return False
 
 
 def _pass(space: Space, rows: Rows, worth: float, effort: Effort, seed: int) -> Draws:
@@ -208,7 +180,7 @@ def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solutio
     while True:
         effort = full_effort(space, boost)
         solution = solve(space, rows, weights, effort, seed, start)
-        if space.fixed_epsilon is None:
+        if space.fixed_epsilon is None and space.drawn is None:
             return solution
         worth, epsilon = solution.worth, solution.epsilon
         again = _pass(space, rows, float(worth), effort, derive(seed, "again"))
@@ -224,15 +196,18 @@ def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solutio
             return solution
         boost, start = 4 * boost, None if solution.slack else float(worth)
         points = points_per_row(space, full_effort(space, boost))
-        hopeless = boost > 4 and solution.effective_draws < 1.5 and error > 0.05 * size
+        hopeless = boost > 4 and solution.effective_draws < 1.5 and error > 0.2 * size
         if hopeless or boost > 64 or points * max(rows.count, rows.width // 16) > _MOST_POINTS:
             if error <= 0.05 * size:
                 return solution
+            remedy = "Leave epsilon unset, raise it, or use"
+            if space.fixed_epsilon is None:
+                remedy = "Use unbounded noise, with bounds= and fixed= for its limits, or"
             raise ConvergenceError(
                 f"The draws cannot support an estimate at epsilon={float(epsilon):g}: of "
                 f"{len(again.losses):,} for each row, about {solution.effective_draws:.1f} count, "
-                f"and the risk {first:.4g} could be off by {error:.2g}. Leave epsilon unset, raise "
-                "it, or use a sampler with the hooks noise and jumps."
+                f"and the risk {first:.4g} could be off by {error:.2g}. {remedy} a sampler with "
+                "the hooks noise and jumps."
             )
 
 

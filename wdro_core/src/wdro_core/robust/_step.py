@@ -8,15 +8,9 @@ from torch import Tensor
 
 from wdro_core.robust._draws import Draws
 from wdro_core.robust._estimate import Effort, draw_chunks
+from wdro_core.robust._growth import OUTGROWN, outgrows_cost
 from wdro_core.robust._rows import Rows, joined
-from wdro_core.robust._solve import (
-    OUTGROWN,
-    first_guess,
-    outgrows_cost,
-    plain_losses,
-    solve,
-    solve_fully,
-)
+from wdro_core.robust._solve import first_guess, plain_losses, solve, solve_fully
 from wdro_core.robust._space import Space
 
 _MOST_KEPT = 32
@@ -28,7 +22,7 @@ def first_worth(space: Space, rows: Rows, weights: Tensor, effort: Effort, seed:
     guess = first_guess(space, rows, weights.cpu().double(), plain_losses(rows))
     if outgrows_cost(space, rows):
         warnings.warn(f"{OUTGROWN} Training goes on against moves of limited length.", stacklevel=2)
-    elif space.drawn is not None and space.fixed_epsilon is not None:
+    elif space.drawn is not None:
         solve_fully(space, rows, weights, seed)
     return max(float(solve(space, rows, weights, effort, seed, guess).worth), 1e-3 * guess)
 

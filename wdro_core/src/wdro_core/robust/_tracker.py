@@ -38,7 +38,8 @@ def advance(
     least_gain = min(0.5, rows / 1024) if lumpy else min(0.1, rows / 2048)
     usual_weight = usual_weight + _MEMORY * (batch_weight - usual_weight)
     share = batch_weight / usual_weight
-    gain = (least_gain + 0.15 * drift.square() / (energy + 1e-12)) * share
+    haste = 0.15 * drift.square() / (energy + 1e-12)
+    gain = (least_gain + haste) * share
     if lumpy:
         # A small change of λ can move every row at once, so the step has to see its own effect.
         inertia = 1 / gain.clamp_min(1e-9)
@@ -56,7 +57,8 @@ def advance(
     floor = (1e-3 * harm.abs()).log().clamp_min(_LEAST_LOG_WORTH)
     error = (spent - 1).clamp_max(3)
     effective = (weights / chances.square().sum(0)).sum()
-    recent = (share * max(0.01, min(1.0, rows / 2048))).clamp_max(1)
+    # What was spent while λ was still far off says nothing about now, so it is forgotten sooner.
+    recent = (share * (max(0.01, rows / 2048) + haste)).clamp_max(1)
     updated = torch.stack(
         [
             (log_worth + change).maximum(floor),
