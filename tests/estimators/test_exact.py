@@ -14,7 +14,7 @@ from wdro_core.estimators import (
     RobustQuantileRegressor,
     RobustSVC,
 )
-from wdro_core.estimators._engine import _algebra, _interior
+from wdro_core.estimators._engine import _algebra, _design, _interior
 
 BY_LOSS = {
     "logistic": RobustLogisticRegression,
@@ -76,6 +76,25 @@ def test_sparse_and_dense_algebra_agree(kind, table, monkeypatch):
     dense = kind(0.05).fit(X, y)
     monkeypatch.setattr(_algebra, "_SPARSE_FROM_WIDTH", 0)
     assert kind(0.05).fit(X, y).robust_risk_ == pytest.approx(dense.robust_risk_, rel=1e-7)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_counting_levels_takes_the_steps_of_matrix_products(kind, table, monkeypatch):
+    X, y, weights = table(8, 400, 2, (7, 6, 9, 3, 4), kind in REGRESSORS)
+    model = kind(0.05, category_cost={"c0": 0.3, "c1": None})
+    if kind not in REGRESSORS:
+        model.label_cost = 1.5
+    risk, steps = model.fit(X, y, weights).robust_risk_, model.n_iter_
+    monkeypatch.setattr(_design, "_CACHED_ENTRIES", 0)
+    assert model.fit(X, y, weights).robust_risk_ == pytest.approx(risk, rel=1e-8)
+    assert model.n_iter_ == pytest.approx(steps, abs=3)
+
+
+@pytest.mark.parametrize("rho", [1e-3, 3e-3])
+def test_a_budget_that_buys_almost_no_change_of_category(rho, table, conic_optimum):
+    X, y, weights = table(9, 60, 0, (4, 3), True)
+    model = RobustLinearRegression(rho, category_cost=3.0).fit(X, y, weights)
+    assert model.robust_risk_ == pytest.approx(conic_optimum(model, X, y, weights), rel=2e-6)
 
 
 def test_thousands_of_levels(table):

@@ -16,7 +16,8 @@ from wdro_core.estimators._layout import Layout
 def number(name: str, value: object, *, zero: bool = False, infinite: bool = False) -> float:
     """Return a positive finite number, or where allowed zero or infinity."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        result = math.inf if value > 1e308 else float(value) if value >= 0 else -1.0
+        real: Any = value  # a whole number can be too large for a float
+        result = math.inf if real > 1e308 else float(real) if real >= 0 else -1.0
         if (result > 0 or (zero and result == 0)) and (infinite or math.isfinite(result)):
             return result
     wanted = f"a {'' if infinite else 'finite '}number {'of 0 or more' if zero else 'above 0'}"

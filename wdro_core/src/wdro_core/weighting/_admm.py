@@ -98,7 +98,8 @@ class _Splitting:
     def slopes(self, x: Vector, rho: float) -> Vector:
         """Differentiate the regularizer's prox, as though it acted entry by entry."""
         step = 1e-6 * (np.abs(x) + 1) * np.resize([1.0, -1.0], self.n)
-        return np.abs((self.regularize(x + step, rho) - self.regularize(x, rho)) / step)
+        slopes: Vector = (self.regularize(x + step, rho) - self.regularize(x, rho)) / step
+        return np.abs(slopes)
 
     def optimum(
         self, status: str, query: Query, y: Vector, iterations: int, dual: float

@@ -14,9 +14,9 @@ import attrs
 import numpy as np
 from scipy import sparse
 
+from wdro_core.factors import MOST_DENSE
 from wdro_core.numerics import Vector
 from wdro_core.weighting._bounds import Bounds, Units
-from wdro_core.weighting._factors import MOST_DENSE
 
 T = TypeVar("T")
 

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import attrs
 import numpy as np
 from scipy import sparse
 
+from wdro_core.factors import CrossTable, Factor, Gram, SecondMoments, fits_table
 from wdro_core.numerics import Vector
 from wdro_core.tables import Codes
 from wdro_core.weighting._blocks import Block, Moments, Query, Run, UnitBlock
 from wdro_core.weighting._bounds import Units
-from wdro_core.weighting._factors import CrossTable, Factor, Gram, fits_table
 
 _RUN = 2**15
 """The units evaluated at a time: few enough for every intermediate array to stay in cache."""
@@ -43,7 +42,7 @@ class CodedBlock(UnitBlock):
     def moments(self, query: Query, hessian: bool) -> Moments:
         means = np.zeros(self.size)
         by_cell = [np.zeros(factor.cells) for factor in self.factors]
-        second = _SecondMoments(self) if hessian else None
+        second = SecondMoments(self.size, self.factors, self.slots) if hessian else None
         for run, codes in self._coded_runs(query):
             mass = run.units.mass
             weights = run.ratios * mass
@@ -51,9 +50,8 @@ class CodedBlock(UnitBlock):
                 np.add.at(sums, own, weights)
             means[self.slots] += self.values[:, run.rows] @ weights
             if second:
-                second.add(
-                    run.rows, codes, weights if run.slopes is run.ratios else run.slopes * mass
-                )
+                slopes = weights if run.slopes is run.ratios else run.slopes * mass
+                second.add(codes, self.values[:, run.rows], slopes)
         for factor, sums in zip(self.factors, by_cell, strict=True):
             means[factor.slots] = factor.margins(sums)
         return Moments(means, second.matrix() if second else None)
@@ -129,52 +127,6 @@ def _gathered(combine: np.ufunc, tables: list[Vector], codes: list[Codes]) -> Ve
     for table, own in zip(tables[1:], codes[1:], strict=True):
         combine(combined, table.take(own, mode="clip"), out=combined)
     return combined
-
-
-class _SecondMoments:
-    """Adds up F diag(slopes) Fᵀ over the runs of a `CodedBlock`."""
-
-    def __init__(self, block: CodedBlock) -> None:
-        self._block = block
-        factors, numeric = block.factors, len(block.slots)
-        self._alone = np.zeros(factors[0].cells)
-        pairs = list(combinations(range(len(factors)), 2))
-        self._crosses = {(i, j): CrossTable(factors[i], factors[j], len(pairs)) for i, j in pairs}
-        self._numeric = np.zeros((numeric, numeric))
-        self._mixed = [np.zeros((numeric, factor.cells)) for factor in factors]
-
-    def add(self, rows: slice, codes: list[Codes], slopes: Vector) -> None:
-        if not self._crosses:
-            np.add.at(self._alone, codes[0], slopes)
-        for (i, j), cross in self._crosses.items():
-            cross.add(codes[i], codes[j], slopes)
-        values = self._block.values[:, rows]
-        scaled = values * slopes
-        self._numeric += scaled @ values.T
-        for mixed, own in zip(self._mixed, codes, strict=True):
-            for sums, column in zip(mixed, scaled, strict=True):
-                np.add.at(sums, own, column)
-
-    def matrix(self) -> Any:
-        block, factors = self._block, self._block.factors
-        gram, by_cell = Gram(block.size), {0: self._alone}
-        for (i, j), cross in self._crosses.items():
-            table = cross.table()
-            by_level = factors[i].collapse(table)
-            gram.add_block(factors[j].slots, factors[i].slots, factors[j].collapse(by_level.T))
-            if i == 0:
-                by_cell[j] = by_level.sum(axis=0) / factors[i].width
-            if j == 1:
-                by_cell[0] = table @ np.ones(factors[j].cells)
-        for index, factor in enumerate(factors):
-            gram.add_factor(factor, by_cell[index])
-        if len(block.slots):
-            gram.add_block(block.slots, block.slots, self._numeric, mirror=False)
-            for factor, mixed in zip(factors, self._mixed, strict=True):
-                gram.add_block(
-                    block.slots, factor.slots, np.array(list(map(factor.margins, mixed)))
-                )
-        return gram.matrix()
 
 
 def _cells_of(size: int, factors: Sequence[Factor], table: Vector, each: Units) -> CodedBlock:

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from wdro_core.errors import InputError
+from wdro_core.factors import Indicators, pack
 from wdro_core.numerics import Vector
 from wdro_core.tables import Codes, Table
 from wdro_core.weighting._blocks import MatrixBlock
 from wdro_core.weighting._bounds import PerUnit, Units
 from wdro_core.weighting._coded import CodedBlock
 from wdro_core.weighting._encoding import encode, listed
-from wdro_core.weighting._factors import Indicators, pack
 from wdro_core.weighting._layout import Place
 from wdro_core.weighting._targets import Target
 

@@ -5,6 +5,7 @@ Every λ gives an upper bound on the risk, so the value found here is one whatev
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import attrs
 import numpy as np
@@ -13,7 +14,12 @@ from scipy.optimize import brentq
 from wdro_core.estimators._engine._categories import branches, scan
 from wdro_core.estimators._engine._losses import Floats, Integers, Logistic, Squares, TwoPiece
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
-from wdro_core.estimators._engine._quadrature import entropy_term, precision, smoothed_loss
+from wdro_core.estimators._engine._quadrature import (
+    Smoothed,
+    entropy_term,
+    precision,
+    smoothed_loss,
+)
 
 
 @attrs.frozen(eq=False)
@@ -70,7 +76,7 @@ def attack(
         risk = problem.empirical_risk(coefficients)
         return Attack.numeric(problem, risk, math.inf, rows, columns, columns)
     if ball.epsilon:
-        found = _smoothed(problem, ball, coefficients)
+        found = _smoothed(problem, ball, coefficients, guess)
     elif problem.allocation and problem.allocation.room is not None:
         found = _floored(problem, ball, coefficients, problem.allocation.room, guess)
     else:
@@ -112,7 +118,7 @@ def _steepest_direction(problem: Problem, ball: Ball, coefficients: Coefficients
         return sizes
     if ball.p != 2:
         sizes = (sizes >= sizes.max() * (1 - 1e-6) if ball.p == 1 else sizes > 0).astype(float)
-    return sizes / np.linalg.norm(sizes, ball.p)
+    return sizes / float(np.linalg.norm(sizes, ball.p))
 
 
 def _split_cost(problem: Problem, coefficients: Coefficients, direction: Floats) -> Floats:
@@ -236,14 +242,19 @@ def _floored(
     return Attack.numeric(problem, best.bound, best.lam, falls.sum(axis=1), moves, moves)
 
 
-def _smoothed(problem: Problem, ball: Ball, coefficients: Coefficients) -> Attack:
+def _smoothed(
+    problem: Problem, ball: Ball, coefficients: Coefficients, guess: float | None
+) -> Attack:
     weights, z, epsilon = problem.weights, problem.z(coefficients), ball.epsilon
     size = problem.steepness(coefficients, ball)
 
+    @lru_cache(maxsize=4)
+    def loss_at(lam: float) -> Smoothed:
+        return smoothed_loss(problem.loss, z, size**2 / precision(ball, lam), epsilon)
+
     def row_costs(lam: float) -> Floats:
         kappa = precision(ball, lam)
-        pull = smoothed_loss(problem.loss, z, size**2 / kappa, epsilon).v
-        return 2 * pull * (size / kappa) ** 2 + epsilon * problem.dimension / kappa
+        return 2 * loss_at(lam).v * (size / kappa) ** 2 + epsilon * problem.dimension / kappa
 
     def overspent(lam: float) -> float:
         return math.sqrt(weights @ row_costs(lam)) - ball.rho
@@ -251,13 +262,15 @@ def _smoothed(problem: Problem, ball: Ball, coefficients: Coefficients) -> Attac
     lam = 0.0
     if isinstance(problem.loss, Squares):
         lam = max(size**2 * (1 + 1e-12) - precision(ball, 0.0) / 2, 0.0)
+    high = lam + (size + epsilon) / ball.rho
+    if guess and (near := 0.999 * guess) > lam and overspent(near) > 0:
+        lam, high = near, 1.001 * guess
     if overspent(lam) > 0:
-        high = lam + (size + epsilon) / ball.rho
         while overspent(high) > 0:
             lam, high = high, 4 * high
         lam = brentq(overspent, lam, high, xtol=1e-300, rtol=1e-11, maxiter=500)
     kappa = precision(ball, lam)
-    g = smoothed_loss(problem.loss, z, size**2 / kappa, epsilon)
+    g = loss_at(lam)
     risk = lam * ball.budget + float(weights @ g.value) + entropy_term(ball, problem.dimension, lam)
     direction = _steepest_direction(problem, ball, coefficients)
     moves = direction * float(weights @ np.abs(g.z)) * size / kappa

@@ -1,6 +1,7 @@
 """Newton systems, dense while there are few unknowns and sparse for columns of many levels."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,7 +51,9 @@ class Curvature:
     def __init__(self, diagonal: Floats, *, mostly_zero: bool) -> None:
         self._positions = np.arange(len(diagonal))
         self._sparse = mostly_zero and len(diagonal) > _SPARSE_FROM_WIDTH
-        self._total = sparse.diags_array(diagonal).tocsr() if self._sparse else np.diag(diagonal)
+        self._total: Matrix = (
+            sparse.diags_array(diagonal).tocsr() if self._sparse else np.diag(diagonal)
+        )
 
     def add(self, block: Matrix, rows: Index = slice(None), columns: Index = slice(None)) -> None:
         if self._sparse:
@@ -61,7 +64,7 @@ class Curvature:
         place = (rows, columns) if isinstance(rows, slice) else (rows[:, None], columns)
         self._total[place] += block.toarray() if sparse.issparse(block) else block
 
-    def add_both_ways(self, block: Matrix, rows: slice, columns: slice) -> None:
+    def add_both_ways(self, block: Matrix, rows: Index, columns: Index) -> None:
         self.add(block, rows, columns)
         self.add(block.T, columns, rows)
 
@@ -74,9 +77,10 @@ class Curvature:
         # Rounding can leave the matrix just short of positive definite.
         for jitter in (0, 1e-16, 1e-14, 1e-12, 1e-9):
             np.fill_diagonal(self._total, diagonal * (1 + 1e-15) + jitter * diagonal.max())
-            factor, failed = lapack.dpotrf(self._total, lower=True)
-            if not failed:
-                return lambda right: lapack.dpotrs(factor, right, lower=True)[0]
+            # Not scipy's: it has a thread pool of its own, which would fight numpy's for the cores.
+            with suppress(np.linalg.LinAlgError):
+                factor = np.linalg.cholesky(self._total).T
+                return lambda right: lapack.dpotrs(factor, right)[0]
         raise ConvergenceError(
             "The solver's equations became singular. Look for columns of extreme values, or "
             "for a radius or cost many orders of magnitude from 1."

@@ -131,7 +131,7 @@ class SecondOrder:
         return -0.5 * math.log(determinant) if min(slack[0], determinant) > 0 else math.inf
 
     def central(self, slack: Floats) -> Floats:
-        return self._mirror * slack / self._determinant(slack)
+        return np.asarray(self._mirror * slack / self._determinant(slack))
 
     def _scaling(self, slack: Floats, multiplier: Floats) -> tuple[float, Floats]:
         primal, dual = (math.sqrt(self._determinant(point)) for point in (slack, multiplier))

@@ -99,7 +99,7 @@ def _best_step(
 
 
 def _flat(coefficients: Coefficients) -> Floats:
-    return np.r_[coefficients.numeric, coefficients.effects, coefficients.intercept]
+    return np.hstack([coefficients.numeric, coefficients.effects, coefficients.intercept])
 
 
 def _whitening(problem: Problem, ball: Ball, start: Coefficients) -> Floats:

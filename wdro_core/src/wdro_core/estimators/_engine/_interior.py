@@ -23,6 +23,7 @@ _FIRST_MU = 0.1
 _WAYPOINT_MU = 1e-3
 _SHRINK = 0.1
 _PATIENCE = 25
+_MANY_SCENARIOS = 50_000
 # With μ as its factor, this ridge keeps x bounded along directions that nothing else prices.
 _RIDGE = 1e-6
 
@@ -35,7 +36,8 @@ class Program:
         start: Strictly inside the cones.
         tilt: A further linear term that vanishes with μ, for unknowns that may go unused.
         conserved: If given, `conserved · x` keeps its value at the start.
-        worse_scenarios: Given x and a value for each row, finds unlisted scenarios above it.
+        worse_scenarios: Given x and a value for each row, finds unlisted scenarios above it:
+            the worst, or if its last argument is true, cheaper ones.
         softened: Whether the rows' curve itself is rounded by μ.
         floor: A value that the objective cannot go below.
     """
@@ -46,7 +48,7 @@ class Program:
     start: Floats
     tilt: Floats
     conserved: Floats | None = None
-    worse_scenarios: Callable[[Floats, Floats], Scenarios | None] | None = None
+    worse_scenarios: Callable[[Floats, Floats, bool], Scenarios | None] | None = None
     mostly_zero: bool = False
     softened: bool = False
     floor: float = -math.inf
@@ -99,6 +101,7 @@ class _Solver:
                 "many orders of magnitude from 1."
             )
         self._listed = len(self.chances)
+        self._dropped_at = math.inf
 
     def _restart(self, x: Floats, mu: float) -> bool:
         """Stand at x with the multipliers of the central path, if x is within the domain."""
@@ -131,7 +134,6 @@ class _Solver:
     def run(self, rough: bool) -> Optimum:
         program, waypoint, bound = self.program, None, self.program.floor
         closeness, waited = 0.1 if program.softened else 0.3, 0
-        pruned = program.worse_scenarios is None
         for steps in range(1, MAX_STEPS + 1):
             searched = steps % 2 == 1  # a search costs nearly as much as a step
             if searched:
@@ -148,7 +150,7 @@ class _Solver:
             # On the central path the gap is μ times the degree.
             tolerance = TOLERANCE * (abs(point.objective) + 0.1)
             pull = program.tilt @ np.abs(point.x) + _RIDGE * (point.x @ point.x) + program.softened
-            degree = len(program.cones) + (self.rows.alternatives if self.rows else 0) + pull
+            degree = float(len(program.cones) + (self.rows.alternatives if self.rows else 0) + pull)
             shrinking = centred and self.mu * degree > tolerance / 2
             if shrinking:
                 self.mu, waited = max(self.mu * _SHRINK, tolerance / (3 * degree)), 0
@@ -172,9 +174,9 @@ class _Solver:
                 continue
             self._line_search(step, slope, careful=waited > 6)
             self._update_multipliers(chances, multipliers)
-            if self.mu < _WAYPOINT_MU and not pruned:
+            # Only at a new least μ, or the same scenarios could be dropped and found for ever.
+            if shrinking and self.mu < min(_WAYPOINT_MU, self._dropped_at / 2):
                 self._drop_stale_scenarios()
-                pruned = True
             if waited > _PATIENCE and not program.softened:
                 # Far from the path, a small μ leaves a narrow curved valley. Go back up the path.
                 self._restart(self.point.x, min(100 * self.mu, _FIRST_MU))
@@ -188,7 +190,8 @@ class _Solver:
         find, before = self.program.worse_scenarios, self.point
         if find is None or before.rows is None or self.rows is None:
             return
-        if (more := find(before.x, before.rows.worst + 0.1 * self.mu)) is None:
+        early = self.mu > _WAYPOINT_MU / 2
+        if (more := find(before.x, before.rows.worst + 0.1 * self.mu, early)) is None:
             return
         chances, multipliers = self.chances, self.multipliers
         untouched = np.ones(len(before.rows.worst), dtype=bool)
@@ -208,7 +211,11 @@ class _Solver:
         """Forget those found early on that have fallen far behind; they can be found again."""
         if self.rows is None or self.point.rows is None or len(self.chances) < 2 * self._listed:
             return
-        kept = self.point.rows.regret < 0.1
+        again = self._dropped_at < math.inf
+        if again and len(self.chances) < _MANY_SCENARIOS:  # the steps to find them would cost more
+            return
+        self._dropped_at = self.mu
+        kept = self.point.rows.regret < (1000 * self.mu if again else 0.1)
         kept[: self._listed] = True
         chances, multipliers = self.chances[kept], self.multipliers
         self.rows = self.rows.only(np.flatnonzero(kept))

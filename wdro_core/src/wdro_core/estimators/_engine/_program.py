@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from wdro_core.estimators._engine._algebra import Matrix, dense_if_faster
+from wdro_core.estimators._engine._algebra import Matrix
 from wdro_core.estimators._engine._categories import Branch, branches, scan
 from wdro_core.estimators._engine._cones import Cone, Inequalities, SecondOrder
+from wdro_core.estimators._engine._design import Design
 from wdro_core.estimators._engine._interior import Program
 from wdro_core.estimators._engine._losses import Floats, Integers, Logistic, Squares, TwoPiece
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
@@ -30,7 +31,6 @@ class Formulation:
         self._second_order: list[SecondOrder] = []
         self._lam_unit = 1 / ball.rho if ball.power == 2 and ball.rho else 1.0
         self._scalars = 0
-        self._conserved: Floats | None = None
         self._extremes = np.zeros((2, 0), dtype=np.intp)
         self._harms: dict[float, Integers] = {}
         self._relief: dict[float, Integers] = {}
@@ -78,12 +78,14 @@ class Formulation:
             return None
         if ball.rho:
             self._price_moves()
+        curve: Curve
         if isinstance(problem.loss, TwoPiece) and not (ball.rho and ball.epsilon):
             curve, parts = _straight, self._pieces(problem.loss)
         else:
             flips = [b for b in branches(problem, ball) if b.flip < 0 and ball.rho]
             curve, parts = self._curve(), [self._whole(b) for b in [Branch(1, 1, 0.0), *flips]]
-        return Rows(self._design(), problem.weights, curve, Scenarios.joined(parts))
+        design = Design(problem, self._free_levels)
+        return Rows(design, problem.weights, curve, Scenarios.joined(parts), self._harms_by_sign())
 
     def _assemble(self, rows: Rows | None) -> Program:
         problem, width = self._problem, len(self._start)
@@ -100,6 +102,7 @@ class Formulation:
             cone.width = width
             cones.append(cone)
         conserved = np.isin(np.arange(width), self._numeric).astype(float)
+        most_levels = np.diff(problem.starts).max(initial=0)
         return Program(
             linear,
             cones,
@@ -108,24 +111,9 @@ class Formulation:
             tilt,
             conserved if problem.allocation else None,
             self._worse_scenarios if searching else None,
-            mostly_zero=2 * np.diff(problem.starts).max(initial=0)
-            > problem.starts[-1] + len(problem.metric),
+            mostly_zero=2 * most_levels > problem.starts[-1] + len(problem.metric),
             softened=softened,
             floor=-np.inf if softened or problem.allocation else 0.0,
-        )
-
-    def _design(self) -> Matrix:
-        problem = self._problem
-        design = np.column_stack([problem.numeric, np.ones(len(problem.weights))])
-        if not len(self._free_levels):
-            return design
-        blocks = [sparse.csr_array(design), problem.one_hot[:, self._free_levels]]
-        whole = sparse.hstack(blocks, format="csr")
-        in_cache = whole.shape[0] * whole.shape[1] < 1_000_000
-        return (
-            dense_if_faster(whole)
-            if in_cache or 2 * len(problem.metric) > whole.shape[1]
-            else whole
         )
 
     def _first_steepness(self) -> float:
@@ -163,8 +151,9 @@ class Formulation:
     def _root_mean_square(self) -> None:
         """Minimise RMSE + ρ ‖coef‖, on a triangle that has the rows' own sums of squares."""
         problem = self._problem
-        table = np.column_stack([problem.signs[:, None] * self._design(), problem.offsets])
-        triangle = np.linalg.qr(np.sqrt(problem.weights)[:, None] * table, mode="r")
+        design = Design(problem, self._free_levels).matrix
+        table = np.column_stack([problem.signs[:, None] * design, problem.offsets])
+        triangle: Matrix = np.linalg.qr(np.sqrt(problem.weights)[:, None] * table, mode="r")
         first = self._first_steepness()
         sizes = self._sizes(first)
         error, bound = self._unknowns(2, np.array([1 + np.linalg.norm(triangle[:, -1]), first]))
@@ -267,15 +256,19 @@ class Formulation:
             parts.append(Scenarios(part.rows, part.signs, part.offsets, linear, extra))
         return parts
 
+    def _harms_by_sign(self) -> Integers | None:
+        slopes = sorted(self._harms, reverse=True)
+        return np.array([self._harms[slope] for slope in slopes]) if slopes else None
+
     def _piece_extra(self, slope: float, signs: Floats) -> sparse.csr_array | None:
         """What a piece gains from changed categories, or from values that stop at their floor."""
         problem = self._problem
         if self._relief and problem.allocation and problem.allocation.room is not None:
             gains = problem.allocation.room
             unknowns = np.broadcast_to(self._relief[slope], gains.shape)
-        elif self._harms:
+        elif (harms := self._harms_by_sign()) is not None:
             levels = problem.levels[:, problem.movable]
-            rising, falling = (self._harms[key][levels] for key in sorted(self._harms)[::-1])
+            rising, falling = harms[:, levels]
             unknowns, gains = np.where(signs[:, None] > 0, rising, falling), np.ones(levels.shape)
         else:
             return None
@@ -293,7 +286,7 @@ class Formulation:
             return lambda z, *_: Bend(*loss.derivatives(z))
         return partial(_inflated_squares, ball.rho)
 
-    def _worse_scenarios(self, x: Floats, bar: Floats) -> Scenarios | None:
+    def _worse_scenarios(self, x: Floats, bar: Floats, thrifty: bool) -> Scenarios | None:
         problem, loss, lam = self._problem, self._problem.loss, self.lam(x)
         assert lam is not None
         coefficients = self.coefficients(x)
@@ -305,6 +298,8 @@ class Formulation:
             moved = branch.flip * z[:, None] + order.shift
             values = inflation * loss.value(moved) - lam * order.price
             counts = values.argmax(axis=1)
+            if thrifty:
+                counts = self._affordable(counts, values, order.price, lam)
             best = np.take_along_axis(values, counts[:, None], axis=1)[:, 0]
             rows = np.flatnonzero((best > bar) & (counts > 0))
             if len(rows):
@@ -316,6 +311,20 @@ class Formulation:
                 offsets = branch.flip * problem.offsets[rows]
                 parts.append(Scenarios(rows, signs, offsets, linear, extra))
         return Scenarios.joined(parts) if parts else None
+
+    def _affordable(self, counts: Integers, values: Floats, prices: Floats, lam: float) -> Integers:
+        """Choose at a higher λ, while the changes still cost well over the budget.
+
+        A λ that nothing holds up yet sinks until every column changes, which makes dense
+        scenarios. These few changes push it back as surely.
+        """
+        rows, extra = np.arange(len(counts)), prices - prices[:, :1]
+        for rise in lam * 2.0 ** np.arange(-3, 40, 0.5):
+            fewer = (values - rise * extra).argmax(axis=1)
+            if self._problem.weights @ extra[rows, fewer] < 3 * self._ball.budget:
+                break
+            counts = fewer
+        return counts
 
     def _changes(
         self, rows: Integers, places: Integers, columns: Integers, pushes: Floats

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.estimators._engine._algebra import Curvature, Matrix, gram, scale_rows
+from wdro_core.estimators._engine._design import Design
 from wdro_core.estimators._engine._losses import Floats, Integers
 
 
@@ -73,15 +74,27 @@ class RowState:
 
 
 class Rows:
-    """Evaluates and differentiates scenarios. The first n are one for each of the n rows."""
+    """Evaluates and differentiates scenarios. The first n are one for each of the n rows.
 
-    def __init__(self, design: Matrix, weights: Floats, curve: Curve, scenarios: Scenarios) -> None:
+    `harms`, if given, says what `extra` is for straight pieces: for scenarios of positive sign,
+    then of negative, the unknown that each of the row's levels adds to the value, or −1 for none.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        weights: Floats,
+        curve: Curve,
+        scenarios: Scenarios,
+        harms: Integers | None = None,
+    ) -> None:
+        self._harms = harms if design.counts_levels else None
         self.design = design
         self.weights = weights
         self.curve = curve
         self.scenarios = scenarios
         self.scenario_weights = weights[scenarios.rows]
-        self._count, self._base = design.shape
+        self._count, self._base = design.matrix.shape
         self._later_rows = scenarios.rows[self._count :]
         self.alternatives = float(self.scenario_weights[self._count :].sum())
 
@@ -111,7 +124,7 @@ class Rows:
         return x[len(x) - len(self.scenarios.linear) :]
 
     def _scores(self, x: Floats) -> Floats:
-        scores = self.spread(self.design @ x[: self._base])
+        scores = self.spread(self.design.matrix @ x[: self._base])
         return scores if self.scenarios.extra is None else scores + self.scenarios.extra @ x
 
     def state(self, x: Floats, mu: float) -> RowState | None:
@@ -149,7 +162,7 @@ class Rows:
         along_score = mass * state.score_slope
         extra = self.scenarios.extra
         result = np.zeros(width) if extra is None else along_score @ extra
-        result[: self._base] += self.total(along_score) @ self.design
+        result[: self._base] += self.total(along_score) @ self.design.matrix
         result[width - len(state.scalar_slopes) :] += state.scalar_slopes @ mass
         return result
 
@@ -169,7 +182,7 @@ class Rows:
         slope = centred(state.score_slope)
         own = np.zeros_like(mass) if bend.zz is None else mass * bend.zz
         base, everything = slice(self._base), slice(width)
-        curvature.add(gram(self.design, self.total(own + stiffness * slope**2)), base, base)
+        curvature.add(self.design.gram(self.total(own + stiffness * slope**2)), base, base)
 
         scalar_slopes = np.array([centred(row) for row in state.scalar_slopes])
         scalar_slopes = scalar_slopes.reshape(-1, len(mass))
@@ -177,18 +190,45 @@ class Rows:
         own_cross = 0 * stiff_scalars if bend.zs is None else mass * self.scenarios.signs * bend.zs
         cross = np.zeros((len(scalar_slopes), width))
         for row, values in zip(cross, own_cross + stiff_scalars * slope, strict=True):
-            row[base] = self.total(values) @ self.design
+            row[base] = self.total(values) @ self.design.matrix
         if extra is not None:
             cross += (own_cross + stiff_scalars * state.score_slope) @ extra
             mixed = own + stiffness * slope * state.score_slope
-            curvature.add_both_ways((self._summed(mixed, extra).T @ self.design), everything, base)
+            if self._harms is not None:
+                self._add_harms(curvature, self._harms, mixed, stiffness, centred)
+            else:
+                by_unknown = self._summed(mixed, extra).T.tocsr()
+                curvature.add_both_ways(by_unknown @ self.design.matrix, everything, base)
+                curvature.add(self._extra_spread(state, extra, share, stiffness))
             if bend.zz is not None:
                 curvature.add(gram(extra, own))
-            curvature.add(self._extra_spread(state, extra, share, stiffness))
+
         scalars = slice(width - len(scalar_slopes), width)
         curvature.add_both_ways(cross, scalars, everything)
         block = stiff_scalars @ scalar_slopes.T
         curvature.add(block if bend.ss is None else block + bend.ss @ mass, scalars, scalars)
+
+    def _add_harms(
+        self,
+        curvature: Curvature,
+        harms: Integers,
+        mixed: Floats,
+        stiffness: Floats,
+        centred: Callable[[Floats], Floats],
+    ) -> None:
+        """Add the blocks of `extra` from counts of levels, which costs a tenth of its products."""
+        signs, levels = self.scenarios.signs, harms[0] >= 0
+        sides = [signs > 0, signs < 0]
+        spreads = [centred(side.astype(float)) for side in sides]
+        unknowns, base = harms[:, levels], np.arange(self._base)
+        for own, side in zip(unknowns, sides, strict=True):
+            weights = self.total(np.divide(mixed, signs, np.zeros_like(mixed), where=side))
+            curvature.add_both_ways(self.design.level_grams(weights)[1][levels], own, base)
+        for first, second in ((0, 0), (1, 1), (0, 1)):
+            weights = self.total(stiffness * spreads[first] * spreads[second])
+            block = self.design.level_grams(weights)[0][np.ix_(levels, levels)]
+            add = curvature.add if first == second else curvature.add_both_ways
+            add(block, unknowns[first], unknowns[second])
 
     def _summed(self, factors: Floats, matrix: sparse.csr_array) -> sparse.csr_array:
         """Sum the matrix's rows, times the factors, over each row's scenarios."""

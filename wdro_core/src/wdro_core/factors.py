@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import combinations
 from typing import Any
 
 import attrs
@@ -171,3 +172,46 @@ class Gram:
     def matrix(self) -> Any:
         shape = self._size, self._size
         return _assembled(self._entries, shape) if self._dense is None else self._dense
+
+
+class SecondMoments:
+    """Adds up F diag(slopes) Fᵀ over runs of rows. The numeric columns are at `slots`."""
+
+    def __init__(self, size: int, factors: Sequence[Factor], slots: Codes) -> None:
+        self._size, self._factors, self._slots = size, factors, slots
+        numeric = len(slots)
+        self._alone = np.zeros(factors[0].cells)
+        pairs = list(combinations(range(len(factors)), 2))
+        self._crosses = {(i, j): CrossTable(factors[i], factors[j], len(pairs)) for i, j in pairs}
+        self._numeric = np.zeros((numeric, numeric))
+        self._mixed = [np.zeros((numeric, factor.cells)) for factor in factors]
+
+    def add(self, codes: list[Codes], values: Vector, slopes: Vector) -> None:
+        if not self._crosses:
+            np.add.at(self._alone, codes[0], slopes)
+        for (i, j), cross in self._crosses.items():
+            cross.add(codes[i], codes[j], slopes)
+        scaled = values * slopes
+        self._numeric += scaled @ values.T
+        for mixed, own in zip(self._mixed, codes, strict=True):
+            for sums, column in zip(mixed, scaled, strict=True):
+                np.add.at(sums, own, column)
+
+    def matrix(self) -> Any:
+        factors, slots = self._factors, self._slots
+        gram, by_cell = Gram(self._size), {0: self._alone}
+        for (i, j), cross in self._crosses.items():
+            table = cross.table()
+            by_level = factors[i].collapse(table)
+            gram.add_block(factors[j].slots, factors[i].slots, factors[j].collapse(by_level.T))
+            if i == 0:
+                by_cell[j] = by_level.sum(axis=0) / factors[i].width
+            if j == 1:
+                by_cell[0] = table @ np.ones(factors[j].cells)
+        for index, factor in enumerate(factors):
+            gram.add_factor(factor, by_cell[index])
+        if len(slots):
+            gram.add_block(slots, slots, self._numeric, mirror=False)
+            for factor, mixed in zip(factors, self._mixed, strict=True):
+                gram.add_block(slots, factor.slots, np.array(list(map(factor.margins, mixed))))
+        return gram.matrix()
