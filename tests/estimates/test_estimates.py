@@ -8,7 +8,7 @@ from reference import schools
 from scipy import stats
 
 from wdro_core import InfeasibleError, InputError, weigh
-from wdro_core.weighting import _linearisation
+from wdro_core.weighting._estimation import _linearisation
 
 STYPE = {"column": "stype", "totals": {"E": 4421, "H": 755, "M": 1018}}
 SHARES = {"column": "stype", "shares": {"E": 0.71, "H": 0.12, "M": 0.17}}

@@ -106,3 +106,15 @@ def test_the_covering_radius_bounds_the_second_samples_loss(table):
     model = RobustLogisticRegression(0.02, label_cost=1).fit(X, y)
     rho = covering_radius(model, X, X_new, y, y_new)
     assert model.risk_curve(X_new, y_new, [0])[0] <= model.risk_curve(X, y, [rho])[0]
+
+
+def test_the_automatic_radius_spares_columns_that_nearly_cancel():
+    random = np.random.default_rng(0)
+    before = random.normal(size=5200)
+    X = np.column_stack([before, before + 0.2 * random.normal(size=5200)])
+    y = 5 * (X[:, 1] - X[:, 0]) + before + 0.5 * random.normal(size=5200)
+    plain, auto = (
+        RobustLinearRegression(rho).fit(X[:200], y[:200]).risk_curve(X[200:], y[200:], [0])[0]
+        for rho in (0, "auto")
+    )
+    assert auto < 1.03 * plain

@@ -64,6 +64,7 @@ def test_from_wheels_one_plugin_and_then_everything(environment, wheels):
     assert [name.replace("_", "-") for name in ours if "wdro" in name] == [
         "wdro-core",
         "wdro-plugin-mixed",
+        "wdro-plugin-norm",  # the mixed cost prices continuous moves with it
     ]
     assert "(10, 100, 13)" in environment.run(MIXED)
 

@@ -46,7 +46,7 @@ def enumerated(model, levels, y, label_cost, budget, epsilon):
 @pytest.mark.parametrize("epsilon", [None, 0.02, 0.5])
 @pytest.mark.parametrize(("listed", "label_cost"), [(True, 1.0), (False, 1.0), (False, 10.0)])
 def test_a_network_on_categories_and_classes(listed, label_cost, epsilon, monkeypatch):
-    monkeypatch.setattr(_discrete, "MOST_LISTED", 1000 if listed else 0)
+    monkeypatch.setattr(_discrete, "MAX_LISTED", 1000 if listed else 0)
     model = nn.Sequential(nn.Linear(sum(GROUPS), 16), nn.ReLU(), nn.Linear(16, 3))
     for parameter in model.parameters():
         parameter.data *= 4

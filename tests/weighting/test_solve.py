@@ -110,7 +110,7 @@ def test_a_regularizer_with_only_a_prox_meets_hard_targets_to_rounding(convex):
 
 
 def test_a_regularizer_that_rules_out_the_targets_raises(monkeypatch):
-    monkeypatch.setattr("wdro_core.weighting._admm.MOST_ITERATIONS", 500)
+    monkeypatch.setattr("wdro_core.weighting._solver._admm.MAX_ITERATIONS", 500)
     with pytest.raises(ConvergenceError, match="CappedRidge"):
         solve(F[:4], [Exact(SHARES)], CappedRidge(cap=1.01 / N))
 

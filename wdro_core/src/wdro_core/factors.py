@@ -10,13 +10,12 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.numerics import Vector
-from wdro_core.tables import Codes
+from wdro_core.numerics import Codes, Vector
 
-MOST_DENSE = 1000
+MAX_DENSE = 1000
 """Up to this many columns, a Hessian is a dense array; beyond it, a sparse one."""
 
-_FEW_CELLS, _MOST_CELLS = 200, 4096
+_FEW_CELLS, _MAX_CELLS = 200, 4096
 
 
 @attrs.frozen(eq=False)
@@ -79,7 +78,7 @@ def pack(columns: Sequence[Indicators], rows: int) -> tuple[Factor, ...]:
             min(groups, key=_cells).append(column)
         # One or two factors are counted once into a table; more are crossed in every pass.
         room = {1: rows, 2: math.sqrt(3 * rows)}.get(count, 0)
-        most = min(_MOST_CELLS, max(_FEW_CELLS, room))
+        most = min(_MAX_CELLS, max(_FEW_CELLS, room))
         if all(_cells(group) <= max(most, group[0].size) for group in groups):
             break
     return tuple(_factor(group, rows) for group in groups)
@@ -142,7 +141,7 @@ class Gram:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._dense = np.zeros((size, size)) if size <= MOST_DENSE else None
+        self._dense = np.zeros((size, size)) if size <= MAX_DENSE else None
         self._entries: list[tuple[Codes, Codes, Vector]] = []
 
     def add_factor(self, factor: Factor, by_cell: Vector) -> None:

@@ -9,7 +9,7 @@ from wdro_core.numerics import Vector, as_positive, as_vector
 
 __all__ = ["OrdinalWassersteinLoss"]
 
-MOST_LEVELS = 200
+MAX_LEVELS = 200
 
 
 class OrdinalWassersteinLoss:
@@ -30,9 +30,9 @@ class OrdinalWassersteinLoss:
     ) -> None:
         self.fdes = as_vector("fdes", fdes, least=0)
         levels = self.fdes.size
-        if not 2 <= levels <= MOST_LEVELS:
+        if not 2 <= levels <= MAX_LEVELS:
             raise InputError(
-                f"This loss takes the shares of 2 to {MOST_LEVELS} ordered levels, not {levels}."
+                f"This loss takes the shares of 2 to {MAX_LEVELS} ordered levels, not {levels}."
             )
         places = range(levels) if positions is None else positions
         gaps = np.diff(as_vector("positions", places, size=levels))

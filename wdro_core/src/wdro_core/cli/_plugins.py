@@ -1,6 +1,5 @@
 """`wdro plugins`: lists, describes and checks the installed components."""
 
-import difflib
 from importlib import import_module
 from typing import Any
 
@@ -9,6 +8,7 @@ import click
 from wdro_core.cli._errors import echo_json, json_option
 from wdro_core.cli._text import columns
 from wdro_core.errors import PluginError
+from wdro_core.phrases import did_you_mean
 from wdro_core.registry import (
     BUILT_IN_PACKAGES,
     KINDS,
@@ -65,8 +65,7 @@ def _kinds_with(name: str, kinds: list[Kind]) -> list[Kind]:
         if len(kinds) == 1 or name in BUILT_IN_PACKAGES[kind.plural]:
             source_of(kind.plural, name)  # raises, with the near names or the package to install
     names = sorted({each for kind in kinds for each in available(kind.plural)})
-    near = difflib.get_close_matches(name[:100].lower(), names)
-    hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+    hint = did_you_mean(name, names, most=3)
     raise PluginError(f"There is no component called {name!r}.{hint} `wdro plugins` lists them.")
 
 

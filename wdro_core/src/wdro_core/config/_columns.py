@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from wdro_core.config._job import Predict, Weigh
 from wdro_core.errors import InputError
-from wdro_core.files import Table, find_name
+from wdro_core.files import FileTable, find_name
 
 
 def check_new_column(name: str, names: Iterable[str], file: Path, step: Weigh | Predict) -> None:
@@ -23,13 +23,13 @@ def check_new_column(name: str, names: Iterable[str], file: Path, step: Weigh | 
         )
 
 
-def complete_numbers(table: Table, column: str) -> NDArray[np.float64]:
+def complete_numbers(table: FileTable, column: str) -> NDArray[np.float64]:
     values = table.numbers(column)
     refuse_gaps(table, column, np.isnan(values))
     return values
 
 
-def weights_in(table: Table, column: str) -> NDArray[np.float64]:
+def weights_in(table: FileTable, column: str) -> NDArray[np.float64]:
     weights = complete_numbers(table, column)
     if weights.min() < 0:
         place = table.place(int(weights.argmin()), column)
@@ -37,7 +37,7 @@ def weights_in(table: Table, column: str) -> NDArray[np.float64]:
     return weights
 
 
-def refuse_gaps(table: Table, column: str, gaps: NDArray[np.bool_]) -> None:
+def refuse_gaps(table: FileTable, column: str, gaps: NDArray[np.bool_]) -> None:
     if gaps.any():
         raise InputError(
             f"{table.place(int(gaps.argmax()), column)}: there is no value, and one is needed. "

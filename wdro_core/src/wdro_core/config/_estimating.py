@@ -9,7 +9,7 @@ import pandas as pd
 
 from wdro_core.config._job import Estimate
 from wdro_core.config._targets import TargetSources, population_levels
-from wdro_core.files import Table
+from wdro_core.files import FileTable
 
 
 @attrs.frozen
@@ -35,7 +35,7 @@ class Estimated:
 
 
 def run_estimate(
-    step: Estimate, weighting: Any, sample: Table, sources: TargetSources, seed: int
+    step: Estimate, weighting: Any, sample: FileTable, sources: TargetSources, seed: int
 ) -> list[Estimated]:
     design = {"cluster": step.cluster, "strata": step.strata, "fpc": step.fpc}
     design |= {"lonely": step.lonely} if step.lonely else {}
@@ -64,7 +64,7 @@ def _keyed(figures: Mapping[Any, Any]) -> dict[tuple[Any, ...], Any]:
 
 
 def _population_figures(
-    statistic: str, column: str, by: str | None, sample: Table, sources: TargetSources
+    statistic: str, column: str, by: str | None, sample: FileTable, sources: TargetSources
 ) -> dict[Any, float]:
     population, weight = sources.population, sources.step.population_weight
     if population is None or not population.has(column) or (by and not population.has(by)):

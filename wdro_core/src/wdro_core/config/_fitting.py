@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from wdro_core.config._columns import check_new_column, complete_numbers, refuse_gaps, weights_in
 from wdro_core.config._job import Fit, Job, Predict, estimator_class
 from wdro_core.errors import InputError
-from wdro_core.files import MAX_LEVELS, MISSING_WORDS, Table, read_table, with_columns
+from wdro_core.files import MAX_LEVELS, MISSING_WORDS, FileTable, read_table, with_columns
 
 MAX_MODEL_BYTES = 100_000_000
 
-_MOST_NUMBERED_CLASSES = 10
+_MAX_NUMBERED_CLASSES = 10
 _RADII_IN_UNITS_OF_RHO = (0, 0.5, 1, 1.5, 2, 3)
 
 
@@ -28,7 +28,7 @@ class Fitted:
     curve: tuple[list[float], list[float]] | None
 
 
-def run_fit(job: Job, sample: Table, weights: NDArray[np.float64] | None) -> Fitted:
+def run_fit(job: Job, sample: FileTable, weights: NDArray[np.float64] | None) -> Fitted:
     from wdro_core.estimators import cross_validate_radius
 
     assert job.fit
@@ -54,7 +54,7 @@ def run_fit(job: Job, sample: Table, weights: NDArray[np.float64] | None) -> Fit
     return Fitted(model, len(sample), curve)
 
 
-def _features(step: Fit, sample: Table) -> pd.DataFrame:
+def _features(step: Fit, sample: FileTable) -> pd.DataFrame:
     coded = set(map(sample.position, step.categorical))
     positions = dict.fromkeys(map(sample.position, (*step.features, *step.categorical)))
     if step.label and sample.position(step.label) in positions:
@@ -67,7 +67,7 @@ def _features(step: Fit, sample: Table) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _labels(step: Fit, sample: Table, model: Any) -> Any:
+def _labels(step: Fit, sample: FileTable, model: Any) -> Any:
     from sklearn.base import is_classifier
 
     if not step.label:
@@ -75,7 +75,7 @@ def _labels(step: Fit, sample: Table, model: Any) -> Any:
     if not is_classifier(model):
         return complete_numbers(sample, step.label)
     count = sample.count_distinct(step.label)
-    if not step.model and count > _MOST_NUMBERED_CLASSES and sample.is_numeric(step.label):
+    if not step.model and count > _MAX_NUMBERED_CLASSES and sample.is_numeric(step.label):
         raise InputError(
             f"{step.label!r} has {count:,} different numbers, so it may not be a class. Name "
             "the model: --model linear predicts a quantity, and --model logistic a class "
@@ -89,7 +89,7 @@ def _labels(step: Fit, sample: Table, model: Any) -> Any:
     return np.asarray(labels, dtype=object)
 
 
-def _categories(sample: Table, column: str) -> pd.Categorical:
+def _categories(sample: FileTable, column: str) -> pd.Categorical:
     if (count := sample.count_distinct(column)) > MAX_LEVELS:
         raise InputError(
             f"{column!r} has {count:,} different values, and a categorical column can have "
@@ -120,7 +120,7 @@ def load_model(path: Path) -> Any:
     return model
 
 
-def run_predict(step: Predict, model: Any) -> Table:
+def run_predict(step: Predict, model: Any) -> FileTable:
     """Return the data with predictions and, from a logistic model, each class's probability."""
     names, categories = list(model.feature_names_in_), model.categories_
     data = read_table(step.data, names)

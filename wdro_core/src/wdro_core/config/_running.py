@@ -16,7 +16,7 @@ from wdro_core.config._targets import Targets, TargetSources
 from wdro_core.config._weighing import read_folder, run_select, run_weigh, weigh_frame
 from wdro_core.errors import InputError
 from wdro_core.files import (
-    Table,
+    FileTable,
     TableFile,
     check_format,
     read_table,
@@ -65,7 +65,7 @@ class _Run:
     job: Job
     progress: Progress
     found: Outcome = attrs.Factory(Outcome)
-    tables: list[Table | None] = attrs.Factory(list)
+    tables: list[FileTable | None] = attrs.Factory(list)
     stages_begun: int = 0
 
     def outcome(self) -> Outcome:
@@ -125,7 +125,7 @@ class _Run:
             if job.fit.out:
                 found.writers[job.fit.out] = partial(save_model, fitted.model)
 
-    def _select(self, step: Select, sample: Table, sources: TargetSources) -> Table:
+    def _select(self, step: Select, sample: FileTable, sources: TargetSources) -> FileTable:
         self._begin("Selecting")
         targets = self.found.targets["select"] = sources.gather(sample.names, sample)
         self.found.selection = run_select(step, sample, targets, self.job.seed)
@@ -134,7 +134,7 @@ class _Run:
             self.found.writers[step.out] = partial(write_table, selected)
         return selected
 
-    def _weigh(self, step: Weigh, sample: Table, sources: TargetSources) -> None:
+    def _weigh(self, step: Weigh, sample: FileTable, sources: TargetSources) -> None:
         job, found, name = self.job, self.found, step.weight_column
         if step.out:
             check_new_column(name, sample.names, sample.file.path, step)

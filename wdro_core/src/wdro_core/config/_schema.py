@@ -1,6 +1,5 @@
 """Checks a job's tables against attrs classes, and names the place of each mistake."""
 
-import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 import attrs
 
 from wdro_core.errors import InputError
+from wdro_core.phrases import did_you_mean
 
 Section = TypeVar("Section", bound=attrs.AttrsInstance)
 
@@ -88,8 +88,7 @@ def refuse_unknown(given: Iterable[str], valid: Iterable[str], place: Place) -> 
 
 
 def _nearest(given: str, valid: list[str], noun: str) -> str:
-    near = difflib.get_close_matches(given[:100].lower(), valid, n=1, cutoff=0.5)
-    hint = f" Did you mean {near[0]!r}?" if near else ""
+    hint = did_you_mean(given, valid, cutoff=0.5)
     return f"{hint} The {noun} here are: {', '.join(valid)}."
 
 

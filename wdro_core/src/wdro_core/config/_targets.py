@@ -12,8 +12,8 @@ from wdro_core.config._parsing import parse_value
 from wdro_core.errors import InputError
 from wdro_core.files import (
     MAX_LEVELS,
+    FileTable,
     LevelMatcher,
-    Table,
     TableFile,
     columns_named,
     read_table,
@@ -45,8 +45,8 @@ class TargetSources:
 
     step: Targeted
     by: str | None
-    listed: list[Table | Mapping[str, Any]]
-    population: Table | None
+    listed: list[FileTable | Mapping[str, Any]]
+    population: FileTable | None
 
     @classmethod
     def read(cls, step: Targeted, by: str | None = None) -> "TargetSources":
@@ -60,14 +60,14 @@ class TargetSources:
     def columns(self) -> list[str]:
         columns = _matched_columns(self.step)
         for each in self.listed:
-            columns += columns_named(each) if isinstance(each, Table) else _columns_of(each)
+            columns += columns_named(each) if isinstance(each, FileTable) else _columns_of(each)
         return columns
 
-    def gather(self, names: Sequence[str], sample: Table | None) -> Targets:
+    def gather(self, names: Sequence[str], sample: FileTable | None) -> Targets:
         """Make the targets for a sample. One that is not in memory has only its column names."""
         targets: list[Mapping[str, Any]] = []
         for each in self.listed:
-            targets += targets_in(each, names) if isinstance(each, Table) else [each]
+            targets += targets_in(each, names) if isinstance(each, FileTable) else [each]
         if self.population:
             # The population's totals set the sum of the weights, unless something else does.
             sized = self.step.population_size or any("totals" in t for t in targets)
@@ -80,7 +80,7 @@ class TargetSources:
         return Targets(self._grouped(specs, levels), levels, numbers)
 
     def _from_population(
-        self, population: Table, sample: Table | None, kind: str
+        self, population: FileTable, sample: FileTable | None, kind: str
     ) -> list[dict[str, Any]]:
         step, requests = self.step, []
         frame: dict[str, Any] = {}
@@ -145,7 +145,9 @@ class TargetSources:
         return grouped
 
 
-def population_levels(population: Table, column: str, sample: Table | None) -> pd.Categorical:
+def population_levels(
+    population: FileTable, column: str, sample: FileTable | None
+) -> pd.Categorical:
     """Read the population's levels, spelt as the sample spells them."""
     for table in filter(None, (population, sample)):
         if (count := table.count_distinct(column)) > MAX_LEVELS:

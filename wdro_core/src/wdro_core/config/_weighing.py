@@ -14,13 +14,13 @@ from wdro_core.config._job import Estimate, Select, Targeted, Weigh
 from wdro_core.config._targets import Targets
 from wdro_core.errors import InputError
 from wdro_core.extras import needs_extra
-from wdro_core.files import Table
+from wdro_core.files import FileTable
 
 # Every other key of [weigh] is an argument of `weigh`.
 _OWN_KEYS = {*attrs.fields_dict(Targeted), "weight_column", "replace_column"} - {"population_size"}
 
 
-def run_select(step: Select, sample: Table, targets: Targets, seed: int) -> Any:
+def run_select(step: Select, sample: FileTable, targets: Targets, seed: int) -> Any:
     frame = _frame_of(sample, targets.levels, targets.numbers)
     return weighting.select(
         frame, targets.specs, step.k, seed, population_size=step.population_size
@@ -30,7 +30,7 @@ def run_select(step: Select, sample: Table, targets: Targets, seed: int) -> Any:
 def run_weigh(
     step: Weigh,
     estimate: Estimate | None,
-    sample: Table,
+    sample: FileTable,
     targets: Targets,
     progress: Callable[[int, float], None],
 ) -> Any:
@@ -83,7 +83,7 @@ def read_folder(folder: Path) -> Any:
 
 
 def _frame_of(
-    sample: Table, levels: Mapping[str, list[str]], numbers: Iterable[str]
+    sample: FileTable, levels: Mapping[str, list[str]], numbers: Iterable[str]
 ) -> pd.DataFrame:
     """The columns that a step needs. Numbers can serve as levels, so they win if both are asked."""
     columns: dict[str, Any] = {name: sample.numbers(name) for name in numbers}

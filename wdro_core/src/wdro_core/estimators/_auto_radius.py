@@ -9,10 +9,13 @@ import math
 
 import numpy as np
 
-from wdro_core.estimators._engine import Floats, Problem, Squares
+from wdro_core.estimators._engine import Problem, Squares, gram
+from wdro_core.numerics import Vector
+
+_MAX_REGRESSED = 2000  # columns
 
 
-def sample_size(weights: Floats) -> float:
+def sample_size(weights: Vector) -> float:
     """Whole-number weights count rows. Any others are worth Kish's effective sample size."""
     if np.array_equal(weights, np.round(weights)):
         return float(weights.sum())
@@ -21,7 +24,7 @@ def sample_size(weights: Floats) -> float:
 
 
 def noise_and_signal(
-    problem: Problem, slopes: Floats, size: float, p: float, power: int
+    problem: Problem, slopes: Vector, size: float, p: float, power: int
 ) -> tuple[float, float]:
     """Return both as distances, given each row's slope of the loss at a reference model."""
     weights, movable = problem.weights, problem.metric > 0
@@ -32,10 +35,17 @@ def noise_and_signal(
     errors = np.sqrt(np.einsum("i,ij,ij->j", second, problem.numeric, problem.numeric))
     if p == np.inf:
         errors *= math.sqrt(2 * math.log(2 * max(len(errors), 1)))  # the largest of so many
-    noise, signal = (
-        float(np.linalg.norm(np.append(values[movable] / problem.metric[movable], 0.0), p))
-        for values in (errors, first @ problem.numeric)
-    )
+
+    def length(values: Vector) -> float:
+        return float(np.linalg.norm(np.append(values[movable] / problem.metric[movable], 0.0), p))
+
+    gradient = first @ problem.numeric
+    noise, signal = length(errors), length(gradient)
+    if not problem.allocation and 1 < len(gradient) < min(size, _MAX_REGRESSED):
+        # Columns that nearly cancel, like age and age², need coefficients far above their slopes.
+        ridge = 0.1 * len(gradient) / size * np.eye(len(gradient))
+        coefficients = np.linalg.solve(gram(problem.numeric, weights) + ridge, gradient)
+        signal = max(signal, length(coefficients))
     if len(problem.movable):
         # Moving a share of the rows between two levels changes the gradient of both.
         costs = np.where(np.isfinite(problem.category_costs), problem.category_costs, 0.0)

@@ -18,7 +18,6 @@ from wdro_core.estimators._engine import (
     Attack,
     Ball,
     Coefficients,
-    Floats,
     Problem,
     RowLoss,
     Solution,
@@ -29,6 +28,7 @@ from wdro_core.estimators._layout import Features, Layout, Source, as_input_erro
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Sample, Task, Units
 from wdro_core.estimators._worst_case import WorstCase, describe
+from wdro_core.numerics import Vector
 
 if TYPE_CHECKING:
     from wdro_core.estimators._sampled import SampledProblem
@@ -53,7 +53,7 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
     """
 
     _default_power: ClassVar[int] = 1
-    coef_: Floats
+    coef_: Vector
     intercept_: Any
     _layout: Layout
 
@@ -69,11 +69,11 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
     def _task(self, sample: Sample, settings: Settings) -> Task:
         raise NotImplementedError
 
-    def _reference_slopes(self, problem: Problem) -> Floats:
+    def _reference_slopes(self, problem: Problem) -> Vector:
         """Each row's slope of the loss in the score, at the model that ignores the features."""
         raise NotImplementedError
 
-    def _publish(self, coef: Floats, intercept: Floats) -> None:
+    def _publish(self, coef: Vector, intercept: Vector) -> None:
         self.coef_, self.intercept_ = coef[0], float(intercept[0])
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -225,11 +225,11 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "coef_")
         return {column.name: column.levels for column in self._layout.categorical}
 
-    def _scores(self, X: Any) -> Floats:
+    def _scores(self, X: Any) -> Vector:
         """The linear scores, with a column for each row of coefficients."""
         features, layout = self._features(X), self._layout
         coef = np.atleast_2d(self.coef_).T
-        scores: Floats = features.numeric @ coef[~layout.is_level] + self.intercept_
+        scores: Vector = features.numeric @ coef[~layout.is_level] + self.intercept_
         effects = np.split(coef[layout.is_level], layout.starts[1:])
         for codes, of_column in zip(features.codes.T, effects, strict=False):
             scores += np.vstack([of_column, np.zeros(coef.shape[1])])[codes]
@@ -257,7 +257,7 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
 
     def risk_curve(
         self, X: Any, y: Any, radii: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Floats:
+    ) -> Vector:
         """Return the fitted model's worst expected loss around these rows, at each radius.
 
         The model is not refitted, and distances keep the units of the training data. The radius 0
@@ -275,7 +275,7 @@ def standard_units(layout: Layout, settings: Settings, **scaling: float) -> Unit
     return Units(layout, kept, layout.centres[kept], spreads[kept], distances, **scaling)
 
 
-def read_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
+def read_weights(sample_weight: ArrayLike | None, rows: int) -> Vector:
     if sample_weight is None:
         return np.ones(rows)
     try:
@@ -297,7 +297,7 @@ def read_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
     return weights
 
 
-def _sample(features: Features, target: np.ndarray, weights: Floats) -> Sample:
+def _sample(features: Features, target: np.ndarray, weights: Vector) -> Sample:
     given, positions = len(weights), np.flatnonzero(weights / weights.sum())
     if len(positions) < given:
         features, target, weights = features.take(positions), target[positions], weights[positions]

@@ -9,11 +9,12 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from wdro_core.errors import InputError
 from wdro_core.estimators._base import standard_units
-from wdro_core.estimators._engine import Floats, Logistic, Problem, RowLoss, TwoPiece
+from wdro_core.estimators._engine import Logistic, Problem, RowLoss, TwoPiece
 from wdro_core.estimators._layout import as_input_errors
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._supervised import SupervisedEstimator
 from wdro_core.estimators._task import Sample, Task
+from wdro_core.numerics import Vector
 from wdro_core.tables import level_key
 
 MAX_CLASSES = 1_000
@@ -64,13 +65,13 @@ class RobustClassifier(ClassifierMixin, SupervisedEstimator):  # type: ignore[mi
         ]
         return self._problems(sample, settings, standard_units(self._layout, settings), outcomes)
 
-    def _reference_slopes(self, problem: Problem) -> Floats:
+    def _reference_slopes(self, problem: Problem) -> Vector:
         return (problem.signs - problem.weights @ problem.signs) / 2
 
-    def _publish(self, coef: Floats, intercept: Floats) -> None:
+    def _publish(self, coef: Vector, intercept: Vector) -> None:
         self.coef_, self.intercept_ = coef, intercept
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Any) -> Vector:
         """Return the score of the second class, or with more classes a score for each."""
         scores = self._scores(X)
         return scores[:, 0] if len(self.classes_) == 2 else scores
@@ -94,13 +95,13 @@ class RobustLogisticRegression(RobustClassifier):
     def _loss(self) -> RowLoss:
         return Logistic()
 
-    def predict_log_proba(self, X: Any) -> Floats:
+    def predict_log_proba(self, X: Any) -> Vector:
         """Return the logarithm of each class's probability."""
         scores = self.decision_function(X)
         scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
         return np.asarray(log_softmax(log_expit(scores), axis=1))
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any) -> Vector:
         """Return each class's probability, in the order of `classes_`."""
         return np.exp(self.predict_log_proba(X))
 

@@ -8,9 +8,10 @@ import attrs
 import numpy as np
 
 from wdro_core.errors import InputError
-from wdro_core.estimators._engine import Integers, Problem
+from wdro_core.estimators._engine import Problem
 from wdro_core.estimators._layout import Layout, level_name
 from wdro_core.estimators._settings import Settings
+from wdro_core.numerics import Codes
 from wdro_core.registry import Spec, accepts, make
 
 _LAYOUT_NAMES = ("n_continuous_features", "groups", "categories")
@@ -22,7 +23,7 @@ class Components:
 
     cost: Any
     sampler: Spec
-    columns: Integers
+    columns: Codes
 
 
 def components(

@@ -10,11 +10,11 @@ from sklearn.base import is_classifier
 
 from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.estimators._base import RobustEstimator, read_weights
-from wdro_core.estimators._engine import Floats
 from wdro_core.estimators._layout import Features, Layout, learn_layout, weighted_moments
 from wdro_core.estimators._selection import unfitted_copy
 from wdro_core.estimators._settings import Settings, category_costs
 from wdro_core.extras import needs_extra
+from wdro_core.numerics import Vector
 
 MAX_PAIRS = 50_000_000
 
@@ -72,14 +72,14 @@ def covering_radius(
     return float(_transport(weights, other_weights, costs) ** (1 / settings.power))
 
 
-def _shares(weights: ArrayLike | None, rows: int) -> Floats:
+def _shares(weights: ArrayLike | None, rows: int) -> Vector:
     checked = read_weights(weights, rows)
     return checked / float(checked.sum())
 
 
 def _numeric_costs(
-    layout: Layout, settings: Settings, here: Features, there: Floats, other_weights: Floats
-) -> Floats:
+    layout: Layout, settings: Settings, here: Features, there: Vector, other_weights: Vector
+) -> Vector:
     units = layout.spreads if settings.standardize else np.ones(len(layout.numeric))
     for column, unit, values in zip(layout.numeric, units, there.T, strict=True):
         if not unit and not np.allclose(values[other_weights > 0], column.centre, 1e-12, 0):
@@ -93,7 +93,7 @@ def _numeric_costs(
     return np.asarray(cdist(mine, theirs, "minkowski", p=settings.p) ** settings.power)
 
 
-def _transport(weights: Floats, other_weights: Floats, costs: Floats) -> float:
+def _transport(weights: Vector, other_weights: Vector, costs: Vector) -> float:
     with needs_extra("sklearn", "covering_radius"):
         import ot
 

@@ -15,7 +15,6 @@ from wdro_core.estimators._engine import (
     Attack,
     Ball,
     Coefficients,
-    Floats,
     Problem,
     RowLoss,
     TwoPiece,
@@ -25,6 +24,7 @@ from wdro_core.estimators._regressors import slopes_about_quantile, weighted_qua
 from wdro_core.estimators._settings import Settings, fraction, number
 from wdro_core.estimators._supervised import Norm, Radius
 from wdro_core.estimators._task import Sample, Task, Units
+from wdro_core.numerics import Vector
 from wdro_core.registry import Spec
 
 
@@ -125,7 +125,7 @@ class RobustPortfolio(RobustDecision):
         self.seed = seed
 
     @property
-    def weights_(self) -> Floats:
+    def weights_(self) -> Vector:
         """The share of each asset."""
         return self.coef_
 
@@ -158,7 +158,7 @@ class RobustPortfolio(RobustDecision):
             )
         return bool(self.limited_liability)
 
-    def _room(self, sample: Sample, units: Units) -> Floats:
+    def _room(self, sample: Sample, units: Units) -> Vector:
         returns = sample.features.numeric
         if returns.min() < -1:
             raise InputError(
@@ -167,7 +167,7 @@ class RobustPortfolio(RobustDecision):
             )
         return (1 + returns) / np.where(units.distances > 0, units.distances, np.inf)
 
-    def _reference_slopes(self, problem: Problem) -> Floats:
+    def _reference_slopes(self, problem: Problem) -> Vector:
         return slopes_about_quantile(problem, -problem.numeric.mean(axis=1), self.confidence)
 
     def _attack(
@@ -191,7 +191,7 @@ class RobustPortfolio(RobustDecision):
         )
         return min(at(plain + best.x), at(coefficients.intercept), key=lambda found: found.risk)
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any) -> Vector:
         """Return the portfolio's return in each period."""
         return self._features(X).numeric @ self.coef_
 
@@ -264,10 +264,10 @@ class RobustNewsvendor(RobustDecision):
             sample, units, 1.0, Allocation(intercept_limit=centre / units.score_scale)
         )
 
-    def _reference_slopes(self, problem: Problem) -> Floats:
+    def _reference_slopes(self, problem: Problem) -> Vector:
         # Equal slopes make the radius the standard error of the mean demand.
         return np.full(len(problem.weights), problem.loss.lipschitz)
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any) -> Vector:
         """Return the order, once for each row."""
         return np.full(len(self._features(X).numeric), self.order_)

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from wdro_core.errors import InputError, WdroError
-from wdro_core.estimators._engine import Floats, Integers
+from wdro_core.numerics import Codes, Vector
 from wdro_core.tables import Categories, Table, as_table, level_key, loose_key
 
 MAX_LEVELS = 100_000
@@ -35,7 +35,7 @@ class CategoricalColumn:
     name: str
     levels: tuple[str | None, ...]
 
-    def codes(self, column: Categories) -> Integers:
+    def codes(self, column: Categories) -> Codes:
         """Number the rows' levels; one unseen in training gets the number after the last."""
         exact = {level: code for code, level in enumerate(self.levels)}
         keys = [*map(level_key, column.labels), None]
@@ -51,10 +51,10 @@ class CategoricalColumn:
 class Features:
     """A table's numeric columns as one array, and the codes of its categorical ones."""
 
-    numeric: Floats
-    codes: Integers
+    numeric: Vector
+    codes: Codes
 
-    def take(self, rows: Integers) -> "Features":
+    def take(self, rows: Codes) -> "Features":
         return Features(self.numeric[rows], self.codes[rows])
 
 
@@ -73,15 +73,15 @@ class Layout:
         return [column for column in self.columns if isinstance(column, CategoricalColumn)]
 
     @property
-    def centres(self) -> Floats:
+    def centres(self) -> Vector:
         return np.array([column.centre for column in self.numeric], dtype=float)
 
     @property
-    def spreads(self) -> Floats:
+    def spreads(self) -> Vector:
         return np.array([column.spread for column in self.numeric], dtype=float)
 
     @property
-    def starts(self) -> Integers:
+    def starts(self) -> Codes:
         """Where each categorical column's levels start among all levels, and their count."""
         return np.cumsum([0, *(len(column.levels) for column in self.categorical)], dtype=np.intp)
 
@@ -115,7 +115,7 @@ def level_name(level: str | None) -> str:
     return "(missing)" if level is None else level
 
 
-def _side_by_side(codes: list[Integers], rows: int) -> Integers:
+def _side_by_side(codes: list[Codes], rows: int) -> Codes:
     return np.column_stack(codes) if codes else np.zeros((rows, 0), dtype=np.intp)
 
 
@@ -155,11 +155,11 @@ class Source:
     def categories(self, position: int) -> Categories:
         return self._columns(position).categories(self.names[position])
 
-    def numbers(self, categorical: Sequence[bool]) -> Floats:
+    def numbers(self, categorical: Sequence[bool]) -> Vector:
         """Return the other columns as floats. Do not write to the result."""
         positions = [position for position, flag in enumerate(categorical) if not flag]
         if self._table is None and not any(categorical) and self._array.dtype == np.float64:
-            values: Floats = self._array
+            values: Vector = self._array
         else:
             values = np.empty((len(positions), self.rows)).T
             for place, position in enumerate(positions):
@@ -208,7 +208,7 @@ class Source:
         return not dtype.is_numeric()
 
 
-def learn_layout(source: Source, categorical: object, weights: Floats) -> tuple[Layout, Features]:
+def learn_layout(source: Source, categorical: object, weights: Vector) -> tuple[Layout, Features]:
     """Describe the columns, as if each row were repeated by its weight, and read them."""
     flags = source.categorical_flags(categorical)
     values, present = source.numbers(flags), weights > 0
@@ -234,7 +234,7 @@ def learn_layout(source: Source, categorical: object, weights: Floats) -> tuple[
     return Layout(tuple(columns)), Features(values, _side_by_side(codes, source.rows))
 
 
-def weighted_moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def weighted_moments(values: Vector, weights: Vector) -> tuple[Vector, Vector]:
     """Return each column's mean and standard deviation, under weights that sum to 1."""
     centres = weights @ values
     variances, step = np.zeros_like(centres), max((1 << 15) // max(len(centres), 1), 1)

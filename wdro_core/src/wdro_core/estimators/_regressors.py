@@ -9,11 +9,12 @@ from sklearn.utils import check_array
 
 from wdro_core.errors import InputError
 from wdro_core.estimators._base import standard_units
-from wdro_core.estimators._engine import Floats, Problem, RowLoss, Squares, TwoPiece
+from wdro_core.estimators._engine import Problem, RowLoss, Squares, TwoPiece
 from wdro_core.estimators._layout import NumericColumn, as_input_errors, weighted_moments
 from wdro_core.estimators._settings import Settings, fraction
 from wdro_core.estimators._supervised import CategoryCost, Norm, Radius, SupervisedEstimator
 from wdro_core.estimators._task import Sample, Task
+from wdro_core.numerics import Vector
 from wdro_core.registry import Spec
 
 
@@ -23,7 +24,7 @@ class RobustRegressor(RegressorMixin, SupervisedEstimator):  # type: ignore[misc
     _loss_degree: ClassVar[int]
     _target: NumericColumn
 
-    def _read_target(self, y: Any, rows: int) -> Floats:
+    def _read_target(self, y: Any, rows: int) -> Vector:
         target = super()._read_target(y, rows)
         with as_input_errors():
             return np.asarray(
@@ -49,7 +50,7 @@ class RobustRegressor(RegressorMixin, SupervisedEstimator):  # type: ignore[misc
         target_unit = 1.0 if settings.standardize else 1 / scale
         return self._problems(sample, settings, units, [outcome], target_unit)
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any) -> Vector:
         """Return the prediction for each row."""
         return self._scores(X)[:, 0]
 
@@ -68,7 +69,7 @@ class RobustLinearRegression(RobustRegressor):
     def _loss(self) -> RowLoss:
         return Squares()
 
-    def _reference_slopes(self, problem: Problem) -> Floats:
+    def _reference_slopes(self, problem: Problem) -> Vector:
         return problem.offsets
 
 
@@ -121,17 +122,17 @@ class RobustQuantileRegressor(RobustRegressor):
         quantile = fraction("quantile", self.quantile)
         return TwoPiece(quantile - 1, quantile)
 
-    def _reference_slopes(self, problem: Problem) -> Floats:
+    def _reference_slopes(self, problem: Problem) -> Vector:
         return slopes_about_quantile(problem, problem.offsets)
 
 
-def weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
+def weighted_quantile(values: Vector, weights: Vector, level: float) -> float:
     # The nudge keeps rounding from deciding when a cumulative weight equals the level.
     level = min(max(level - 1e-10, 0.0), 1.0)
     return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
 
 
-def slopes_about_quantile(problem: Problem, values: Floats, level: float | None = None) -> Floats:
+def slopes_about_quantile(problem: Problem, values: Vector, level: float | None = None) -> Vector:
     """The centred slopes of a two-piece loss whose kink is at a quantile of the values."""
     assert isinstance(problem.loss, TwoPiece)
     low, high = problem.loss.low, problem.loss.high

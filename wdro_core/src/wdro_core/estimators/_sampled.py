@@ -13,7 +13,6 @@ from wdro_core.estimators._engine import (
     Attack,
     Ball,
     Coefficients,
-    Floats,
     Logistic,
     Problem,
     Solution,
@@ -23,6 +22,7 @@ from wdro_core.estimators._engine import (
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Task
 from wdro_core.extras import needs_extra
+from wdro_core.numerics import Vector
 from wdro_core.registry import Spec, has_hooks, make
 
 with needs_extra("torch", "An estimator with a sampler or a cost"):
@@ -156,7 +156,7 @@ class SampledProblem:
         chances = worst.probabilities.detach().numpy()
         moves = (worst.points - self._x).detach().numpy()
 
-        def by_row(values: Floats) -> Floats:
+        def by_row(values: Vector) -> Vector:
             return np.asarray(np.einsum("kn,kn...->n...", chances, values))
 
         labels = np.zeros(len(problem.weights))
@@ -181,7 +181,7 @@ class SampledProblem:
             label_costs,
         )
 
-    def _split(self, worst: WorstCase, coefficients: Coefficients) -> tuple[Floats, Floats, float]:
+    def _split(self, worst: WorstCase, coefficients: Coefficients) -> tuple[Vector, Vector, float]:
         """Price each kind of move alone: the numbers, each categorical column, the labels."""
         problem, x, y = self._problem, self._x, self._y
         mass = worst.probabilities * self._weights

@@ -15,13 +15,13 @@ from sklearn.utils import _safe_indexing
 from wdro_core.errors import InputError
 from wdro_core.estimators import _settings
 from wdro_core.estimators._base import RobustEstimator, read_weights
-from wdro_core.estimators._engine import Floats, Integers
 from wdro_core.estimators._layout import as_input_errors
+from wdro_core.numerics import Codes, Vector
 from wdro_core.tables import as_table
 
 Model = TypeVar("Model", bound=RobustEstimator)
 
-_MOST_GROUP_FOLDS = 20
+_MAX_GROUP_FOLDS = 20
 
 
 def radius_path(
@@ -64,8 +64,8 @@ class RadiusSearch(Generic[Model]):
 
     rho: float
     model: Model
-    radii: Floats
-    scores: Floats = attrs.field(repr=False)
+    radii: Vector
+    scores: Vector = attrs.field(repr=False)
 
 
 def cross_validate_radius(
@@ -106,7 +106,7 @@ def cross_validate_radius(
         scorer = _own_loss if scoring is None else get_scorer(scoring)
         folds = _folds(probe, task.sample.target, task.sample.positions, groups, cv, len(weights))
 
-    def part(rows: Integers) -> tuple[Any, Any]:
+    def part(rows: Codes) -> tuple[Any, Any]:
         return _safe_indexing(X, rows), None if y is None else _safe_indexing(y, rows)
 
     scores = np.empty((len(folds), len(tried)))
@@ -124,13 +124,13 @@ def cross_validate_radius(
     return RadiusSearch(rho, model, np.array(tried), scores)
 
 
-def _own_loss(model: RobustEstimator, X: Any, y: Any, sample_weight: Floats | None = None) -> float:
+def _own_loss(model: RobustEstimator, X: Any, y: Any, sample_weight: Vector | None = None) -> float:
     return -float(model.risk_curve(X, y, [0.0], sample_weight)[0])
 
 
 def _folds(
-    model: RobustEstimator, target: Any, positions: Integers, groups: Any, cv: Any, given: int
-) -> list[tuple[Integers, Integers]]:
+    model: RobustEstimator, target: Any, positions: Codes, groups: Any, cv: Any, given: int
+) -> list[tuple[Codes, Codes]]:
     """Split the rows of positive weight, which are at these positions."""
     if groups is not None:
         groups = as_table({"groups": np.asarray(groups)}).groups("groups").codes
@@ -144,7 +144,7 @@ def _folds(
     elif groups is not None:
         if (count := len(np.unique(groups))) < 2:
             raise InputError("groups must hold at least two groups, so that one can be held out.")
-        splitter = GroupKFold(min(count, _MOST_GROUP_FOLDS) if cv is None else cv)
+        splitter = GroupKFold(min(count, _MAX_GROUP_FOLDS) if cv is None else cv)
     else:
         kind = StratifiedKFold if is_classifier(model) else KFold
         splitter = kind(5 if cv is None else cv, shuffle=True, random_state=model.seed or 0)

@@ -9,8 +9,9 @@ import attrs
 import numpy as np
 
 from wdro_core.errors import InputError
-from wdro_core.estimators._engine import Ball, Floats, Logistic, RowLoss, Squares
+from wdro_core.estimators._engine import Ball, Logistic, RowLoss, Squares
 from wdro_core.estimators._layout import Layout
+from wdro_core.numerics import Vector
 
 
 def number(name: str, value: object, *, zero: bool = False, infinite: bool = False) -> float:
@@ -124,7 +125,7 @@ def _check_quadrature(settings: Settings, loss: RowLoss) -> None:
         )
 
 
-def category_costs(given: object, layout: Layout, settings: Settings) -> Floats:
+def category_costs(given: object, layout: Layout, settings: Settings) -> Vector:
     """Return the price of changing each categorical column; infinity fixes it."""
     names = [column.name for column in layout.categorical]
     if isinstance(given, Mapping):

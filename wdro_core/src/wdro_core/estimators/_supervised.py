@@ -9,10 +9,11 @@ from sklearn.utils.validation import column_or_1d
 
 from wdro_core.errors import InputError
 from wdro_core.estimators._base import RobustEstimator
-from wdro_core.estimators._engine import Floats, Problem
+from wdro_core.estimators._engine import Problem
 from wdro_core.estimators._layout import as_input_errors
 from wdro_core.estimators._settings import Settings, category_costs
 from wdro_core.estimators._task import Sample, Task, Units
+from wdro_core.numerics import Vector
 from wdro_core.registry import Spec
 
 Radius: TypeAlias = float | Literal["auto"]
@@ -94,7 +95,7 @@ class SupervisedEstimator(RobustEstimator):
         sample: Sample,
         settings: Settings,
         units: Units,
-        outcomes: Iterable[tuple[Floats, Floats]],
+        outcomes: Iterable[tuple[Vector, Vector]],
         target_unit: float | None = None,
     ) -> Task:
         """Make a problem for each pair of signs and offsets."""

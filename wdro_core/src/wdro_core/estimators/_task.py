@@ -3,8 +3,9 @@
 import attrs
 import numpy as np
 
-from wdro_core.estimators._engine import Coefficients, Floats, Integers, Problem
+from wdro_core.estimators._engine import Coefficients, Problem
 from wdro_core.estimators._layout import Features, Layout
+from wdro_core.numerics import Codes, Vector
 
 
 @attrs.frozen(eq=False)
@@ -16,8 +17,8 @@ class Sample:
 
     features: Features
     target: np.ndarray
-    weights: Floats
-    positions: Integers
+    weights: Vector
+    positions: Codes
     given: int
     size: float
 
@@ -31,19 +32,19 @@ class Units:
     """
 
     layout: Layout
-    kept: Integers
-    centres: Floats
-    scales: Floats
-    distances: Floats
+    kept: Codes
+    centres: Vector
+    scales: Vector
+    distances: Vector
     score_centre: float = 0.0
     score_scale: float = 1.0
     loss_unit: float = 1.0
 
     @property
-    def metric(self) -> Floats:
+    def metric(self) -> Vector:
         return self.distances[self.kept] / self.scales
 
-    def numeric(self, features: Features) -> Floats:
+    def numeric(self, features: Features) -> Vector:
         values = features.numeric
         values = (
             values if len(self.kept) == values.shape[1] else values[:, self.kept]
@@ -51,13 +52,13 @@ class Units:
         values /= self.scales
         return values
 
-    def levels(self, features: Features) -> tuple[Integers, Integers]:
+    def levels(self, features: Features) -> tuple[Codes, Codes]:
         """Number the levels across columns, with one more in a column that has unseen ones."""
         sizes = np.maximum(np.diff(self.layout.starts), features.codes.max(axis=0) + 1)
         starts = np.append(0, np.cumsum(sizes))
         return features.codes + starts[:-1], starts
 
-    def to_user(self, problem: Problem, found: Coefficients) -> tuple[Floats, float]:
+    def to_user(self, problem: Problem, found: Coefficients) -> tuple[Vector, float]:
         """Centre each column's effects, so that 0 is the effect of an average row's level."""
         columns = problem.column_of
         shares = problem.weights @ problem.one_hot if len(columns) else np.zeros(0)
@@ -70,7 +71,7 @@ class Units:
         intercept = found.intercept + means.sum() - numeric[self.kept] @ self.centres
         return coef * self.score_scale, float(self.score_centre + self.score_scale * intercept)
 
-    def from_user(self, problem: Problem, coef: Floats, intercept: float) -> Coefficients:
+    def from_user(self, problem: Problem, coef: Vector, intercept: float) -> Coefficients:
         is_level, seen = self.layout.is_level, self.layout.starts
         numeric = coef[~is_level] / self.score_scale
         unseen = seen[1:][np.diff(problem.starts) > np.diff(seen)]

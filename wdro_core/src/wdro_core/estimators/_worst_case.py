@@ -5,8 +5,9 @@ from typing import Literal
 import attrs
 import numpy as np
 
-from wdro_core.estimators._engine import Attack, Floats, Integers
+from wdro_core.estimators._engine import Attack
 from wdro_core.estimators._task import Task
+from wdro_core.numerics import Codes, Vector
 
 
 @attrs.frozen
@@ -43,11 +44,11 @@ class WorstCase:
     risk: float
     lam: float
     columns: tuple[ColumnMove, ...]
-    row_costs: Floats = attrs.field(repr=False)
-    label_changes: Floats = attrs.field(repr=False)
+    row_costs: Vector = attrs.field(repr=False)
+    label_changes: Vector = attrs.field(repr=False)
 
     @property
-    def rows(self) -> Integers:
+    def rows(self) -> Codes:
         """The positions in X of the rows that move, the costliest move first."""
         order = np.argsort(-self.row_costs, kind="stable")
         return order[: np.count_nonzero(self.row_costs > 1e-9 * self.row_costs.max())]
@@ -57,7 +58,7 @@ def describe(task: Task, attacks: list[Attack], label_cost: float | None) -> Wor
     """Sum the risks of one class against the rest, and mix their worst cases equally."""
     sample, units, problem = task.sample, task.units, task.problems[0]
 
-    def mixed(field: str) -> Floats:
+    def mixed(field: str) -> Vector:
         return np.asarray(np.mean([getattr(attack, field) for attack in attacks], axis=0))
 
     row_costs, label_changes = np.zeros((2, sample.given))

@@ -15,14 +15,14 @@ with needs_extra("files", "Reading table files"):
         targets_in,
     )
     from wdro_core.files._source import TableFile
-    from wdro_core.files._table import Table, find_name
+    from wdro_core.files._table import FileTable, find_name
     from wdro_core.files._writers import check_format, with_columns, with_rows, write_table
 
 __all__ = [
     "MAX_LEVELS",
     "MISSING_WORDS",
+    "FileTable",
     "LevelMatcher",
-    "Table",
     "TableFile",
     "check_format",
     "check_outputs",

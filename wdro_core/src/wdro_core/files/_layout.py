@@ -7,11 +7,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from wdro_core.errors import InputError
-from wdro_core.files._levels import level_text
+from wdro_core.files._levels import cell_text
 from wdro_core.files._names import fold, quoted
 from wdro_core.files._numbers import Numerals
 from wdro_core.files._source import TableFile
-from wdro_core.files._table import Table, TextStyle
+from wdro_core.files._table import FileTable, TextStyle
 
 MAX_TITLE_ROWS = 50
 TOTAL_WORDS = frozenset({"total", "totals", "grand total", "sum"})
@@ -31,7 +31,7 @@ def header_row(grid: pd.DataFrame, wanted: Sequence[str]) -> tuple[int, int]:
 
 def table_in(
     grid: pd.DataFrame, wanted: Sequence[str], file: TableFile, style: TextStyle | None = None
-) -> Table:
+) -> FileTable:
     """Take the rows under the header, less those that are empty."""
     if grid.empty:
         raise InputError(f"{file.path} is empty.")
@@ -54,13 +54,13 @@ def table_in(
             f"beyond the last of the {width} named columns. Name its column or remove it.{remedy}"
         )
     cells = rows.iloc[:, :width][kept].reset_index(drop=True)
-    return Table(file, tuple(names[:width]), cells, style)
+    return FileTable(file, tuple(names[:width]), cells, style)
 
 
 def _name(cell: object) -> str:
     if isinstance(cell, str):
         return cell
-    return "" if pd.isna(cell) else level_text(cell)
+    return "" if pd.isna(cell) else cell_text(cell)
 
 
 def _filled(rows: pd.DataFrame) -> NDArray[np.bool_]:
@@ -71,7 +71,7 @@ def _filled(rows: pd.DataFrame) -> NDArray[np.bool_]:
     return filled
 
 
-def refuse_stray_rows(table: Table) -> None:
+def refuse_stray_rows(table: FileTable) -> None:
     """Stop at a row of units, totals or notes, which would otherwise be weighed like any other."""
     if len(table) < 3:
         return

@@ -15,7 +15,7 @@ _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)[.,]0{1,2}")
 _NUMBER = re.compile(r"[+-]?[0-9]{1,20}(?:\.[0-9]{1,20})?")
 
 
-def level_text(cell: object) -> str:
+def cell_text(cell: object) -> str:
     """Spell a cell of any type as a level. The number 1.0 is the level 1."""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))

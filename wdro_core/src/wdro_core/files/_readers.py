@@ -18,7 +18,7 @@ from wdro_core.extras import needs_extra
 from wdro_core.files._layout import MAX_TITLE_ROWS, header_row, refuse_stray_rows, table_in
 from wdro_core.files._names import choices, quoted
 from wdro_core.files._source import TableFile
-from wdro_core.files._table import Codebook, Table, TextStyle, find_name
+from wdro_core.files._table import Codebook, FileTable, TextStyle, find_name
 
 MAX_SHEET_CELLS = 50_000_000
 
@@ -34,7 +34,7 @@ _LAST_LINE = "wdro: end of file"
 
 def read_table(
     file: TableFile | Path | str, wanted: Sequence[str] = (), *, records: bool = True
-) -> Table:
+) -> FileTable:
     """Read a table from a file, whose extension gives the format.
 
     Args:
@@ -54,7 +54,7 @@ def read_table(
     return table
 
 
-def _reader_for(file: TableFile) -> Callable[[TableFile, Sequence[str]], Table]:
+def _reader_for(file: TableFile) -> Callable[[TableFile, Sequence[str]], FileTable]:
     if file.path.is_dir():
         raise InputError(f"{file.path} is a folder. Only a sample to weigh can be a folder.")
     if not file.path.exists():
@@ -90,7 +90,7 @@ def _unreadable_as_input_error(file: TableFile) -> Iterator[None]:
         raise InputError(f"{file.path} cannot be read as {file.path.suffix}: {cause}") from error
 
 
-def _read_text(file: TableFile, wanted: Sequence[str]) -> Table:
+def _read_text(file: TableFile, wanted: Sequence[str]) -> FileTable:
     encoding = file.encoding or "utf-8"
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
         # DuckDB reads a copy: it knows few encodings, and takes a name like a[1].csv for a pattern.
@@ -117,14 +117,14 @@ def _read_text(file: TableFile, wanted: Sequence[str]) -> Table:
     return table_in(_numbered(grid), wanted, file, style)
 
 
-def _read_parquet(file: TableFile, wanted: Sequence[str]) -> Table:
+def _read_parquet(file: TableFile, wanted: Sequence[str]) -> FileTable:
     with file.path.open("rb") as stream:
         rows = pq.ParquetFile(stream).read()
     cells = rows.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-    return Table(file, tuple(rows.column_names), _numbered(cells))
+    return FileTable(file, tuple(rows.column_names), _numbered(cells))
 
 
-def _read_xlsx(file: TableFile, wanted: Sequence[str]) -> Table:
+def _read_xlsx(file: TableFile, wanted: Sequence[str]) -> FileTable:
     with needs_extra("files", "Reading xlsx"):
         import openpyxl
 
@@ -174,7 +174,7 @@ def _shown(cell: Any) -> Any:
     return cell.value
 
 
-def _read_labelled(file: TableFile, wanted: Sequence[str]) -> Table:
+def _read_labelled(file: TableFile, wanted: Sequence[str]) -> FileTable:
     with needs_extra("files", "Reading SPSS and Stata files"):
         import pyreadstat
 
@@ -186,14 +186,14 @@ def _read_labelled(file: TableFile, wanted: Sequence[str]) -> Table:
         about.missing_ranges,
         about.missing_user_values,
     )
-    return Table(file, tuple(cells.columns), _numbered(cells), codebook=codebook)
+    return FileTable(file, tuple(cells.columns), _numbered(cells), codebook=codebook)
 
 
 def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(range(frame.shape[1]), axis="columns")
 
 
-_READERS: dict[str, tuple[Callable[[TableFile, Sequence[str]], Table], tuple[str, ...]]] = {
+_READERS: dict[str, tuple[Callable[[TableFile, Sequence[str]], FileTable], tuple[str, ...]]] = {
     ".csv": (_read_text, ("encoding", "separator")),
     ".tsv": (_read_text, ("encoding", "separator")),
     ".txt": (_read_text, ("encoding", "separator")),

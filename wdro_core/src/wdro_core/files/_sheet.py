@@ -12,7 +12,7 @@ from wdro_core.files._layout import TOTAL_WORDS
 from wdro_core.files._names import choices, fold, quoted, tidy
 from wdro_core.files._readers import read_table
 from wdro_core.files._source import TableFile
-from wdro_core.files._table import Table, find_name
+from wdro_core.files._table import FileTable, find_name
 
 MAX_LEVELS = 100_000
 
@@ -45,7 +45,7 @@ def split_columns(text: str, names: Iterable[str]) -> tuple[str, ...]:
     return tuple(map(tidy, text.split(cross)))
 
 
-def read_targets(file: TableFile) -> Table:
+def read_targets(file: TableFile) -> FileTable:
     """Read a targets sheet and check its header. `targets_in` interprets its rows."""
     sheet = read_table(file, (*_TEXTS, *_NUMBERS), records=False)
     if len(sheet) > MAX_LEVELS:
@@ -60,13 +60,13 @@ def read_targets(file: TableFile) -> Table:
     return sheet
 
 
-def columns_named(sheet: Table) -> list[str]:
+def columns_named(sheet: FileTable) -> list[str]:
     """The sample's columns that a sheet may mean, by which to find the sample's header."""
     texts = dict.fromkeys(sheet.text("column"))
     return [name for text in texts for name in (text, *split_columns(text, ())) if name]
 
 
-def targets_in(sheet: Table, names: Iterable[str]) -> list[dict[str, Any]]:
+def targets_in(sheet: FileTable, names: Iterable[str]) -> list[dict[str, Any]]:
     """Turn a sheet into targets for a sample with the given column names.
 
     They are the mappings that `weigh` takes, with a `"group"` where the sheet gives one. A loss is
@@ -84,7 +84,7 @@ def targets_in(sheet: Table, names: Iterable[str]) -> list[dict[str, Any]]:
     return [_target(columns, kind, rows) for (_, columns, kind), rows in blocks.items()]
 
 
-def _rows(sheet: Table) -> list[_Row]:
+def _rows(sheet: FileTable) -> list[_Row]:
     cells: dict[str, list[Any]] = {name: [None] * len(sheet) for name in (*_TEXTS, *_NUMBERS)}
     for name in filter(sheet.has, _TEXTS):
         cells[name] = [text or None for text in sheet.text(name)]
@@ -105,7 +105,7 @@ def _rows(sheet: Table) -> list[_Row]:
     return rows
 
 
-def _check_tolerance_units(sheet: Table, rows: list[_Row]) -> None:
+def _check_tolerance_units(sheet: FileTable, rows: list[_Row]) -> None:
     shares = sheet.text("share") if sheet.has("share") else [""] * len(sheet)
     for row, share, tolerance in zip(rows, shares, sheet.text("tolerance"), strict=True):
         percent = share.endswith("%") and row.cells["total"] is None

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from wdro_core.errors import InputError
-from wdro_core.files._levels import LevelMatcher, categorical, level_text, without_point
+from wdro_core.files._levels import LevelMatcher, categorical, cell_text, without_point
 from wdro_core.files._names import choices, fold, quoted, tidy
 from wdro_core.files._numbers import MISSING_WORDS, Numerals
 from wdro_core.files._source import TableFile
@@ -52,7 +52,7 @@ def find_name(name: str, names: Iterable[str]) -> list[int]:
 
 
 @attrs.frozen(eq=False, slots=False)
-class Table:
+class FileTable:
     """The rows of a file. Its cells stay as given; `numbers` and `levels` interpret a column.
 
     Attributes:
@@ -97,7 +97,7 @@ class Table:
     def text(self, column: str) -> list[str]:
         """Each cell as tidied text, and an empty one as the empty string."""
         codes, cells = self._distinct(column)
-        texts = [*map(level_text, cells), ""]
+        texts = [*map(cell_text, cells), ""]
         return [texts[code] for code in codes]
 
     def levels(self, column: str, listed: Iterable[str] | None = None) -> pd.Categorical:
@@ -113,7 +113,7 @@ class Table:
         name = self.names[self.position(column)]
         labels = self.codebook.value_labels.get(name, {})
         matcher = LevelMatcher(() if listed is None else listed)
-        texts = [level_text(cell) for cell in cells]
+        texts = [cell_text(cell) for cell in cells]
         words_are_missing = listed is not None or _all_numbers(texts)
         counts = np.bincount(codes[codes >= 0], minlength=len(cells))
         levels: list[str | None] = []

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 
 from wdro_core.errors import InputError, WdroError
 from wdro_core.extras import needs_extra
-from wdro_core.files._levels import level_text
+from wdro_core.files._levels import cell_text
 from wdro_core.files._names import quoted, tidy
-from wdro_core.files._table import Codebook, Table, TextStyle, find_name
+from wdro_core.files._table import Codebook, FileTable, TextStyle, find_name
 
 _XLSX_ROWS, _XLSX_COLUMNS, _XLSX_CELL_LENGTH = 1_048_575, 16_384, 32_767
 _EXACT_DIGITS = 15  # a spreadsheet, SPSS and Stata all keep numbers as doubles
@@ -30,7 +30,7 @@ def check_format(path: Path) -> None:
         raise InputError(f"{path} must end in one of {', '.join(_WRITERS)}, to give its format.")
 
 
-def with_columns(table: Table, added: Mapping[str, ArrayLike]) -> Table:
+def with_columns(table: FileTable, added: Mapping[str, ArrayLike]) -> FileTable:
     """Add columns at the right. One that has the name of an old column takes its place."""
     names, cells, codebook = list(table.names), table.cells.copy(deep=False), table.codebook
     for name, values in added.items():
@@ -48,13 +48,13 @@ def _without(codebook: Codebook, name: str) -> Codebook:
     return Codebook(*({key: part[key] for key in part if key != name} for part in parts))
 
 
-def with_rows(table: Table, rows: ArrayLike) -> Table:
+def with_rows(table: FileTable, rows: ArrayLike) -> FileTable:
     """Keep the rows at the given positions."""
     file = attrs.evolve(table.file, decimal=table.decimal)
     return attrs.evolve(table, file=file, cells=table.cells.take(rows))
 
 
-def write_table(table: Table, path: Path) -> None:
+def write_table(table: FileTable, path: Path) -> None:
     """Write a table in the format that the path's extension gives."""
     check_format(path)
     try:
@@ -68,14 +68,14 @@ def write_table(table: Table, path: Path) -> None:
         ) from error
 
 
-def _labelled(table: Table) -> pd.DataFrame:
+def _labelled(table: FileTable) -> pd.DataFrame:
     """The cells for a format without value labels, where each label stands in for its code."""
     cells = table.cells.copy(deep=False)
     for position, name in enumerate(table.names):
         column = cells[position]
         if labels := table.codebook.value_labels.get(name):
             cells[position] = column.map(
-                lambda cell, labels=labels: labels.get(cell, level_text(cell)), na_action="ignore"
+                lambda cell, labels=labels: labels.get(cell, cell_text(cell)), na_action="ignore"
             )
         elif name in table.codebook.column_labels and column.dtype == float:
             filled = column.dropna()  # SPSS keeps even an identifier as a float
@@ -84,7 +84,7 @@ def _labelled(table: Table) -> pd.DataFrame:
     return cells
 
 
-def _typed(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
+def _typed(table: FileTable, cells: pd.DataFrame) -> pd.DataFrame:
     """Turn a text file's columns into numbers where that loses nothing: 00501 and 1.10 stay."""
     if not table.style:
         return cells
@@ -99,7 +99,7 @@ def _typed(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
     return typed
 
 
-def _write_text(table: Table, path: Path) -> None:
+def _write_text(table: FileTable, path: Path) -> None:
     style = table.style or TextStyle(",", "utf-8", byte_order_mark=False)
     separator = style.separator
     if path.suffix.lower() != table.file.path.suffix.lower():
@@ -123,13 +123,13 @@ def _arrow(column: pd.Series) -> Any:
         return pa.array(column.map(str, na_action="ignore"), pa.string())
 
 
-def _write_parquet(table: Table, path: Path) -> None:
+def _write_parquet(table: FileTable, path: Path) -> None:
     columns = [_arrow(column) for _, column in _typed(table, _labelled(table)).items()]
     with path.open("wb") as stream:
         pq.write_table(pa.table(columns, names=list(table.names)), stream)
 
 
-def _write_xlsx(table: Table, path: Path) -> None:
+def _write_xlsx(table: FileTable, path: Path) -> None:
     with needs_extra("files", "Writing xlsx"):
         import xlsxwriter
 
@@ -183,7 +183,7 @@ def _fits_a_double(value: object) -> bool:
     return isinstance(value, int | np.integer) and abs(int(value)) < 10**_EXACT_DIGITS
 
 
-def _write_labelled(table: Table, path: Path) -> None:
+def _write_labelled(table: FileTable, path: Path) -> None:
     with needs_extra("files", "Writing SPSS and Stata files"):
         import pyreadstat
 
@@ -224,7 +224,7 @@ def _for_readstat(column: pd.Series) -> pd.Series:
     return values.to_pandas()
 
 
-_WRITERS: dict[str, Callable[[Table, Path], None]] = {
+_WRITERS: dict[str, Callable[[FileTable, Path], None]] = {
     ".csv": _write_text,
     ".tsv": _write_text,
     ".txt": _write_text,

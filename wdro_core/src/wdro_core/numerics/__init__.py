@@ -1,6 +1,7 @@
 """Array types and parameter checks, shared by the solvers and by plugins."""
 
 from wdro_core.numerics._checks import (
+    Codes,
     Vector,
     as_count,
     as_number,
@@ -12,6 +13,7 @@ from wdro_core.numerics._checks import (
 )
 
 __all__ = [
+    "Codes",
     "Vector",
     "as_count",
     "as_number",

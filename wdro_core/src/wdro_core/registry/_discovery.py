@@ -1,6 +1,5 @@
 """Which names exist and where each comes from. Nothing is imported until a name is loaded."""
 
-import difflib
 import re
 import sys
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import importlib_metadata
 
 from wdro_core.errors import PluginError, WdroError
 from wdro_core.extras import VERSION
+from wdro_core.phrases import did_you_mean
 from wdro_core.registry._catalog import BUILT_IN_PACKAGES
 from wdro_core.registry._kinds import KINDS, Kind, kind_named
 
@@ -143,9 +143,8 @@ def _explain_unknown(kind: Kind, name: str) -> str:
         ]
     else:
         names = available(kind.plural)
-        parts = [f"There is no {kind.singular} called {name!r}."]
-        if near := difflib.get_close_matches(name[:100].lower(), sorted({*names, *built_in})):
-            parts.append(f"Did you mean {' or '.join(map(repr, near))}?")
+        hint = did_you_mean(name, sorted({*names, *built_in}), most=3)
+        parts = [f"There is no {kind.singular} called {name!r}.{hint}"]
         parts += [
             f"There is a {other.singular} of that name."
             for other in KINDS

@@ -1,6 +1,5 @@
 """Turns a name, a mapping, a class or an object into a checked component."""
 
-import difflib
 import inspect
 from collections.abc import Mapping
 from functools import lru_cache
@@ -9,6 +8,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from wdro_core.errors import InputError, PluginError, WdroError
+from wdro_core.phrases import did_you_mean
 from wdro_core.registry._discovery import Factory, Source, source_of
 from wdro_core.registry._kinds import Kind, kind_named
 from wdro_core.registry._validation import check_hooks, has_hooks
@@ -110,12 +110,7 @@ def _check_parameters(
         signature.bind(*arguments, **parameters)
     except TypeError as error:
         accepted = list(_named_parameters(recipe.factory))
-        hints = "".join(
-            f" Did you mean {near!r}?"
-            for name in parameters
-            if name not in accepted
-            for near in difflib.get_close_matches(str(name)[:100], accepted, n=1)
-        )
+        hints = "".join(did_you_mean(name, accepted) for name in parameters if name not in accepted)
         raise PluginError(
             f"Wrong parameters for the {recipe.label}: {error}.{hints} "
             f"It accepts: {', '.join(accepted) or 'no parameters'}."

@@ -17,14 +17,14 @@ from wdro_core.robust._draws import Draws
 from wdro_core.robust._space import Choices, jump_changes
 from wdro_core.robust._support import drawn_moves
 
-MOST_LISTED = 1024
+MAX_LISTED = 1024
 _ROUNDS = {False: 1, True: 12}  # further scans in a training step, and in a thorough search
 _UNMOVED_LOG_WEIGHT = -30.0
 
 
 def _listed(choices: Choices, thorough: bool) -> bool:
     scan = 3 * sum(choices.sizes)
-    return math.prod(choices.sizes) <= (max(scan, MOST_LISTED) if thorough else scan)
+    return math.prod(choices.sizes) <= (max(scan, MAX_LISTED) if thorough else scan)
 
 
 def pool_size(choices: Choices, thorough: bool, samples: int) -> int:

@@ -23,7 +23,7 @@ from wdro_core.robust._step import batch_draws, first_worth, representatives, wi
 from wdro_core.robust._streams import derive
 
 STATE_FORMAT = 1
-_MOST_SHAPES = 256
+_MAX_SHAPES = 256
 _ROWS_AT_ONCE = 1024
 
 
@@ -77,7 +77,7 @@ class RobustLoss(nn.Module, Joinable):
         if key not in self._spaces:
             if not features.isfinite().all():
                 raise InputError("x has missing or infinite values. Drop or fill them first.")
-            if len(self._spaces) >= _MOST_SHAPES:
+            if len(self._spaces) >= _MAX_SHAPES:
                 self._spaces.clear()
             seed = derive(self._seed, "sampler", _distributed.rank())
             self._spaces[key] = build_space(self._options, objective, x, y, features, seed)

@@ -18,7 +18,7 @@ from wdro_core.robust._checks import (
 )
 from wdro_core.robust._samplers import BaseSampler
 
-MOST_CLASSES = 10_000
+MAX_CLASSES = 10_000
 
 
 def normal_noise(
@@ -180,9 +180,9 @@ class LabelChanges:
         if n_classes is None and indices and (unsigned or (values != 1).any()):
             n_classes = max(2, int(values.max()) + 1)
         if n_classes is not None:
-            if as_count("n_classes", n_classes, 2) > MOST_CLASSES:
+            if as_count("n_classes", n_classes, 2) > MAX_CLASSES:
                 raise InputError(
-                    f"Labels can change among at most {MOST_CLASSES:,} classes, not {n_classes:,}."
+                    f"Labels can change among at most {MAX_CLASSES:,} classes, not {n_classes:,}."
                 )
             if not indices or values.max() >= n_classes:
                 raise InputError(

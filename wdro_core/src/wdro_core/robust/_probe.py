@@ -15,10 +15,10 @@ from wdro_core.robust._checks import per_entry
 from wdro_core.robust._rows import Rows
 from wdro_core.robust._streams import generator
 
-MOST_CORRELATED = 4096
+MAX_CORRELATED = 4096
 _DIRECTIONS = 16
 _AGREEMENT = 2e-3
-_MOST_AXES = 2048
+_MAX_AXES = 2048
 
 
 @attrs.frozen(eq=False)
@@ -70,7 +70,7 @@ def measure_price(rows: Rows, entries: slice, free: Tensor, rho: float) -> Prici
     cost, even = rows.frame.cost, fit(torch.ones((), dtype=torch.float64))
     if entries.start == 0 and has_hooks(cost, "metric"):
         return Pricing(power, cost.metric().cpu().double(), True)  # type: ignore[attr-defined]
-    if even.round or has_hooks(cost, "steepest") or len(free) > _MOST_AXES:
+    if even.round or has_hooks(cost, "steepest") or len(free) > _MAX_AXES:
         return even
     forms = [fit(form) for form in _forms_on_axes(rows.part(slice(1)), entries, free, size, power)]
     return next((form for form in forms if form.round), forms[0])
@@ -145,9 +145,9 @@ def _diagonalise(
     scale: Tensor, noise: Noise, shape: torch.Size, free: Tensor, form: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     width = len(free)
-    if width > MOST_CORRELATED:
+    if width > MAX_CORRELATED:
         raise InputError(
-            f"A full covariance or metric is limited to rows of {MOST_CORRELATED:,} entries, and "
+            f"A full covariance or metric is limited to rows of {MAX_CORRELATED:,} entries, and "
             f"these have {width:,}. Use sigma and scale, which take a number for each entry."
         )
     if noise.correlated:

@@ -21,7 +21,7 @@ from wdro_core.robust._rows import Frame, Rows
 from wdro_core.robust._space import Choices, Space, jump_changes
 from wdro_core.robust._support import moves_labels, support_of
 
-MOST_OPTIONS = 10_000
+MAX_OPTIONS = 10_000
 _SMOOTHING = 2e-3  # about the share of the excess risk that each nat of the default ε takes
 _CHUNK_ENTRIES = 2**21
 
@@ -199,10 +199,10 @@ def _choices(sampler: Any, rows: Rows, movable: Tensor) -> Choices | None:
     rows = rows.part(slice(max(1, min(32, 2**14 // rows.width))))
     sampler.reset_mean(rows.shaped_centre(), rows.y)
     jumps: list[Jump] = list(sampler.jumps())
-    if (options := sum(len(jump.values) - 1 for jump in jumps)) > MOST_OPTIONS:
+    if (options := sum(len(jump.values) - 1 for jump in jumps)) > MAX_OPTIONS:
         raise InputError(
             f"The sampler lists {options:,} discrete changes of a row, and the limit is "
-            f"{MOST_OPTIONS:,}. Merge rare levels, or keep the labels."
+            f"{MAX_OPTIONS:,}. Merge rare levels, or keep the labels."
         )
     kept, log_stay = [], 0.0
     for index, jump in enumerate(jumps):

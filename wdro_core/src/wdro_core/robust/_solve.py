@@ -18,8 +18,8 @@ from wdro_core.robust._streams import derive
 
 _TOLERANCE = 2e-3  # in log λ; the risk's error is of its square
 _LONGEST_STEP = math.log(8)
-_MOST_ITERATIONS = 60
-_MOST_POINTS = 2**22
+_MAX_ITERATIONS = 60
+_MAX_POINTS = 2**22
 _GRID = (5, 8)
 
 
@@ -129,7 +129,7 @@ def solve(
     elasticity = power / (power - 1) if power else 0.0
     sides: dict[bool, tuple[float, float, Draws]] = {}  # by whether λ has to rise from there
     last_rise = None
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(_MAX_ITERATIONS):
         worth = torch.tensor(math.exp(log_worth), dtype=torch.float64)
         epsilon, draws = space.epsilon(worth), _pass(space, rows, float(worth), effort, seed)
         _check_affordable(space, draws, weights)
@@ -160,7 +160,7 @@ def solve(
             raise ConvergenceError(OUTGROWN)
     else:
         raise ConvergenceError(
-            f"λ did not settle in {_MOST_ITERATIONS} passes over the rows. Check that the loss is "
+            f"λ did not settle in {_MAX_ITERATIONS} passes over the rows. Check that the loss is "
             "a fixed function of each row, with no randomness in eval mode."
         )
     draws = _pooled([side[2] for side in used])
@@ -197,7 +197,7 @@ def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solutio
         boost, start = 4 * boost, None if solution.slack else float(worth)
         points = points_per_row(space, full_effort(space, boost))
         hopeless = boost > 4 and solution.effective_draws < 1.5 and error > 0.2 * size
-        if hopeless or boost > 64 or points * max(rows.count, rows.width // 16) > _MOST_POINTS:
+        if hopeless or boost > 64 or points * max(rows.count, rows.width // 16) > _MAX_POINTS:
             if error <= 0.05 * size:
                 return solution
             remedy = "Leave epsilon unset, raise it, or use"

@@ -13,7 +13,7 @@ from wdro_core.robust._rows import Rows, joined
 from wdro_core.robust._solve import first_guess, plain_losses, solve, solve_fully
 from wdro_core.robust._space import Space
 
-_MOST_KEPT = 32
+_MAX_KEPT = 32
 
 
 def first_worth(space: Space, rows: Rows, weights: Tensor, effort: Effort, seed: int) -> float:
@@ -33,9 +33,9 @@ def batch_draws(
     """Return a bounded number of draws of each row, its unmoved loss, and a uniform number."""
     parts, plain, luck = [], [], []
     for search, draws, losses in draw_chunks(space, rows, worth, effort, seed):
-        if len(draws.losses) > _MOST_KEPT:
+        if len(draws.losses) > _MAX_KEPT:
             chance = search.uniform(*draws.losses.shape)
-            draws = draws.thin(_MOST_KEPT, worth, search.epsilon, chance)
+            draws = draws.thin(_MAX_KEPT, worth, search.epsilon, chance)
         parts.append(draws)
         plain.append(losses)
         luck.append(search.uniform(len(losses)))

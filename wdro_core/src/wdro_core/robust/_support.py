@@ -11,7 +11,7 @@ from wdro_core.hookspecs import Sampler
 from wdro_core.robust._block import norm
 from wdro_core.robust._rows import Rows
 
-_MOST_COMPARED = 256  # entries whose joint distribution is looked at
+_MAX_COMPARED = 256  # entries whose joint distribution is looked at
 
 
 def drawn_moves(sampler: Sampler, rows: Rows, n_samples: int) -> Tensor:
@@ -69,7 +69,7 @@ def support_of(sampler: Sampler, rows: Rows) -> Support:
 
     many = drawn_moves(sampler, rows.part(slice(1)), max(128, min(2048, 2**24 // rows.width)))
     many = many[:, 0].cpu()
-    compared = many[:, continuous][:, :_MOST_COMPARED].double()
+    compared = many[:, continuous][:, :_MAX_COMPARED].double()
     if not _spans_all_directions(compared):
         return Support(continuous)
     if _has_long_tails(compared):

@@ -1,6 +1,6 @@
 """Reads columns of pandas, polars and pyarrow tables as arrays, without changing the table."""
 
-from wdro_core.tables._levels import Categories, Codes, level_key, loose_key
-from wdro_core.tables._table import Table, as_table, is_dask
+from wdro_core.tables._levels import Categories, level_key, loose_key
+from wdro_core.tables._table import Columns, Table, as_table, is_dask
 
-__all__ = ["Categories", "Codes", "Table", "as_table", "is_dask", "level_key", "loose_key"]
+__all__ = ["Categories", "Columns", "Table", "as_table", "is_dask", "level_key", "loose_key"]

@@ -5,13 +5,12 @@ import decimal
 import numbers
 import re
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 
-Codes: TypeAlias = NDArray[np.integer[Any]]
+from wdro_core.numerics import Codes
 
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9]\d*))\.0*")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")

@@ -1,16 +1,19 @@
 """One view of the data frames that people use."""
 
-import difflib
 import sys
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
 
 from wdro_core.errors import InputError
-from wdro_core.numerics import Vector
-from wdro_core.tables._levels import Categories, Codes
+from wdro_core.numerics import Codes, Vector
+from wdro_core.phrases import did_you_mean, listed
+from wdro_core.tables._levels import Categories
+
+Columns: TypeAlias = Hashable | Sequence[Hashable]
+"""A column's name, or a list of names."""
 
 
 class Table:
@@ -66,7 +69,7 @@ class Table:
                 raise InputError(f"The column {name!r} cannot hold levels: {error}.") from error
         return self._categories[name]
 
-    def groups(self, names: Hashable | Sequence[Hashable]) -> Categories:
+    def groups(self, names: Columns) -> Categories:
         """Return the groups formed by one column, or by several, whose labels are then tuples.
 
         Every label has rows. A gap is an `InputError`.
@@ -92,10 +95,8 @@ class Table:
     def _column(self, name: Any) -> Any:
         if not any(name == known for known in self.names):
             names = [str(known) for known in self.names]
-            near = difflib.get_close_matches(str(name)[:100], names, n=1)
-            listed = ", ".join(names[:30]) + ", …" * (len(names) > 30)
-            hint = f"Did you mean {near[0]!r}?" if near else f"Its columns are: {listed}."
-            raise InputError(f"The table has no column {name!r:.100}. {hint}")
+            hint = did_you_mean(name, names) or f" Its columns are {listed(names, 30)}."
+            raise InputError(f"The table has no column {name!r:.100}.{hint}")
         if isinstance(self._columns, dict):
             return self._columns[name]
         return self._columns.get_column(name)

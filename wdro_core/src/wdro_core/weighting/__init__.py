@@ -1,11 +1,11 @@
 """Finds row weights whose averages match known targets."""
 
 from wdro_core.weighting._diagnostics import BalanceRow
-from wdro_core.weighting._figures import Breakdown, Estimate
+from wdro_core.weighting._estimation._figures import Breakdown, Estimate
+from wdro_core.weighting._estimation._replicates import Replicates
 from wdro_core.weighting._population import targets_from
-from wdro_core.weighting._replicates import Replicates
 from wdro_core.weighting._result import Diagnostics, Weighting
-from wdro_core.weighting._select import Selection, select
+from wdro_core.weighting._selection._select import Selection, select
 from wdro_core.weighting._solve import Solution, solve
 from wdro_core.weighting._weigh import weigh
 

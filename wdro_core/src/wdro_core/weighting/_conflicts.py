@@ -7,11 +7,11 @@ import numpy as np
 
 from wdro_core.errors import InfeasibleError
 from wdro_core.numerics import Vector
-from wdro_core.weighting._bounds import OPEN, Bounds
-from wdro_core.weighting._dual import Problem
-from wdro_core.weighting._encoding import listed
-from wdro_core.weighting._feasibility import Diagnosis, Nearest, tightest_bounds
+from wdro_core.phrases import listed
 from wdro_core.weighting._layout import Demand, Place
+from wdro_core.weighting._solver._bounds import OPEN, Bounds
+from wdro_core.weighting._solver._dual import Problem
+from wdro_core.weighting._solver._feasibility import Diagnosis, Nearest, tightest_bounds
 
 _NAMES = {
     "ratio": "ratio_bounds=",

@@ -8,10 +8,10 @@ import attrs
 import numpy as np
 
 from wdro_core.numerics import Vector
-from wdro_core.weighting._blocks import Block, Query
-from wdro_core.weighting._bounds import Bounds, Units
 from wdro_core.weighting._layout import Place
 from wdro_core.weighting._resolve import Goal
+from wdro_core.weighting._solver._blocks import Block, Query
+from wdro_core.weighting._solver._bounds import Bounds, Units
 
 # Raking never reaches 0, but comes this close where the targets call for it.
 _NO_WEIGHT = 1e-7

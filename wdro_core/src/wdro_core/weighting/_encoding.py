@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdro_core.errors import InputError
-from wdro_core.numerics import Vector
-from wdro_core.tables import Categories, Codes, Table, level_key, loose_key
+from wdro_core.numerics import Codes, Vector
+from wdro_core.phrases import listed
+from wdro_core.tables import Categories, Table, level_key, loose_key
 from wdro_core.weighting._targets import Target
 
 
@@ -49,13 +50,6 @@ def match_labels(labels: Iterable[Any], levels: Sequence[Any]) -> list[int | Non
         )
         for key, blur in zip(keys, blurs, strict=True)
     ]
-
-
-def listed(items: Sequence[str], most: int = 8) -> str:
-    """Join items for a sentence, cutting a long list short."""
-    if len(items) > most:
-        return f"{', '.join(items[:most])} and {len(items) - most} more"
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def _values(table: Table, target: Target, rows: Codes | None) -> NDArray[Any]:

@@ -7,20 +7,19 @@ import attrs
 import numpy as np
 
 from wdro_core.errors import InputError
-from wdro_core.numerics import Vector
-from wdro_core.tables import Codes
-from wdro_core.weighting._blocks import LINEAR, Blocks, Query, moments
-from wdro_core.weighting._bounds import OPEN, Bounds
+from wdro_core.numerics import Codes, Vector
+from wdro_core.phrases import listed
 from wdro_core.weighting._conflicts import Shortfall, empty_levels, explain
 from wdro_core.weighting._diagnostics import BalanceRow, balance_rows
-from wdro_core.weighting._dual import Optimum, Problem, Progress
-from wdro_core.weighting._encoding import listed
-from wdro_core.weighting._feasibility import diagnose
 from wdro_core.weighting._layout import Demand, state_aims
-from wdro_core.weighting._optimise import optimise
-from wdro_core.weighting._regularization import Regularization
 from wdro_core.weighting._resolve import resolve
 from wdro_core.weighting._sample import Plan, Summary
+from wdro_core.weighting._solver._blocks import LINEAR, Blocks, Query, moments
+from wdro_core.weighting._solver._bounds import OPEN, Bounds
+from wdro_core.weighting._solver._dual import Optimum, Problem, Progress
+from wdro_core.weighting._solver._feasibility import diagnose
+from wdro_core.weighting._solver._optimise import optimise
+from wdro_core.weighting._solver._regularization import Regularization
 from wdro_core.weighting._targets import Target
 
 

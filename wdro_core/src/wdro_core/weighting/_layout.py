@@ -14,9 +14,15 @@ from scipy import sparse
 
 from wdro_core.errors import InputError
 from wdro_core.numerics import Vector
-from wdro_core.weighting._aims import Aims, AimsBuilder, checked_prox, domain_of, is_interval
-from wdro_core.weighting._feasibility import GUARD
 from wdro_core.weighting._resolve import Goal
+from wdro_core.weighting._solver._aims import (
+    Aims,
+    AimsBuilder,
+    checked_prox,
+    domain_of,
+    is_interval,
+)
+from wdro_core.weighting._solver._feasibility import GUARD
 from wdro_core.weighting._targets import Target
 
 

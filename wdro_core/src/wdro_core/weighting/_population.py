@@ -1,15 +1,15 @@
 """Takes targets from a table of the population."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from wdro_core.errors import InputError
-from wdro_core.numerics import Vector
-from wdro_core.tables import Codes, Table, as_table
+from wdro_core.numerics import Codes, Vector
+from wdro_core.tables import Columns, Table, as_table
 from wdro_core.weighting._sample import read_weights, split_rows
-from wdro_core.weighting._targets import MOST_LEVELS, Target
+from wdro_core.weighting._targets import MAX_LEVELS, Target
 
 _KINDS = ("shares", "totals", "mean", "total")
 
@@ -18,7 +18,7 @@ def targets_from(
     population: object,
     columns: Sequence[Any],
     weight: object = None,
-    by: Hashable | Sequence[Hashable] | None = None,
+    by: Columns | None = None,
 ) -> Any:
     """Return the targets that a population table meets.
 
@@ -92,8 +92,8 @@ def _target(table: Table, request: Any, rows: Codes, weights: Vector) -> dict[st
     if numeric:
         return {"column": names[0], kind: float(weights @ values[present] * scale)} | options
     cells, of_rows = _distinct(codes[:, present])
-    if len(cells) > MOST_LEVELS:
-        raise InputError(f"{target.name} has {len(cells):,} levels; the limit is {MOST_LEVELS:,}.")
+    if len(cells) > MAX_LEVELS:
+        raise InputError(f"{target.name} has {len(cells):,} levels; the limit is {MAX_LEVELS:,}.")
     levels = [tuple(p.labels[code] for p, code in zip(parts, cell, strict=True)) for cell in cells]
     labels = tuple(level if len(names) > 1 else level[0] for level in levels)
     sums = np.bincount(of_rows, weights) * scale

@@ -1,7 +1,7 @@
 """The rows to weigh, encoded, and how they become blocks. A Dask partition is one such sample."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
 import attrs
@@ -11,13 +11,14 @@ from scipy import sparse
 
 from wdro_core.errors import InputError
 from wdro_core.factors import Indicators, pack
-from wdro_core.numerics import Vector
-from wdro_core.tables import Codes, Table
-from wdro_core.weighting._blocks import MatrixBlock
-from wdro_core.weighting._bounds import PerUnit, Units
-from wdro_core.weighting._coded import CodedBlock
-from wdro_core.weighting._encoding import encode, listed
+from wdro_core.numerics import Codes, Vector
+from wdro_core.phrases import listed
+from wdro_core.tables import Columns, Table
+from wdro_core.weighting._encoding import encode
 from wdro_core.weighting._layout import Place
+from wdro_core.weighting._solver._blocks import MatrixBlock
+from wdro_core.weighting._solver._bounds import PerUnit, Units
+from wdro_core.weighting._solver._coded import CodedBlock
 from wdro_core.weighting._targets import Target
 
 BLOCK_ROWS = 2**20
@@ -51,7 +52,7 @@ def read_weights(table: Table, weights: Any, argument: str) -> Vector:
     return values
 
 
-def split_rows(table: Table, by: Hashable | Sequence[Hashable]) -> list[tuple[Any, Codes]]:
+def split_rows(table: Table, by: Columns) -> list[tuple[Any, Codes]]:
     """Return each group's label and the positions of its rows."""
     groups = table.groups(by)
     ends = np.bincount(groups.codes).cumsum()

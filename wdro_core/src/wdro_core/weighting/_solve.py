@@ -10,16 +10,16 @@ from scipy import optimize, sparse
 
 from wdro_core.errors import InfeasibleError, InputError
 from wdro_core.numerics import Vector, as_positive
+from wdro_core.phrases import listed
 from wdro_core.registry import has_hooks, make
-from wdro_core.weighting._aims import AimsBuilder, domain_of
-from wdro_core.weighting._blocks import Distance, LocalBlocks, MatrixBlock, moments
-from wdro_core.weighting._bounds import Bounds, Units
 from wdro_core.weighting._conflicts import bounds_text
-from wdro_core.weighting._dual import Optimum, Problem, Progress
-from wdro_core.weighting._encoding import listed
-from wdro_core.weighting._feasibility import diagnose, tightest_bounds
-from wdro_core.weighting._optimise import optimise
-from wdro_core.weighting._regularization import DUAL_HOOKS, Regularization
+from wdro_core.weighting._solver._aims import AimsBuilder, domain_of
+from wdro_core.weighting._solver._blocks import Distance, LocalBlocks, MatrixBlock, moments
+from wdro_core.weighting._solver._bounds import Bounds, Units
+from wdro_core.weighting._solver._dual import Optimum, Problem, Progress
+from wdro_core.weighting._solver._feasibility import diagnose, tightest_bounds
+from wdro_core.weighting._solver._optimise import optimise
+from wdro_core.weighting._solver._regularization import DUAL_HOOKS, Regularization
 
 
 @attrs.frozen(eq=False)

@@ -1,6 +1,5 @@
 """Reads the targets that users write."""
 
-import difflib
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -11,9 +10,10 @@ import numpy as np
 
 from wdro_core.errors import InputError
 from wdro_core.numerics import Vector
+from wdro_core.phrases import did_you_mean
 from wdro_core.tables import level_key
 
-MOST_LEVELS = 100_000
+MAX_LEVELS = 100_000
 _KINDS = ("shares", "totals", "mean", "total", "quantiles")
 _KEYS = ("column", *_KINDS, "loss", "missing")
 
@@ -99,9 +99,9 @@ def parse_targets(specs: object) -> tuple[Target, ...]:
             f'{{"F": 0.51, "M": 0.49}}}}], not {specs!r:.80}.'
         )
     targets = tuple(_parse(spec, number) for number, spec in enumerate(specs, 1))
-    if (levels := sum(len(target.given) for target in targets)) > MOST_LEVELS:
+    if (levels := sum(len(target.given) for target in targets)) > MAX_LEVELS:
         raise InputError(
-            f"The targets have {levels:,} levels, and the limit is {MOST_LEVELS:,}. "
+            f"The targets have {levels:,} levels, and the limit is {MAX_LEVELS:,}. "
             "Weigh separate groups with `by`, or use coarser levels."
         )
     return targets
@@ -112,9 +112,8 @@ def _parse(spec: object, number: int) -> Target:
         raise InputError(f"Target {number} must be a mapping with a column, not {spec!r:.80}.")
     for key in spec:
         if key not in _KEYS:
-            near = difflib.get_close_matches(str(key)[:100], _KEYS, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(_KEYS)}."
-            raise InputError(f"Target {number} has the unknown key {key!r:.60}. {hint}")
+            hint = did_you_mean(key, _KEYS) or f" The keys are {', '.join(_KEYS)}."
+            raise InputError(f"Target {number} has the unknown key {key!r:.60}.{hint}")
     column = spec.get("column")
     columns = tuple(column) if isinstance(column, list | tuple) else (column,)
     if not columns or not all(isinstance(name, str | int) for name in columns):

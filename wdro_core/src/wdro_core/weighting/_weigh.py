@@ -1,7 +1,7 @@
 """Weighs a table to its targets."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -9,20 +9,19 @@ import numpy as np
 
 from wdro_core.errors import InputError, WdroError
 from wdro_core.extras import needs_extra
-from wdro_core.numerics import Vector, as_positive
-from wdro_core.tables import Codes, Table, as_table, is_dask
-from wdro_core.weighting._bounds import OPEN, Bounds, read_bounds
-from wdro_core.weighting._calibration import Calibration
+from wdro_core.numerics import Codes, Vector, as_positive
+from wdro_core.phrases import listed
+from wdro_core.tables import Columns, Table, as_table, is_dask
 from wdro_core.weighting._diagnostics import Spread
-from wdro_core.weighting._dual import Progress
-from wdro_core.weighting._encoding import listed, match_labels
+from wdro_core.weighting._encoding import match_labels
+from wdro_core.weighting._estimation._calibration import Calibration
 from wdro_core.weighting._fit import Options, fit_rows
 from wdro_core.weighting._local import LocalRows
 from wdro_core.weighting._result import Weighting, in_group
 from wdro_core.weighting._sample import Sample, read_weights, split_rows
+from wdro_core.weighting._solver._bounds import OPEN, Bounds, read_bounds
+from wdro_core.weighting._solver._dual import Progress
 from wdro_core.weighting._targets import level_text, parse_targets
-
-Columns = Hashable | Sequence[Hashable]
 
 
 def weigh(

@@ -1,15 +1,9 @@
 """The numerical side of the estimators: arrays in, coefficients and worst cases out."""
 
 from wdro_core.estimators._engine._adversary import Attack, attack
+from wdro_core.estimators._engine._algebra import gram
 from wdro_core.estimators._engine._descent import descend
-from wdro_core.estimators._engine._losses import (
-    Floats,
-    Integers,
-    Logistic,
-    RowLoss,
-    Squares,
-    TwoPiece,
-)
+from wdro_core.estimators._engine._losses import Logistic, RowLoss, Squares, TwoPiece
 from wdro_core.estimators._engine._problem import Allocation, Ball, Coefficients, Problem
 from wdro_core.estimators._engine._solve import Solution, solve
 
@@ -18,8 +12,6 @@ __all__ = [
     "Attack",
     "Ball",
     "Coefficients",
-    "Floats",
-    "Integers",
     "Logistic",
     "Problem",
     "RowLoss",
@@ -28,5 +20,6 @@ __all__ = [
     "TwoPiece",
     "attack",
     "descend",
+    "gram",
     "solve",
 ]

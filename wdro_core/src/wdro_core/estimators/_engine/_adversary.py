@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from wdro_core.estimators._engine._categories import branches, scan
-from wdro_core.estimators._engine._losses import Floats, Integers, Logistic, Squares, TwoPiece
+from wdro_core.estimators._engine._losses import Logistic, Squares, TwoPiece
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
 from wdro_core.estimators._engine._quadrature import (
     Smoothed,
@@ -20,6 +20,7 @@ from wdro_core.estimators._engine._quadrature import (
     precision,
     smoothed_loss,
 )
+from wdro_core.numerics import Codes, Vector
 
 
 @attrs.frozen(eq=False)
@@ -38,17 +39,17 @@ class Attack:
 
     risk: float
     lam: float
-    row_costs: Floats
-    label_changes: Floats
-    numeric_moves: Floats
-    numeric_costs: Floats
-    category_changes: Floats
-    category_costs: Floats
+    row_costs: Vector
+    label_changes: Vector
+    numeric_moves: Vector
+    numeric_costs: Vector
+    category_changes: Vector
+    category_costs: Vector
     label_cost: float = 0.0
 
     @staticmethod
     def numeric(
-        problem: Problem, risk: float, lam: float, row_costs: Floats, moves: Floats, costs: Floats
+        problem: Problem, risk: float, lam: float, row_costs: Vector, moves: Vector, costs: Vector
     ) -> "Attack":
         """An attack that changes no label and no category."""
         none = np.zeros(len(problem.category_costs))
@@ -62,9 +63,9 @@ class _Reply:
     lam: float
     bound: float
     slope: float
-    row_costs: Floats
-    choices: Integers
-    distances: Floats
+    row_costs: Vector
+    choices: Codes
+    distances: Vector
 
 
 def attack(
@@ -111,7 +112,7 @@ def _best_lam(
     return [(chance, low), (1 - chance, high)]
 
 
-def _steepest_direction(problem: Problem, ball: Ball, coefficients: Coefficients) -> Floats:
+def _steepest_direction(problem: Problem, ball: Ball, coefficients: Coefficients) -> Vector:
     """The sizes, column by column, of the unit move that changes the score most."""
     sizes = np.abs(problem.metric * coefficients.numeric)
     if not sizes.any():
@@ -121,7 +122,7 @@ def _steepest_direction(problem: Problem, ball: Ball, coefficients: Coefficients
     return sizes / float(np.linalg.norm(sizes, ball.p))
 
 
-def _split_cost(problem: Problem, coefficients: Coefficients, direction: Floats) -> Floats:
+def _split_cost(problem: Problem, coefficients: Coefficients, direction: Vector) -> Vector:
     """Each numeric column's share of a move's cost: its share of the change in the score."""
     effect = direction * np.abs(problem.metric * coefficients.numeric)
     return effect / effect.sum() if effect.any() else effect
@@ -147,7 +148,7 @@ class _Adversary:
         self.prices = np.hstack([order.price for order in self.scans])
         self.losses = loss.value(self.z)
 
-    def _chosen(self, table: Floats, choices: Integers) -> Floats:
+    def _chosen(self, table: Vector, choices: Codes) -> Vector:
         return table[:, 0] if table.shape[1] == 1 else table[np.arange(len(table)), choices]
 
     def reply(self, lam: float) -> _Reply:
@@ -204,7 +205,7 @@ class _Adversary:
             best.bound, best.lam, costs, labels, *numeric, changes, changes * prices, on_labels
         )
 
-    def _discrete_moves(self, choices: Integers) -> tuple[Floats, Floats]:
+    def _discrete_moves(self, choices: Codes) -> tuple[Vector, Vector]:
         weights = self.problem.weights
         flipped, changed = np.zeros(len(weights)), np.zeros(len(self.problem.category_costs))
         first = 0
@@ -218,7 +219,7 @@ class _Adversary:
 
 
 def _floored(
-    problem: Problem, ball: Ball, coefficients: Coefficients, room: Floats, guess: float | None
+    problem: Problem, ball: Ball, coefficients: Coefficients, room: Vector, guess: float | None
 ) -> Attack:
     """In the 1 norm each value either stays, or falls to its floor if that gains more than λ."""
     loss, weights = problem.loss, problem.weights
@@ -252,7 +253,7 @@ def _smoothed(
     def loss_at(lam: float) -> Smoothed:
         return smoothed_loss(problem.loss, z, size**2 / precision(ball, lam), epsilon)
 
-    def row_costs(lam: float) -> Floats:
+    def row_costs(lam: float) -> Vector:
         kappa = precision(ball, lam)
         return 2 * loss_at(lam).v * (size / kappa) ** 2 + epsilon * problem.dimension / kappa
 

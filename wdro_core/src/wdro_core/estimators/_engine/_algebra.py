@@ -10,10 +10,10 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
 from wdro_core.errors import ConvergenceError
-from wdro_core.estimators._engine._losses import Floats, Integers
+from wdro_core.numerics import Codes, Vector
 
 Matrix: TypeAlias = Any  # a dense or a sparse array
-Index: TypeAlias = slice | Integers
+Index: TypeAlias = slice | Codes
 
 _CACHED_ENTRIES = 1 << 16
 _SPARSE_FROM_WIDTH = 600
@@ -24,12 +24,12 @@ def dense_if_faster(matrix: sparse.csr_array) -> Matrix:
     return matrix.toarray() if entries <= max(10 * matrix.nnz, 20_000) else matrix
 
 
-def scale_rows(matrix: sparse.csr_array, factors: Floats) -> sparse.csr_array:
+def scale_rows(matrix: sparse.csr_array, factors: Vector) -> sparse.csr_array:
     data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
     return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def gram(matrix: Matrix, weights: Floats) -> Matrix:
+def gram(matrix: Matrix, weights: Vector) -> Matrix:
     """Return matrixᵀ · diag(weights) · matrix, for weights that are not negative."""
     rows, width = matrix.shape
     is_sparse = sparse.issparse(matrix)
@@ -48,7 +48,7 @@ def gram(matrix: Matrix, weights: Floats) -> Matrix:
 class Curvature:
     """A positive definite matrix, summed from blocks."""
 
-    def __init__(self, diagonal: Floats, *, mostly_zero: bool) -> None:
+    def __init__(self, diagonal: Vector, *, mostly_zero: bool) -> None:
         self._positions = np.arange(len(diagonal))
         self._sparse = mostly_zero and len(diagonal) > _SPARSE_FROM_WIDTH
         self._total: Matrix = (
@@ -68,11 +68,11 @@ class Curvature:
         self.add(block, rows, columns)
         self.add(block.T, columns, rows)
 
-    def factorise(self) -> Callable[[Floats], Floats]:
+    def factorise(self) -> Callable[[Vector], Vector]:
         """Return a function that solves the system for the columns of its argument."""
         return self._sparse_factor() if self._sparse else self._dense_factor()
 
-    def _dense_factor(self) -> Callable[[Floats], Floats]:
+    def _dense_factor(self) -> Callable[[Vector], Vector]:
         diagonal = self._total.diagonal().copy()
         # Rounding can leave the matrix just short of positive definite.
         for jitter in (0, 1e-16, 1e-14, 1e-12, 1e-9):
@@ -86,7 +86,7 @@ class Curvature:
             "for a radius or cost many orders of magnitude from 1."
         )
 
-    def _sparse_factor(self) -> Callable[[Floats], Floats]:
+    def _sparse_factor(self) -> Callable[[Vector], Vector]:
         # Levels of one column never meet in a row, so taking the emptiest first adds no entries.
         order = np.argsort(np.diff(self._total.indptr), kind="stable")
         total = self._total + sparse.diags_array(1e-14 * self._total.diagonal())

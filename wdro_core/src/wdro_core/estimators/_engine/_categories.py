@@ -7,8 +7,8 @@ order of harm per unit of cost (Belbasi, Selvi and Wiesemann 2023).
 import attrs
 import numpy as np
 
-from wdro_core.estimators._engine._losses import Floats, Integers
 from wdro_core.estimators._engine._problem import Ball, Problem
+from wdro_core.numerics import Codes, Vector
 
 
 @attrs.frozen
@@ -30,12 +30,12 @@ def branches(problem: Problem, ball: Ball) -> list[Branch]:
 class Scan:
     """Each row's columns in order of harm. `shift[:, k]` and `price[:, k]` sum the first k."""
 
-    columns: Integers
-    shift: Floats
-    price: Floats
+    columns: Codes
+    shift: Vector
+    price: Vector
 
 
-def level_harms(problem: Problem, effects: Floats) -> Floats:
+def level_harms(problem: Problem, effects: Vector) -> Vector:
     """How far the score can rise from each level, followed by how far it can fall."""
     if not len(effects):
         return effects
@@ -44,7 +44,7 @@ def level_harms(problem: Problem, effects: Floats) -> Floats:
     return np.concatenate([highest - effects, effects - lowest])
 
 
-def scan(problem: Problem, effects: Floats, branch: Branch, worthwhile: float = 0.0) -> Scan:
+def scan(problem: Problem, effects: Vector, branch: Branch, worthwhile: float = 0.0) -> Scan:
     """Order the changes, leaving out those whose harm per unit of cost is `worthwhile` or less."""
     harms = level_harms(problem, effects)
     columns = np.tile(problem.column_of, 2)
@@ -62,7 +62,7 @@ def scan(problem: Problem, effects: Floats, branch: Branch, worthwhile: float = 
     order.sort(axis=1)
     order = order[:, : np.count_nonzero(order.min(axis=0) < len(useful))].astype(np.intp)
 
-    def running_total(values: Floats) -> Floats:
+    def running_total(values: Vector) -> Vector:
         totals = np.zeros((len(order), order.shape[1] + 1))
         np.cumsum(np.append(values[useful], 0.0)[order], axis=1, out=totals[:, 1:])
         return totals

@@ -8,35 +8,35 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from wdro_core.estimators._engine._algebra import Curvature, dense_if_faster, gram
-from wdro_core.estimators._engine._losses import Floats, Integers
+from wdro_core.numerics import Codes, Vector
 
 
 class Cone(Protocol):
     """An affine function of x, the slack, that must stay inside a self-dual cone."""
 
-    def slack(self, x: Floats) -> Floats: ...
+    def slack(self, x: Vector) -> Vector: ...
 
-    def change(self, step: Floats) -> Floats:
+    def change(self, step: Vector) -> Vector:
         """How the slack changes along a step in x."""
 
-    def pull_back(self, multiplier: Floats) -> Floats:
+    def pull_back(self, multiplier: Vector) -> Vector:
         """The transpose of `change`."""
 
-    def barrier(self, slack: Floats) -> float:
+    def barrier(self, slack: Vector) -> float:
         """Infinite outside the cone. Each cone adds μ to the gap on the central path."""
 
-    def central(self, slack: Floats) -> Floats:
+    def central(self, slack: Vector) -> Vector:
         """The multiplier on the central path at μ = 1."""
 
-    def add_curvature(self, curvature: Curvature, slack: Floats, multiplier: Floats) -> None: ...
+    def add_curvature(self, curvature: Curvature, slack: Vector, multiplier: Vector) -> None: ...
 
-    def response(self, slack: Floats, multiplier: Floats, change: Floats) -> Floats:
+    def response(self, slack: Vector, multiplier: Vector, change: Vector) -> Vector:
         """How much the multiplier falls when the slack changes, to first order."""
 
-    def room(self, point: Floats, change: Floats) -> float:
+    def room(self, point: Vector, change: Vector) -> float:
         """The multiple of the change that takes the point to the boundary."""
 
-    def advance(self, multiplier: Floats, target: Floats) -> Floats:
+    def advance(self, multiplier: Vector, target: Vector) -> Vector:
         """Move the multiplier towards a target, staying inside."""
 
 
@@ -44,8 +44,8 @@ class Inequalities:
     """Collects linear constraints, each a constant plus terms `(unknowns, factors)`, all ≥ 0."""
 
     def __init__(self) -> None:
-        self._entries: list[tuple[Integers, Integers, Floats]] = []
-        self._constants: list[Floats] = []
+        self._entries: list[tuple[Codes, Codes, Vector]] = []
+        self._constants: list[Vector] = []
         self.count = 0
 
     def add(self, *terms: tuple[ArrayLike, ArrayLike], constant: float = 0.0) -> None:
@@ -67,43 +67,43 @@ class Inequalities:
 class Orthant:
     """matrix · x + constant ≥ 0."""
 
-    def __init__(self, matrix: sparse.csr_array, constant: Floats) -> None:
+    def __init__(self, matrix: sparse.csr_array, constant: Vector) -> None:
         self._matrix = dense_if_faster(matrix)
         self._constant = constant
 
-    def slack(self, x: Floats) -> Floats:
+    def slack(self, x: Vector) -> Vector:
         return self.change(x) + self._constant
 
-    def change(self, step: Floats) -> Floats:
+    def change(self, step: Vector) -> Vector:
         return np.asarray(self._matrix @ step)
 
-    def pull_back(self, multiplier: Floats) -> Floats:
+    def pull_back(self, multiplier: Vector) -> Vector:
         return np.asarray(multiplier @ self._matrix)
 
-    def barrier(self, slack: Floats) -> float:
+    def barrier(self, slack: Vector) -> float:
         return -float(np.log(slack).mean()) if slack.min() > 0 else math.inf
 
-    def central(self, slack: Floats) -> Floats:
+    def central(self, slack: Vector) -> Vector:
         return 1 / (len(slack) * slack)
 
-    def add_curvature(self, curvature: Curvature, slack: Floats, multiplier: Floats) -> None:
+    def add_curvature(self, curvature: Curvature, slack: Vector, multiplier: Vector) -> None:
         curvature.add(gram(self._matrix, multiplier / slack))
 
-    def response(self, slack: Floats, multiplier: Floats, change: Floats) -> Floats:
+    def response(self, slack: Vector, multiplier: Vector, change: Vector) -> Vector:
         return multiplier / slack * change
 
-    def room(self, point: Floats, change: Floats) -> float:
+    def room(self, point: Vector, change: Vector) -> float:
         fastest = float((-change / point).max())
         return 1 / fastest if fastest > 0 else math.inf
 
-    def advance(self, multiplier: Floats, target: Floats) -> Floats:
+    def advance(self, multiplier: Vector, target: Vector) -> Vector:
         return np.maximum(target, 0.05 * multiplier)
 
 
 class SecondOrder:
     """s₀ ≥ ‖(s₁, s₂, …)‖ for s = matrix · x[unknowns] + constant, with Nesterov-Todd scaling."""
 
-    def __init__(self, unknowns: Integers, matrix: Floats, constant: Floats | float = 0.0) -> None:
+    def __init__(self, unknowns: Codes, matrix: Vector, constant: Vector | float = 0.0) -> None:
         self._unknowns = unknowns
         self._matrix = matrix
         self._constant = constant
@@ -111,50 +111,50 @@ class SecondOrder:
         self._mirrored_gram = matrix.T @ (self._mirror[:, None] * matrix)
         self.width = 0
 
-    def slack(self, x: Floats) -> Floats:
+    def slack(self, x: Vector) -> Vector:
         return self.change(x) + self._constant
 
-    def change(self, step: Floats) -> Floats:
+    def change(self, step: Vector) -> Vector:
         return self._matrix @ step[self._unknowns]
 
-    def pull_back(self, multiplier: Floats) -> Floats:
+    def pull_back(self, multiplier: Vector) -> Vector:
         result = np.zeros(self.width)
         result[self._unknowns] = multiplier @ self._matrix
         return result
 
-    def _determinant(self, point: Floats) -> float:
+    def _determinant(self, point: Vector) -> float:
         length = math.sqrt(point[1:] @ point[1:])
         return float((point[0] - length) * (point[0] + length))
 
-    def barrier(self, slack: Floats) -> float:
+    def barrier(self, slack: Vector) -> float:
         determinant = self._determinant(slack)
         return -0.5 * math.log(determinant) if min(slack[0], determinant) > 0 else math.inf
 
-    def central(self, slack: Floats) -> Floats:
+    def central(self, slack: Vector) -> Vector:
         return np.asarray(self._mirror * slack / self._determinant(slack))
 
-    def _scaling(self, slack: Floats, multiplier: Floats) -> tuple[float, Floats]:
+    def _scaling(self, slack: Vector, multiplier: Vector) -> tuple[float, Vector]:
         primal, dual = (math.sqrt(self._determinant(point)) for point in (slack, multiplier))
         middle = multiplier / dual + self._mirror * slack / primal
         return dual / primal, middle / math.sqrt(2 + 2 * (slack @ multiplier) / (primal * dual))
 
-    def add_curvature(self, curvature: Curvature, slack: Floats, multiplier: Floats) -> None:
+    def add_curvature(self, curvature: Curvature, slack: Vector, multiplier: Vector) -> None:
         size, middle = self._scaling(slack, multiplier)
         pulled = middle @ self._matrix
         block = size * (2 * np.outer(pulled, pulled) - self._mirrored_gram)
         curvature.add(block, self._unknowns, self._unknowns)
 
-    def response(self, slack: Floats, multiplier: Floats, change: Floats) -> Floats:
+    def response(self, slack: Vector, multiplier: Vector, change: Vector) -> Vector:
         size, middle = self._scaling(slack, multiplier)
         return np.asarray(size * (2 * (middle @ change) * middle - self._mirror * change))
 
-    def room(self, point: Floats, change: Floats) -> float:
+    def room(self, point: Vector, change: Vector) -> float:
         here, half_slope = self._determinant(point), float(point @ (self._mirror * change))
         discriminant = max(half_slope**2 - here * self._determinant(change), 0.0)
         fastest = (math.sqrt(discriminant) - half_slope) / here
         return 1 / fastest if fastest > 0 else math.inf
 
-    def advance(self, multiplier: Floats, target: Floats) -> Floats:
+    def advance(self, multiplier: Vector, target: Vector) -> Vector:
         change = target - multiplier
         moved = multiplier + min(1.0, 0.95 * self.room(multiplier, change)) * change
         return moved if self._determinant(moved) > 0 else multiplier

@@ -14,9 +14,10 @@ from scipy.optimize import minimize
 
 from wdro_core.errors import ConvergenceError
 from wdro_core.estimators._engine._algebra import gram
-from wdro_core.estimators._engine._losses import Floats, Logistic, Squares
+from wdro_core.estimators._engine._losses import Logistic, Squares
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
 from wdro_core.estimators._engine._solve import solve
+from wdro_core.numerics import Vector
 
 MAX_EVALUATIONS = 500
 _TOLERANCE = 5e-5
@@ -33,7 +34,7 @@ def descend(
         start = solve(problem, Ball(ball.rho, power=power)).coefficients
     basis, numeric = _whitening(problem, ball, start), len(problem.metric)
 
-    def coefficients(x: Floats) -> Coefficients:
+    def coefficients(x: Vector) -> Coefficients:
         shares = np.maximum(x[:numeric], 0)
         first = shares / shares.sum() if problem.allocation else x[:numeric]
         return Coefficients(first, x[numeric:-1], float(x[-1]))
@@ -71,8 +72,8 @@ def descend(
 
 
 def _best_step(
-    planes: Floats, depths: Floats, reach: float, limits: tuple[Floats, Floats, Floats] | None
-) -> tuple[Floats, float]:
+    planes: Vector, depths: Vector, reach: float, limits: tuple[Vector, Vector, Vector] | None
+) -> tuple[Vector, float]:
     """Minimise the highest plane plus ‖step‖² / (2 reach). Return the step and the planes' fall."""
     width = planes.shape[1]
     span = np.eye(width) if limits else np.linalg.qr(planes.T)[0]
@@ -98,15 +99,15 @@ def _best_step(
     return step, -float((planes @ step - depths).max())
 
 
-def _flat(coefficients: Coefficients) -> Floats:
+def _flat(coefficients: Coefficients) -> Vector:
     return np.hstack([coefficients.numeric, coefficients.effects, coefficients.intercept])
 
 
-def _whitening(problem: Problem, ball: Ball, start: Coefficients) -> Floats:
+def _whitening(problem: Problem, ball: Ball, start: Coefficients) -> Vector:
     """A basis in which the risk's curvature is near the identity, as the method first assumes."""
     ones = np.ones((len(problem.weights), 1))
     design = sparse.hstack([problem.numeric, problem.one_hot, ones], format="csr")
-    bend: Floats | float = 2.0 if isinstance(problem.loss, Squares) else 0.5
+    bend: Vector | float = 2.0 if isinstance(problem.loss, Squares) else 0.5
     if isinstance(problem.loss, Logistic):
         bend = problem.loss.derivatives(problem.z(start))[2]
     sizes, axes = np.linalg.eigh(sparse.csr_array(gram(design, problem.weights * bend)).toarray())
@@ -115,7 +116,7 @@ def _whitening(problem: Problem, ball: Ball, start: Coefficients) -> Floats:
     return np.asarray(axes / np.sqrt(np.maximum(sizes, 0) + penalty + 1e-8))
 
 
-def _limits(problem: Problem, x: Floats, basis: Floats) -> tuple[Floats, Floats, Floats] | None:
+def _limits(problem: Problem, x: Vector, basis: Vector) -> tuple[Vector, Vector, Vector] | None:
     """For an allocation, `(total, rows, room)`: total · step = 0 and room + rows · step ≥ 0."""
     if (allocation := problem.allocation) is None:
         return None

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.estimators._engine._algebra import Matrix, dense_if_faster, gram
-from wdro_core.estimators._engine._losses import Floats, Integers
 from wdro_core.estimators._engine._problem import Problem
-from wdro_core.factors import MOST_DENSE, Indicators, SecondMoments, pack
+from wdro_core.factors import MAX_DENSE, Indicators, SecondMoments, pack
+from wdro_core.numerics import Codes, Vector
 
 _CACHED_ENTRIES = 1_000_000
 
@@ -14,7 +14,7 @@ _CACHED_ENTRIES = 1_000_000
 class Design:
     """The matrix, in whichever form is quickest, and its weighted Gram matrix."""
 
-    def __init__(self, problem: Problem, free_levels: Integers) -> None:
+    def __init__(self, problem: Problem, free_levels: Codes) -> None:
         rows, numeric = problem.numeric.shape
         self.matrix: Matrix = np.column_stack([problem.numeric, np.ones(rows)])
         self._factors = None
@@ -26,14 +26,14 @@ class Design:
         self._size = numeric + 1 + int(problem.starts[-1])
         if rows * width < _CACHED_ENTRIES or 2 * numeric > width:
             self.matrix = dense_if_faster(self.matrix)
-        elif self._size <= MOST_DENSE:
+        elif self._size <= MAX_DENSE:
             # Counting pairs of cells is several times quicker than multiplying 0/1 columns.
             columns = zip(problem.levels.T, problem.starts, np.diff(problem.starts), strict=False)
             levels = [
                 Indicators(at - start, numeric + 1 + int(start), int(n)) for at, start, n in columns
             ]
             self._factors = pack([Indicators(None, numeric, 1), *levels], rows)
-            self._codes = [factor.codes.astype(np.intp) for factor in self._factors]
+            self._codes: list[Codes] = [factor.codes.astype(np.intp) for factor in self._factors]
             self._values = np.ascontiguousarray(problem.numeric.T)
             self._kept = np.r_[: numeric + 1, numeric + 1 + free_levels]
 
@@ -42,17 +42,17 @@ class Design:
         """Whether `level_grams` can be used."""
         return self._factors is not None
 
-    def gram(self, weights: Floats) -> Matrix:
+    def gram(self, weights: Vector) -> Matrix:
         if not self.counts_levels:
             return gram(self.matrix, weights)
         return self._moments(weights)[np.ix_(self._kept, self._kept)]
 
-    def level_grams(self, weights: Floats) -> tuple[Floats, Floats]:
+    def level_grams(self, weights: Vector) -> tuple[Vector, Vector]:
         """Return the products of every level's 0/1 column with the others, and with the matrix."""
         of_levels = self._moments(weights)[len(self._values) + 1 :]
         return of_levels[:, len(self._values) + 1 :], of_levels[:, self._kept]
 
-    def _moments(self, weights: Floats) -> Matrix:
+    def _moments(self, weights: Vector) -> Matrix:
         assert self._factors is not None
         moments = SecondMoments(self._size, self._factors, np.arange(len(self._values)))
         moments.add(self._codes, self._values, weights)

@@ -14,8 +14,8 @@ import numpy as np
 from wdro_core.errors import ConvergenceError
 from wdro_core.estimators._engine._algebra import Curvature
 from wdro_core.estimators._engine._cones import Cone
-from wdro_core.estimators._engine._losses import Floats
 from wdro_core.estimators._engine._rows import Rows, RowState, Scenarios
+from wdro_core.numerics import Vector
 
 MAX_STEPS = 1000
 TOLERANCE = 1e-8
@@ -42,13 +42,13 @@ class Program:
         floor: A value that the objective cannot go below.
     """
 
-    linear: Floats
+    linear: Vector
     cones: list[Cone]
     rows: Rows | None
-    start: Floats
-    tilt: Floats
-    conserved: Floats | None = None
-    worse_scenarios: Callable[[Floats, Floats, bool], Scenarios | None] | None = None
+    start: Vector
+    tilt: Vector
+    conserved: Vector | None = None
+    worse_scenarios: Callable[[Vector, Vector, bool], Scenarios | None] | None = None
     mostly_zero: bool = False
     softened: bool = False
     floor: float = -math.inf
@@ -58,13 +58,13 @@ class Program:
 class Waypoint:
     """A point near the central path, from which a similar program can start."""
 
-    x: Floats
+    x: Vector
     mu: float
 
 
 @attrs.frozen(eq=False)
 class Optimum:
-    x: Floats
+    x: Vector
     lower_bound: float
     steps: int
     waypoint: Waypoint
@@ -72,8 +72,8 @@ class Optimum:
 
 @attrs.frozen(eq=False)
 class _Point:
-    x: Floats
-    slacks: list[Floats]
+    x: Vector
+    slacks: list[Vector]
     rows: RowState | None
     objective: float
     smoothed: float
@@ -103,7 +103,7 @@ class _Solver:
         self._listed = len(self.chances)
         self._dropped_at = math.inf
 
-    def _restart(self, x: Floats, mu: float) -> bool:
+    def _restart(self, x: Vector, mu: float) -> bool:
         """Stand at x with the multipliers of the central path, if x is within the domain."""
         self.mu = mu
         if (point := self._evaluate(x)) is None:
@@ -114,7 +114,7 @@ class _Solver:
         self.chances = mu / point.rows.slack if point.rows else np.zeros(0)
         return True
 
-    def _evaluate(self, x: Floats) -> _Point | None:
+    def _evaluate(self, x: Vector) -> _Point | None:
         program = self.program
         slacks = [cone.slack(x) for cone in program.cones]
         barrier = float(program.tilt @ x + _RIDGE / 2 * (x @ x))
@@ -161,7 +161,7 @@ class _Solver:
                 max(self.mu * degree, decrement) <= 100 * tolerance
                 and decrement <= 10 * closeness * self.mu
             ):
-                gap = self._gap(chances, multipliers) + abs(slope) + self.mu * pull
+                gap = self._gap(chances, multipliers) + abs(slope) + self.mu * float(pull)
                 bound = max(bound, point.objective - gap)
             # Where rounding bars the last digits, a slightly wider proven gap is accepted.
             proven = point.objective - bound <= tolerance * (1 if waited < _PATIENCE else 50)
@@ -223,7 +223,7 @@ class _Solver:
         self.chances = chances / self.rows.spread(self.rows.total(chances))
         self.multipliers = multipliers
 
-    def _newton_system(self) -> tuple[Floats, Floats]:
+    def _newton_system(self) -> tuple[Vector, Vector]:
         """Return the gradient and the Newton step, each as a constant and a multiple of μ."""
         program, point = self.program, self.point
         ridge = np.full(self.width, self.mu * _RIDGE)
@@ -244,7 +244,7 @@ class _Solver:
         unit = program.conserved / np.linalg.norm(program.conserved)
         return gradients, directions - np.outer(unit, unit @ directions)
 
-    def _chances_at_rest(self, rows: Rows, state: RowState) -> tuple[Floats, Floats]:
+    def _chances_at_rest(self, rows: Rows, state: RowState) -> tuple[Vector, Vector]:
         """The next chances if x stood still, as a constant and a multiple of μ."""
         inverse = 1 / state.slack
         share = self.chances * inverse
@@ -252,7 +252,7 @@ class _Solver:
         self._at_rest = share, inverse - share * rows.spread(rows.total(inverse))
         return self._at_rest
 
-    def _predicted_multipliers(self, step: Floats) -> tuple[Floats, list[Floats]]:
+    def _predicted_multipliers(self, step: Vector) -> tuple[Vector, list[Vector]]:
         point, chances = self.point, self.chances
         if self.rows and point.rows:
             share, per_mu = self._at_rest
@@ -265,7 +265,7 @@ class _Solver:
             for cone, slack, dual in cones
         ]
 
-    def _gap(self, chances: Floats, multipliers: list[Floats]) -> float:
+    def _gap(self, chances: Vector, multipliers: list[Vector]) -> float:
         """The duality gap of these multipliers, which is infinite unless they are feasible."""
         gap = 0.0
         for cone, slack, dual in zip(
@@ -278,7 +278,7 @@ class _Solver:
             gap += float((self.rows.scenario_weights * chances) @ self.point.rows.regret)
         return gap
 
-    def _line_search(self, step: Floats, slope: float, *, careful: bool) -> None:
+    def _line_search(self, step: Vector, slope: float, *, careful: bool) -> None:
         """Backtrack; if `careful`, then home in on the kink that spoilt the full step."""
         start = self.point
         rooms = [
@@ -301,7 +301,7 @@ class _Solver:
                     break
             reach /= 2
 
-    def _update_multipliers(self, chances: Floats, multipliers: list[Floats]) -> None:
+    def _update_multipliers(self, chances: Vector, multipliers: list[Vector]) -> None:
         self.multipliers = [
             cone.advance(old, new)
             for cone, old, new in zip(

@@ -4,11 +4,9 @@ from typing import ClassVar, TypeAlias
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 
-Floats: TypeAlias = NDArray[np.float64]
-Integers: TypeAlias = NDArray[np.intp]
+from wdro_core.numerics import Vector
 
 
 @attrs.frozen
@@ -18,13 +16,13 @@ class Logistic:
     lipschitz: ClassVar[float] = 1.0
     directions: ClassVar[tuple[int, ...]] = (1,)
 
-    def value(self, z: Floats) -> Floats:
+    def value(self, z: Vector) -> Vector:
         return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
 
-    def slope(self, z: Floats) -> Floats:
+    def slope(self, z: Vector) -> Vector:
         return np.asarray(expit(z))
 
-    def derivatives(self, z: Floats) -> tuple[Floats, Floats, Floats]:
+    def derivatives(self, z: Vector) -> tuple[Vector, Vector, Vector]:
         """The value, the slope and the curvature, from one exponential."""
         small = np.exp(-np.abs(z))
         large = 1 / (1 + small)
@@ -49,13 +47,13 @@ class TwoPiece:
         """The directions in which moving z can raise the loss."""
         return (1, -1) if self.low < 0 else (1,)
 
-    def value(self, z: Floats) -> Floats:
+    def value(self, z: Vector) -> Vector:
         return (z - self.kink) * self.slope(z)
 
-    def slope(self, z: Floats) -> Floats:
+    def slope(self, z: Vector) -> Vector:
         return np.where(z > self.kink, self.high, self.low)
 
-    def under_squared_cost(self, z: Floats, reach: float) -> tuple[Floats, Floats]:
+    def under_squared_cost(self, z: Vector, reach: float) -> tuple[Vector, Vector]:
         """The maximum over t of loss(z + t) − t² / reach, and the t that attains it."""
         slope = self.slope(z + (self.low + self.high) * reach / 4)
         return slope * (z - self.kink + slope * reach / 4), slope * reach / 2
@@ -68,13 +66,13 @@ class Squares:
     lipschitz: ClassVar[float] = np.inf
     directions: ClassVar[tuple[int, ...]] = (1, -1)
 
-    def value(self, z: Floats) -> Floats:
+    def value(self, z: Vector) -> Vector:
         return z * z
 
-    def slope(self, z: Floats) -> Floats:
+    def slope(self, z: Vector) -> Vector:
         return 2 * z
 
-    def under_squared_cost(self, z: Floats, reach: float) -> tuple[Floats, Floats]:
+    def under_squared_cost(self, z: Vector, reach: float) -> tuple[Vector, Vector]:
         """As for `TwoPiece`, given reach < 1."""
         return z * z / (1 - reach), z * (reach / (1 - reach))
 

@@ -5,8 +5,9 @@ from scipy.optimize import brentq
 
 from wdro_core.estimators._engine._algebra import gram
 from wdro_core.estimators._engine._interior import TOLERANCE
-from wdro_core.estimators._engine._losses import Floats, Logistic
+from wdro_core.estimators._engine._losses import Logistic
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
+from wdro_core.numerics import Vector
 
 _MAX_STEPS = 40
 
@@ -27,7 +28,7 @@ def proximal_newton(
     coef = start.numeric if start else np.zeros(len(metric))
     intercept = start.intercept if start else 0.0
 
-    def evaluate(coef: Floats, intercept: float) -> tuple[float, Floats, Floats]:
+    def evaluate(coef: Vector, intercept: float) -> tuple[float, Vector, Vector]:
         value, slope, bend = Logistic().derivatives(problem.signs * (features @ coef + intercept))
         risk = float(weights @ value + rho * np.linalg.norm(metric * coef))
         return risk, weights * problem.signs * slope, weights * bend
@@ -61,7 +62,7 @@ def proximal_newton(
 class _Quadratic:
     """The loss's curvature in the cost's units, with the intercept solved out."""
 
-    def __init__(self, features: Floats, bend: Floats, metric: Floats) -> None:
+    def __init__(self, features: Vector, bend: Vector, metric: Vector) -> None:
         self._metric, self._mass = metric, float(bend.sum())
         self._centre = bend @ features / self._mass
         spread = gram(features, bend) - self._mass * np.outer(self._centre, self._centre)
@@ -69,8 +70,8 @@ class _Quadratic:
         self._sizes = np.maximum(sizes, 1e-14 * sizes[-1] + 1e-300)
 
     def step(
-        self, coef: Floats, gradient: Floats, intercept_gradient: float, rho: float
-    ) -> tuple[Floats, float, float]:
+        self, coef: Vector, gradient: Vector, intercept_gradient: float, rho: float
+    ) -> tuple[Vector, float, float]:
         """Minimise the quadratic plus the norm exactly. Also return the first-order decrease."""
         metric, sizes = self._metric, self._sizes
         reduced = (gradient - intercept_gradient * self._centre) / metric

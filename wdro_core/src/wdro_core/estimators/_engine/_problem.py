@@ -6,15 +6,16 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.estimators._engine._losses import Floats, Integers, RowLoss
+from wdro_core.estimators._engine._losses import RowLoss
+from wdro_core.numerics import Codes, Vector
 
 
 @attrs.frozen(eq=False)
 class Coefficients:
     """A linear score. `effects` has one entry for each level of each categorical column."""
 
-    numeric: Floats
-    effects: Floats
+    numeric: Vector
+    effects: Vector
     intercept: float
 
 
@@ -48,7 +49,7 @@ class Allocation:
     largest: float = 1.0
     intercept_price: float = 0.0
     intercept_limit: float | None = None
-    room: Floats | None = None
+    room: Vector | None = None
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -64,25 +65,25 @@ class Problem:
     """
 
     loss: RowLoss
-    numeric: Floats
-    metric: Floats
-    levels: Integers
-    starts: Integers
-    category_costs: Floats
-    signs: Floats
-    offsets: Floats
-    weights: Floats
+    numeric: Vector
+    metric: Vector
+    levels: Codes
+    starts: Codes
+    category_costs: Vector
+    signs: Vector
+    offsets: Vector
+    weights: Vector
     dimension: int
     target_unit: float | None = None
     allocation: Allocation | None = None
 
     @cached_property
-    def column_of(self) -> Integers:
+    def column_of(self) -> Codes:
         """The categorical column of each level."""
         return np.repeat(np.arange(len(self.category_costs)), np.diff(self.starts))
 
     @cached_property
-    def movable(self) -> Integers:
+    def movable(self) -> Codes:
         """The categorical columns that the worst case may change."""
         return np.flatnonzero(np.isfinite(self.category_costs) & (np.diff(self.starts) > 1))
 
@@ -94,7 +95,7 @@ class Problem:
             shape=(rows, self.starts[-1]),
         )
 
-    def z(self, coefficients: Coefficients) -> Floats:
+    def z(self, coefficients: Coefficients) -> Vector:
         score = self.numeric @ coefficients.numeric + coefficients.intercept
         if len(coefficients.effects):
             score += self.one_hot @ coefficients.effects

@@ -10,10 +10,11 @@ from wdro_core.estimators._engine._categories import Branch, branches, scan
 from wdro_core.estimators._engine._cones import Cone, Inequalities, SecondOrder
 from wdro_core.estimators._engine._design import Design
 from wdro_core.estimators._engine._interior import Program
-from wdro_core.estimators._engine._losses import Floats, Integers, Logistic, Squares, TwoPiece
+from wdro_core.estimators._engine._losses import Logistic, Squares, TwoPiece
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
 from wdro_core.estimators._engine._quadrature import smoothed_curve
 from wdro_core.estimators._engine._rows import Bend, Curve, Rows, Scenarios
+from wdro_core.numerics import Codes, Vector
 
 
 class Formulation:
@@ -31,9 +32,9 @@ class Formulation:
         self._second_order: list[SecondOrder] = []
         self._lam_unit = 1 / ball.rho if ball.power == 2 and ball.rho else 1.0
         self._scalars = 0
-        self._extremes = np.zeros((2, 0), dtype=np.intp)
-        self._harms: dict[float, Integers] = {}
-        self._relief: dict[float, Integers] = {}
+        self._extremes: Codes = np.zeros((2, 0), dtype=np.intp)
+        self._harms: dict[float, Codes] = {}
+        self._relief: dict[float, Codes] = {}
 
         count = len(problem.metric)
         self._numeric = self._unknowns(count, 1 / count if problem.allocation else 0.0)
@@ -46,15 +47,15 @@ class Formulation:
         rows = self._fill()
         self.program = self._assemble(rows)
 
-    def coefficients(self, x: Floats) -> Coefficients:
+    def coefficients(self, x: Vector) -> Coefficients:
         effects = np.append(x, 0.0)[self._effects]
         return Coefficients(x[self._numeric], effects, float(x[self._intercept]))
 
-    def lam(self, x: Floats) -> float | None:
+    def lam(self, x: Vector) -> float | None:
         """The program's own λ, if it has one."""
         return float(x[-self._scalars]) * self._lam_unit if self._scalars else None
 
-    def _unknowns(self, count: int, start: float | Floats) -> Integers:
+    def _unknowns(self, count: int, start: float | Vector) -> Codes:
         first = len(self._start)
         self._start.extend(np.broadcast_to(start, count))
         return np.arange(first, first + count)
@@ -123,7 +124,7 @@ class Formulation:
             return 2 * float(np.linalg.norm(metric / len(metric), self._ball.dual_order)) + 1e-3
         return 1 / (1 + self._ball.rho)
 
-    def _sizes(self, bound: float) -> Integers:
+    def _sizes(self, bound: float) -> Codes:
         """For the ∞ norm, whose dual is a sum, helpers that bound each coefficient's size."""
         metric = self._problem.metric
         if self._ball.p != np.inf:
@@ -134,7 +135,7 @@ class Formulation:
             self._inequalities.add((sizes, 1), (self._numeric, sign * metric))
         return sizes
 
-    def _bound_steepness(self, bound: int, factor: float, sizes: Integers) -> None:
+    def _bound_steepness(self, bound: int, factor: float, sizes: Codes) -> None:
         """Require factor · x[bound] ≥ the dual norm of the numeric coefficients."""
         metric = self._problem.metric
         if not len(metric):
@@ -230,7 +231,7 @@ class Formulation:
             add((harms[levels], 1))
             add((harms[levels], 1), (lam, costs), (extreme, -abs(slope)), (effects, slope))
 
-    def _scalar_terms(self, prices: Floats, slope: float = 0.0) -> Floats:
+    def _scalar_terms(self, prices: Vector, slope: float = 0.0) -> Vector:
         terms = np.array([-prices * self._lam_unit, 0 * prices + slope**2 * self._ball.rho / 4])
         return terms[: self._scalars]
 
@@ -256,11 +257,11 @@ class Formulation:
             parts.append(Scenarios(part.rows, part.signs, part.offsets, linear, extra))
         return parts
 
-    def _harms_by_sign(self) -> Integers | None:
+    def _harms_by_sign(self) -> Codes | None:
         slopes = sorted(self._harms, reverse=True)
         return np.array([self._harms[slope] for slope in slopes]) if slopes else None
 
-    def _piece_extra(self, slope: float, signs: Floats) -> sparse.csr_array | None:
+    def _piece_extra(self, slope: float, signs: Vector) -> sparse.csr_array | None:
         """What a piece gains from changed categories, or from values that stop at their floor."""
         problem = self._problem
         if self._relief and problem.allocation and problem.allocation.room is not None:
@@ -286,7 +287,7 @@ class Formulation:
             return lambda z, *_: Bend(*loss.derivatives(z))
         return partial(_inflated_squares, ball.rho)
 
-    def _worse_scenarios(self, x: Floats, bar: Floats, thrifty: bool) -> Scenarios | None:
+    def _worse_scenarios(self, x: Vector, bar: Vector, thrifty: bool) -> Scenarios | None:
         problem, loss, lam = self._problem, self._problem.loss, self.lam(x)
         assert lam is not None
         coefficients = self.coefficients(x)
@@ -312,7 +313,7 @@ class Formulation:
                 parts.append(Scenarios(rows, signs, offsets, linear, extra))
         return Scenarios.joined(parts) if parts else None
 
-    def _affordable(self, counts: Integers, values: Floats, prices: Floats, lam: float) -> Integers:
+    def _affordable(self, counts: Codes, values: Vector, prices: Vector, lam: float) -> Codes:
         """Choose at a higher λ, while the changes still cost well over the budget.
 
         A λ that nothing holds up yet sinks until every column changes, which makes dense
@@ -327,7 +328,7 @@ class Formulation:
         return counts
 
     def _changes(
-        self, rows: Integers, places: Integers, columns: Integers, pushes: Floats
+        self, rows: Codes, places: Codes, columns: Codes, pushes: Vector
     ) -> sparse.csr_array:
         """Replace these rows' own effects in these columns by the highest or the lowest."""
         problem, pushes = self._problem, pushes[places]
@@ -339,11 +340,11 @@ class Formulation:
         return sparse.csr_array((factors, entries), shape=(len(rows), len(self._start)))
 
 
-def _straight(z: Floats, scalars: Floats, mu: float) -> Bend:
+def _straight(z: Vector, scalars: Vector, mu: float) -> Bend:
     return Bend(z, 1.0)
 
 
-def _inflated_squares(rho: float, z: Floats, scalars: Floats, mu: float) -> Bend:
+def _inflated_squares(rho: float, z: Vector, scalars: Vector, mu: float) -> Bend:
     """z² / (1 − v), the worst that a squared cost allows."""
     if not rho:
         return Bend(z * z, 2 * z, np.full_like(z, 2.0))

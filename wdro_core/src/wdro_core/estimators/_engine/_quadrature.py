@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erfcx, expit, log_ndtr
 
-from wdro_core.estimators._engine._losses import Floats, Logistic, RowLoss, Squares, TwoPiece
+from wdro_core.estimators._engine._losses import Logistic, RowLoss, Squares, TwoPiece
 from wdro_core.estimators._engine._problem import Ball
 from wdro_core.estimators._engine._rows import Bend
+from wdro_core.numerics import Vector
 
 _NODES = 24
-_MOST_NODES = 2000
+_MAX_NODES = 2000
 _NEGLIGIBLE = 26.0  # the integrand is dropped below exp(−26) of its peak
 _ENTRIES_AT_ONCE = 1 << 15
 
@@ -26,15 +27,15 @@ _ENTRIES_AT_ONCE = 1 << 15
 class Smoothed(NamedTuple):
     """G and its derivatives."""
 
-    value: Floats
-    z: Floats
-    v: Floats
-    zz: Floats
-    zv: Floats
-    vv: Floats
+    value: Vector
+    z: Vector
+    v: Vector
+    zz: Vector
+    zv: Vector
+    vv: Vector
 
 
-def smoothed_loss(loss: RowLoss, z: Floats, v: float, epsilon: float) -> Smoothed:
+def smoothed_loss(loss: RowLoss, z: Vector, v: float, epsilon: float) -> Smoothed:
     v = max(v, 1e-30)
     if isinstance(loss, Logistic):
         return _logistic(z, v, epsilon)
@@ -53,7 +54,7 @@ def entropy_term(ball: Ball, dimension: float, lam: float) -> float:
 
 
 def smoothed_curve(
-    loss: RowLoss, ball: Ball, dimension: int, z: Floats, scalars: Floats, mu: float
+    loss: RowLoss, ball: Ball, dimension: int, z: Vector, scalars: Vector, mu: float
 ) -> Bend:
     """The smoothed loss as a function of z, λρ and ‖coef‖, in which it is jointly convex.
 
@@ -80,7 +81,7 @@ def smoothed_curve(
 
 
 def _stiffened(
-    g: Smoothed, loss: RowLoss, z: Floats, v: float, width: float, mu: float
+    g: Smoothed, loss: RowLoss, z: Vector, v: float, width: float, mu: float
 ) -> Smoothed:
     """Away from its kink G is all but flat, and Newton's step would have no bound."""
     if isinstance(loss, Squares):
@@ -92,7 +93,7 @@ def _stiffened(
     return g._replace(zz=g.zz + extra, zv=g.zv + lean * extra, vv=g.vv + lean**2 * extra)
 
 
-def _squares(z: Floats, v: float, epsilon: float) -> Smoothed:
+def _squares(z: Vector, v: float, epsilon: float) -> Smoothed:
     if v >= 0.5:
         return Smoothed(*np.full((6, len(z)), np.inf))
     k = 1 / (1 - 2 * v)
@@ -106,7 +107,7 @@ def _squares(z: Floats, v: float, epsilon: float) -> Smoothed:
     )
 
 
-def _two_piece(loss: TwoPiece, z: Floats, v: float, epsilon: float) -> Smoothed:
+def _two_piece(loss: TwoPiece, z: Vector, v: float, epsilon: float) -> Smoothed:
     low, high, width = loss.low, loss.high, math.sqrt(epsilon * v)
     below, above = -(z + low * v) / width, (z + high * v) / width
     left = low * (z + low * v / 2) / epsilon + log_ndtr(below)
@@ -132,7 +133,7 @@ def _two_piece(loss: TwoPiece, z: Floats, v: float, epsilon: float) -> Smoothed:
     )
 
 
-def _logistic(z: Floats, v: float, epsilon: float) -> Smoothed:
+def _logistic(z: Vector, v: float, epsilon: float) -> Smoothed:
     """The midpoint rule around the peak.
 
     The integrand can have two peaks. But log(1 + eᵐ) − m/2 is even, so folding the line at 0
@@ -142,17 +143,17 @@ def _logistic(z: Floats, v: float, epsilon: float) -> Smoothed:
     far = np.abs(centre)
     low, high = _support(far, v, epsilon)
     # The loss bends over a length of about 1, so the nodes must be no further apart.
-    nodes = int(np.clip((high - low).max(), _NODES, _MOST_NODES))
+    nodes = int(np.clip((high - low).max(), _NODES, _MAX_NODES))
     step = max(_ENTRIES_AT_ONCE // nodes, 1)
     blocks = [slice(start, start + step) for start in range(0, len(z), step)]
     parts = [_midpoint(centre[at], low[at], high[at], nodes, v, epsilon) for at in blocks]
     return Smoothed(*np.concatenate(parts, axis=1))
 
 
-def _support(far: Floats, v: float, epsilon: float) -> tuple[Floats, Floats]:
+def _support(far: Vector, v: float, epsilon: float) -> tuple[Vector, Vector]:
     """Where the folded integrand matters, as offsets t from `far`."""
 
-    def height(t: Floats) -> Floats:
+    def height(t: Vector) -> Vector:
         return t / 2 + np.log1p(np.exp(-far - t)) - t * t / (2 * v)
 
     # The slope of the height is concave, so Newton's method from the right cannot overshoot.
@@ -179,8 +180,8 @@ def _support(far: Floats, v: float, epsilon: float) -> tuple[Floats, Floats]:
 
 
 def _midpoint(
-    centre: Floats, low: Floats, high: Floats, nodes: int, v: float, epsilon: float
-) -> Floats:
+    centre: Vector, low: Vector, high: Vector, nodes: int, v: float, epsilon: float
+) -> Vector:
     far, spacing = np.abs(centre), (high - low) / nodes
     t = low + spacing * (np.arange(nodes) + 0.5)[:, None]
     small = np.exp(-far - t)
@@ -204,7 +205,7 @@ def _midpoint(
     heat_z = first * second + epsilon * third / 2
     heat_zz = second * second + first * third + epsilon * fourth / 2
 
-    def mean(values: Floats) -> Floats:
+    def mean(values: Vector) -> Vector:
         return np.asarray(np.einsum("ij,ij->j", chance, values))
 
     z_slope, v_slope = mean(first), mean(heat)

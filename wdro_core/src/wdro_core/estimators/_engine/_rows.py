@@ -14,22 +14,22 @@ from scipy import sparse
 
 from wdro_core.estimators._engine._algebra import Curvature, Matrix, gram, scale_rows
 from wdro_core.estimators._engine._design import Design
-from wdro_core.estimators._engine._losses import Floats, Integers
+from wdro_core.numerics import Codes, Vector
 
 
 @attrs.frozen(eq=False)
 class Bend:
     """A curve's value and derivatives in z and in the scalars s, for every scenario."""
 
-    value: Floats
-    z: Floats | float
-    zz: Floats | None = None
-    s: Floats | None = None
-    zs: Floats | None = None
-    ss: Floats | None = None
+    value: Vector
+    z: Vector | float
+    zz: Vector | None = None
+    s: Vector | None = None
+    zs: Vector | None = None
+    ss: Vector | None = None
 
 
-Curve: TypeAlias = Callable[[Floats, Floats, float], Bend]
+Curve: TypeAlias = Callable[[Vector, Vector, float], Bend]
 """Takes z, the scalars and μ."""
 
 
@@ -37,10 +37,10 @@ Curve: TypeAlias = Callable[[Floats, Floats, float], Bend]
 class Scenarios:
     """Scenarios side by side. `linear` has a row for each scalar."""
 
-    rows: Integers
-    signs: Floats
-    offsets: Floats
-    linear: Floats
+    rows: Codes
+    signs: Vector
+    offsets: Vector
+    linear: Vector
     extra: sparse.csr_array | None = None
 
     @staticmethod
@@ -66,11 +66,11 @@ class RowState:
     """The scenarios at one x. `slack` is each one's distance below a smooth bound on its row."""
 
     bend: Bend
-    score_slope: Floats
-    scalar_slopes: Floats
-    worst: Floats
-    regret: Floats
-    slack: Floats
+    score_slope: Vector
+    scalar_slopes: Vector
+    worst: Vector
+    regret: Vector
+    slack: Vector
 
 
 class Rows:
@@ -83,10 +83,10 @@ class Rows:
     def __init__(
         self,
         design: Design,
-        weights: Floats,
+        weights: Vector,
         curve: Curve,
         scenarios: Scenarios,
-        harms: Integers | None = None,
+        harms: Codes | None = None,
     ) -> None:
         self._harms = harms if design.counts_levels else None
         self.design = design
@@ -101,7 +101,7 @@ class Rows:
     def extended(self, more: Scenarios) -> "Rows":
         return Rows(self.design, self.weights, self.curve, Scenarios.joined([self.scenarios, more]))
 
-    def only(self, kept: Integers) -> "Rows":
+    def only(self, kept: Codes) -> "Rows":
         old = self.scenarios
         extra = None if old.extra is None else old.extra[kept]
         new = Scenarios(
@@ -109,25 +109,25 @@ class Rows:
         )
         return Rows(self.design, self.weights, self.curve, new)
 
-    def total(self, values: Floats) -> Floats:
+    def total(self, values: Vector) -> Vector:
         """Sum over each row's scenarios."""
         if not len(self._later_rows):
             return values
         later = np.bincount(self._later_rows, values[self._count :], self._count)
         return values[: self._count] + later
 
-    def spread(self, values: Floats) -> Floats:
+    def spread(self, values: Vector) -> Vector:
         """Give each scenario its row's value."""
         return values.take(self.scenarios.rows)
 
-    def _scalars(self, x: Floats) -> Floats:
+    def _scalars(self, x: Vector) -> Vector:
         return x[len(x) - len(self.scenarios.linear) :]
 
-    def _scores(self, x: Floats) -> Floats:
+    def _scores(self, x: Vector) -> Vector:
         scores = self.spread(self.design.matrix @ x[: self._base])
         return scores if self.scenarios.extra is None else scores + self.scenarios.extra @ x
 
-    def state(self, x: Floats, mu: float) -> RowState | None:
+    def state(self, x: Vector, mu: float) -> RowState | None:
         """Evaluate at x, or return None outside the curve's domain."""
         scenarios, scalars = self.scenarios, self._scalars(x)
         bend = self.curve(scenarios.signs * self._scores(x) + scenarios.offsets, scalars, mu)
@@ -152,11 +152,11 @@ class Rows:
         bounds = state.worst + (state.slack - state.regret)[: self._count]
         return float(self.weights @ bounds), -float(self.scenario_weights @ np.log(state.slack))
 
-    def change(self, state: RowState, step: Floats) -> Floats:
+    def change(self, state: RowState, step: Vector) -> Vector:
         """How each scenario's value changes along a step, to first order."""
         return state.score_slope * self._scores(step) + self._scalars(step) @ state.scalar_slopes
 
-    def gradient(self, state: RowState, chances: Floats, width: int) -> Floats:
+    def gradient(self, state: RowState, chances: Vector, width: int) -> Vector:
         """The gradient of the mean value when each scenario has this chance within its row."""
         mass = self.scenario_weights * chances
         along_score = mass * state.score_slope
@@ -167,7 +167,7 @@ class Rows:
         return result
 
     def add_curvature(
-        self, curvature: Curvature, state: RowState, chances: Floats, width: int
+        self, curvature: Curvature, state: RowState, chances: Vector, width: int
     ) -> None:
         """Add the curves' own curvature, and the spread of the gradients within each row."""
         bend, extra = state.bend, self.scenarios.extra
@@ -176,7 +176,7 @@ class Rows:
         share = chances / state.slack
         share /= self.spread(self.total(share))
 
-        def centred(values: Floats) -> Floats:
+        def centred(values: Vector) -> Vector:
             return values - self.spread(self.total(share * values))
 
         slope = centred(state.score_slope)
@@ -211,10 +211,10 @@ class Rows:
     def _add_harms(
         self,
         curvature: Curvature,
-        harms: Integers,
-        mixed: Floats,
-        stiffness: Floats,
-        centred: Callable[[Floats], Floats],
+        harms: Codes,
+        mixed: Vector,
+        stiffness: Vector,
+        centred: Callable[[Vector], Vector],
     ) -> None:
         """Add the blocks of `extra` from counts of levels, which costs a tenth of its products."""
         signs, levels = self.scenarios.signs, harms[0] >= 0
@@ -230,7 +230,7 @@ class Rows:
             add = curvature.add if first == second else curvature.add_both_ways
             add(block, unknowns[first], unknowns[second])
 
-    def _summed(self, factors: Floats, matrix: sparse.csr_array) -> sparse.csr_array:
+    def _summed(self, factors: Vector, matrix: sparse.csr_array) -> sparse.csr_array:
         """Sum the matrix's rows, times the factors, over each row's scenarios."""
         summing = sparse.csc_array(
             (factors, self.scenarios.rows, np.arange(len(factors) + 1)),
@@ -239,7 +239,7 @@ class Rows:
         return summing.tocsr() @ matrix
 
     def _extra_spread(
-        self, state: RowState, extra: sparse.csr_array, share: Floats, stiffness: Floats
+        self, state: RowState, extra: sparse.csr_array, share: Vector, stiffness: Vector
     ) -> Matrix:
         # Centring first avoids the cancellation of two terms of size 1 / μ.
         mean = self._summed(share * state.score_slope, extra)

@@ -9,9 +9,10 @@ from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.estimators._engine import _newton
 from wdro_core.estimators._engine._adversary import Attack, attack
 from wdro_core.estimators._engine._interior import Waypoint, minimise
-from wdro_core.estimators._engine._losses import Floats, Logistic, Squares
+from wdro_core.estimators._engine._losses import Logistic, Squares
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
 from wdro_core.estimators._engine._program import Formulation
+from wdro_core.numerics import Vector
 
 MAX_DENSE_UNKNOWNS = 5_000
 _ACCEPTED_GAP = 1e-6
@@ -85,7 +86,7 @@ def _search(
     return _Candidate(coefficients, bound, lam, optimum.steps, optimum.waypoint)
 
 
-def _row_space(problem: Problem, ball: Ball) -> tuple[Problem, Floats | None]:
+def _row_space(problem: Problem, ball: Ball) -> tuple[Problem, Vector | None]:
     """In the Euclidean norm, the best coefficients are a combination of the rows."""
     rows, columns = problem.numeric.shape
     if ball.p != 2 or problem.allocation or columns <= max(rows, 100):

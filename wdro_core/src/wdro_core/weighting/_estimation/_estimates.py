@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from wdro_core.tables import Table
-from wdro_core.weighting._calibration import Calibration
-from wdro_core.weighting._figures import figures
-from wdro_core.weighting._linearisation import linearised_variances
-from wdro_core.weighting._quantities import Quantity, mean_of, proportion_of, total_of
-from wdro_core.weighting._replicates import Replicates, make_replicates
-from wdro_core.weighting._sampling import Columns, Design, Floats, Lonely, read_design
+from wdro_core.numerics import Vector
+from wdro_core.tables import Columns, Table
+from wdro_core.weighting._estimation._calibration import Calibration
+from wdro_core.weighting._estimation._figures import figures
+from wdro_core.weighting._estimation._linearisation import linearised_variances
+from wdro_core.weighting._estimation._quantities import Quantity, mean_of, proportion_of, total_of
+from wdro_core.weighting._estimation._replicates import Replicates, make_replicates
+from wdro_core.weighting._estimation._sampling import Design, Lonely, read_design
 
 
 class Estimates:
@@ -17,7 +18,7 @@ class Estimates:
     __slots__ = ()
 
     if TYPE_CHECKING:
-        weights: Floats
+        weights: Vector
         table: Table
         calibrations: tuple[Calibration, ...]
         same_within: str | None

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.numerics import Vector
-from wdro_core.weighting._aims import Aims, Mask
-from wdro_core.weighting._blocks import (
+from wdro_core.weighting._solver._aims import Aims, Mask
+from wdro_core.weighting._solver._blocks import (
     LINEAR,
     Block,
     Blocks,
@@ -19,9 +19,9 @@ from wdro_core.weighting._blocks import (
     Query,
     moments,
 )
-from wdro_core.weighting._bounds import Bounds
-from wdro_core.weighting._curvature import Curvature
-from wdro_core.weighting._step import Model, line_search
+from wdro_core.weighting._solver._bounds import Bounds
+from wdro_core.weighting._solver._curvature import Curvature
+from wdro_core.weighting._solver._step import Model, line_search
 
 Progress: TypeAlias = Callable[[int, float], object]
 

@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 
 from wdro_core.numerics import Vector
-from wdro_core.weighting._blocks import LINEAR, Block
-from wdro_core.weighting._bounds import Bounds, Pair
-from wdro_core.weighting._dual import ROUNDING_FLOOR, Problem, run_dual
+from wdro_core.weighting._solver._blocks import LINEAR, Block
+from wdro_core.weighting._solver._bounds import Bounds, Pair
+from wdro_core.weighting._solver._dual import ROUNDING_FLOOR, Problem, run_dual
 
 GUARD = 1e-3
 """The rows that have a value keep at least this fraction of their share of the weight."""

@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 
 from wdro_core.numerics import Vector
-from wdro_core.weighting._aims import Aims
-from wdro_core.weighting._curvature import Curvature
+from wdro_core.weighting._solver._aims import Aims
+from wdro_core.weighting._solver._curvature import Curvature
 
 # Adding ‖z − f‖² / (2σ) to the losses makes their conjugate smooth, with the prox as its
 # gradient. The term vanishes at the optimum, and with σ this many times the Hessian it changes a

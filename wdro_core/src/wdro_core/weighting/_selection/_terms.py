@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.interpolate import CubicSpline
 
-from wdro_core.weighting._sampling import Floats, Indices
-from wdro_core.weighting._select_losses import Penalty
-from wdro_core.weighting._select_programs import Cuts
+from wdro_core.numerics import Codes, Vector
+from wdro_core.weighting._selection._losses import ProbedLoss
+from wdro_core.weighting._selection._programs import Cuts
 
 SLACK = 1e-9  # of a share, or of a column's spread: a quota this near counts as met
 
@@ -29,12 +29,12 @@ class Term(ABC):
     The search minimises weight · loss + rigour · breach of quotas.
     """
 
-    sums: Floats
-    low: Floats
-    high: Floats
+    sums: Vector
+    low: Vector
+    high: Vector
 
-    def __init__(self, penalty: Penalty, k: int, ignored: int, rows: int) -> None:
-        self.penalty, self.k, self.ignored = penalty, k, ignored
+    def __init__(self, probed: ProbedLoss, k: int, ignored: int, rows: int) -> None:
+        self.probed, self.k, self.ignored = probed, k, ignored
         self.weight, self.rigour = 1.0, 1.0
         self.pin(min(max(round(k * ignored / rows), k - rows + ignored), k - 1))
 
@@ -47,16 +47,16 @@ class Term(ABC):
 
     @property
     def has_quotas(self) -> bool:
-        penalty = self.penalty
-        return bool(self.ignored or np.isfinite([penalty.lower, penalty.upper]).any())
+        probed = self.probed
+        return bool(self.ignored or np.isfinite([probed.lower, probed.upper]).any())
 
-    def cost(self, sums: Floats) -> float:
+    def cost(self, sums: Vector) -> float:
         return self.weight * self.loss(sums) + self.rigour * self.breach(sums)
 
-    def loss(self, sums: Floats) -> float:
-        return self.penalty.value(self.averages(sums))
+    def loss(self, sums: Vector) -> float:
+        return self.probed.value(self.averages(sums))
 
-    def breach(self, sums: Floats) -> float:
+    def breach(self, sums: Vector) -> float:
         return float(breach_of(sums, self.low, self.high).sum())
 
     def pinned_quotas(self) -> Cuts:
@@ -79,19 +79,19 @@ class Term(ABC):
             )
         return Cuts.stacked(parts)
 
-    def _tangents(self, points: list[Floats], unit: float) -> Cuts:
+    def _tangents(self, points: list[Vector], unit: float) -> Cuts:
         """Return tangents near these sums, where one unit of a sum moves its average by `unit`."""
         origin = self.averages(np.zeros(len(self.low)))
-        found = [self.penalty.tangent(self.averages(sums), 1e-7) for sums in points]
-        found.append(self.penalty.tangent(self.penalty.anchor))
+        found = [self.probed.tangent(self.averages(sums), 1e-7) for sums in points]
+        found.append(self.probed.tangent(self.probed.anchor))
         slopes = np.array([np.append(slope * unit, 0) for _, _, slope in found])
         heights = np.array([value + slope @ (origin - point) for point, value, slope in found])
         return Cuts(sparse.csr_array(slopes), heights, np.zeros(len(found), dtype=np.intp))
 
-    def reset(self, sums: Floats) -> None:
+    def reset(self, sums: Vector) -> None:
         self.sums = sums
 
-    def swapped(self, leaving: Indices | list[int], entering: Indices | list[int]) -> Floats:
+    def swapped(self, leaving: Codes | list[int], entering: Codes | list[int]) -> Vector:
         return self.sums + (self.sums_of(entering) - self.sums_of(leaving))
 
     def exact_change(self, leaving: int, entering: int) -> float:
@@ -101,33 +101,33 @@ class Term(ABC):
         self.reset(self.swapped([leaving], [entering]))
 
     @abstractmethod
-    def _box_per_row(self) -> tuple[Floats, Floats]:
+    def _box_per_row(self) -> tuple[Vector, Vector]:
         """Return the limits of the sums, for each row that has a value."""
 
     @abstractmethod
-    def _box(self) -> tuple[Floats, Floats]: ...
+    def _box(self) -> tuple[Vector, Vector]: ...
 
     @abstractmethod
     def features(self) -> sparse.csr_array:
         """Return what each row adds to the sums."""
 
     @abstractmethod
-    def sums_of(self, rows: Indices | list[int]) -> Floats: ...
+    def sums_of(self, rows: Codes | list[int]) -> Vector: ...
 
     @abstractmethod
-    def averages(self, sums: Floats) -> Floats:
+    def averages(self, sums: Vector) -> Vector:
         """Return the shares, or the mean, that the loss sees."""
 
     @abstractmethod
-    def profile(self, rows: Indices | int) -> Any:
+    def profile(self, rows: Codes | int) -> Any:
         """Return these rows' values in the form that `changes` and `pull` take."""
 
     @abstractmethod
-    def changes(self, leaving: Any, entering: Any) -> Floats:
+    def changes(self, leaving: Any, entering: Any) -> Vector:
         """Predict the change in cost of each swap, alone. One row may leave for many."""
 
     @abstractmethod
-    def pull(self, profile: Any, sign: int) -> Floats:
+    def pull(self, profile: Any, sign: int) -> Vector:
         """Predict the change in cost of adding (+1) or dropping (−1) each row."""
 
     @abstractmethod
@@ -139,28 +139,28 @@ class Term(ABC):
         """Return about what a typical swap adds to the loss near its minimum."""
 
     @abstractmethod
-    def minorants(self, sums: Floats) -> Cuts:
+    def minorants(self, sums: Vector) -> Cuts:
         """Return linear functions below the loss, tight around these sums."""
 
 
 class NumberTerm(Term):
     """The mean of a column. Its sum is of deviations from the target, in units of their spread."""
 
-    def __init__(self, penalty: Penalty, k: int, values: Floats) -> None:
+    def __init__(self, probed: ProbedLoss, k: int, values: Vector) -> None:
         gaps = np.isnan(values)
         present = values[~gaps]
         self._whole = bool((present == np.round(present)).all())
-        self._centre = float(np.clip(penalty.anchor[0], present.min(), present.max()))
+        self._centre = float(np.clip(probed.anchor[0], present.min(), present.max()))
         self._spread = float(present.std()) or 1.0
         self._values = np.stack([np.where(gaps, 0, (values - self._centre) / self._spread), gaps])
-        super().__init__(penalty, k, int(gaps.sum()), len(values))
+        super().__init__(probed, k, int(gaps.sum()), len(values))
 
     def pin(self, gaps: int) -> None:
         super().pin(gaps)
         deviations = np.sort(self._values[0, self._values[1] == 0])
         self.reach = deviations[: self.size].sum(), deviations[-self.size :].sum()
         # Hooks take one point at a time. A spline, exact for squares, prices many swaps at once.
-        self._minimum = self.penalty.tangent(self.penalty.anchor)
+        self._minimum = self.probed.tangent(self.probed.anchor)
         middle = np.clip(self._sum_at(self._minimum[0][0]), *self.reach)
         widest = max(self.reach[1] - self.reach[0], 1)
         ladder = np.geomspace(1e-6, 2 * widest, 120)
@@ -173,15 +173,14 @@ class NumberTerm(Term):
     def _loss_at(self, total: float) -> float:
         return self.loss(np.array([total, 0]))
 
-    def _box_per_row(self) -> tuple[Floats, Floats]:
+    def _box_per_row(self) -> tuple[Vector, Vector]:
         slack = SLACK / 100 + 1e-15 * abs(self._centre) / self._spread
         lower, upper = (
-            (edge - self._centre) / self._spread
-            for edge in (self.penalty.lower, self.penalty.upper)
+            (edge - self._centre) / self._spread for edge in (self.probed.lower, self.probed.upper)
         )
         return lower - slack, upper + slack
 
-    def _box(self) -> tuple[Floats, Floats]:
+    def _box(self) -> tuple[Vector, Vector]:
         low, high = (self.size * edge for edge in self._box_per_row())
         if self._whole:  # so is the total: this shows at once when no total fits
             origin = self.size * self._centre
@@ -196,32 +195,32 @@ class NumberTerm(Term):
     def features(self) -> sparse.csr_array:
         return sparse.csr_array(self._values.T)
 
-    def sums_of(self, rows: Indices | list[int]) -> Floats:
+    def sums_of(self, rows: Codes | list[int]) -> Vector:
         return np.asarray(self.profile(np.asarray(rows)).sum(axis=1))
 
-    def averages(self, sums: Floats) -> Floats:
+    def averages(self, sums: Vector) -> Vector:
         return self._centre + sums[:1] * self._spread / self.size
 
-    def profile(self, rows: Indices | int) -> Any:
+    def profile(self, rows: Codes | int) -> Any:
         return self._values.take(rows, axis=1)
 
-    def changes(self, leaving: Any, entering: Any) -> Floats:
+    def changes(self, leaving: Any, entering: Any) -> Vector:
         return self._moved(0, entering[0] - leaving[0]) + (
             self._moved(1, entering[1] - leaving[1]) if self.ignored else 0
         )
 
-    def _moved(self, entry: int, step: Floats) -> Floats:
+    def _moved(self, entry: int, step: Vector) -> Vector:
         total, low, high = self.sums[entry], self.low[entry], self.high[entry]
         change = np.zeros(len(step))
         if np.isfinite([low, high]).any():
             change += self.rigour * (
                 breach_of(total + step, low, high) - breach_of(total, low, high)
             )
-        if entry == 0 and not self.penalty.flat:
+        if entry == 0 and not self.probed.flat:
             change += self.weight * (self._curve(total + step) - self._curve(total))
         return change
 
-    def pull(self, profile: Any, sign: int) -> Floats:
+    def pull(self, profile: Any, sign: int) -> Vector:
         down, up = self._moved(0, np.array([-0.5, 0.5]))
         gap = self._moved(1, np.array([float(sign)]))[0] if self.ignored else 0
         return np.asarray(sign * (up - down) * profile[0] + gap * profile[1])
@@ -238,8 +237,8 @@ class NumberTerm(Term):
     def stiffness(self) -> float:
         return abs(self._loss_at(1) + self._loss_at(-1) - 2 * self._loss_at(0))
 
-    def minorants(self, sums: Floats) -> Cuts:
-        if self.penalty.flat:
+    def minorants(self, sums: Vector) -> Cuts:
+        if self.probed.flat:
             return Cuts.none(2)
         ladder = 2.0 ** np.arange(-6, 4, 0.5)
         totals = np.concatenate(

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 
 from wdro_core.errors import PluginError
+from wdro_core.numerics import Vector
 from wdro_core.registry import has_hooks
-from wdro_core.weighting._sampling import Floats
+from wdro_core.weighting._solver._aims import checked_prox
 
 _TINY, _SMALL, _HUGE = 1e-15, 1e-8, 1e12  # steps for prox: a projection, a slope, a minimiser
 _OUTSIDE_PRICE = 1e6
 
 
-def _quadrature(points: int = 32) -> tuple[Floats, Floats]:
+def _quadrature(points: int = 32) -> tuple[Vector, Vector]:
     """Gauss's rule on (0, 1), crowded toward the ends, where slopes such as ln f blow up."""
     nodes, weights = np.polynomial.legendre.leggauss(points)
     t = (nodes + 1) / 2
@@ -22,7 +23,7 @@ def _quadrature(points: int = 32) -> tuple[Floats, Floats]:
 _NODES, _WEIGHTS = _quadrature()
 
 
-class Penalty:
+class ProbedLoss:
     """A loss as a box that must hold and a finite value inside it.
 
     Attributes:
@@ -31,7 +32,7 @@ class Penalty:
         flat: Whether the loss is known to be 0 throughout its box.
     """
 
-    def __init__(self, loss: Any, wanted: Floats, least: float, greatest: float) -> None:
+    def __init__(self, loss: Any, wanted: Vector, least: float, greatest: float) -> None:
         """Probe a loss whose arguments will lie between `least` and `greatest`."""
         self._loss = loss
         self.flat = has_hooks(loss, "interval")
@@ -50,16 +51,10 @@ class Penalty:
             wanted if self.separable else self.prox(wanted, _TINY), self.lower, self.upper
         )
 
-    def prox(self, f: Floats, lam: float) -> Floats:
-        point = np.asarray(self._loss.prox(f, lam), dtype=float)
-        if point.shape != f.shape or not np.isfinite(point).all():
-            raise PluginError(
-                f"{type(self._loss).__name__}.prox must return one finite number for each entry "
-                f"of f, but with lam={lam:g} it did not."
-            )
-        return point
+    def prox(self, f: Vector, lam: float) -> Vector:
+        return checked_prox(self._loss, f, lam)
 
-    def _is_separable(self, wanted: Floats, span: float) -> bool:
+    def _is_separable(self, wanted: Vector, span: float) -> bool:
         random = np.random.default_rng(0)
         positions = np.arange(len(wanted))
         for bit in range((len(wanted) - 1).bit_length()):
@@ -72,14 +67,14 @@ class Penalty:
                     return False
         return True
 
-    def distance(self, f: Floats) -> float:
+    def distance(self, f: Vector) -> float:
         """Return how far a point of the box lies outside a domain that is not a box."""
         if self.separable or (self._valued and np.isfinite(self._loss.value(f))):
             return 0.0
         distance = float(np.linalg.norm(f - self.prox(f, _TINY)))
         return distance if distance > 1e-9 else 0.0
 
-    def value(self, f: Floats) -> float:
+    def value(self, f: Vector) -> float:
         """Return the loss at the box's nearest point, rising steeply outside any other domain."""
         if self.flat:
             return 0.0
@@ -92,13 +87,13 @@ class Penalty:
         # A barrier is infinite on the very edge of its box.
         return min(value, 1e100) + _OUTSIDE_PRICE * distance
 
-    def _integrated(self, f: Floats) -> float:
+    def _integrated(self, f: Vector) -> float:
         """Return l(f) − l(anchor) from prox alone, by integrating the slope along the way."""
         way = f - self.anchor
         points = self.anchor + _NODES[:, None] * way
         return float(_WEIGHTS @ [way @ (x - self.prox(x, _SMALL)) for x in points] / _SMALL)
 
-    def tangent(self, near: Floats, lam: float = _HUGE) -> tuple[Floats, float, Floats]:
+    def tangent(self, near: Vector, lam: float = _HUGE) -> tuple[Vector, float, Vector]:
         """Return a point, the loss there and a subgradient; by default, at the loss's minimum."""
         point = self.prox(near, lam)
         return point, self.value(point), (near - point) / lam

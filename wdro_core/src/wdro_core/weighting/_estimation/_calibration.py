@@ -8,15 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.errors import InfeasibleError
-from wdro_core.numerics import Vector
-from wdro_core.tables import Codes
-from wdro_core.weighting._aims import Aims
-from wdro_core.weighting._blocks import Distance, LocalBlocks, Tangent, UnitBlock
-from wdro_core.weighting._dual import Problem
+from wdro_core.numerics import Codes, Vector
 from wdro_core.weighting._fit import Fit
 from wdro_core.weighting._layout import state_aims
-from wdro_core.weighting._optimise import optimise
 from wdro_core.weighting._sample import Sample
+from wdro_core.weighting._solver._aims import Aims
+from wdro_core.weighting._solver._blocks import Distance, LocalBlocks, Tangent, UnitBlock
+from wdro_core.weighting._solver._dual import Problem
+from wdro_core.weighting._solver._optimise import optimise
 
 _FREE = 1e12
 

@@ -9,25 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdro_core.errors import InputError
+from wdro_core.numerics import Codes, Vector
+from wdro_core.phrases import listed
 from wdro_core.tables import as_table
 from wdro_core.weighting._diagnostics import BalanceRow
 from wdro_core.weighting._display import as_html, as_text, balance_cells
-from wdro_core.weighting._encoding import encode, listed
+from wdro_core.weighting._encoding import encode
+from wdro_core.weighting._estimation._sampling import random_stream
 from wdro_core.weighting._resolve import Goal, resolve
-from wdro_core.weighting._sampling import Floats, Indices, random_stream
-from wdro_core.weighting._select_levels import LevelTerm, SeparableLevelTerm
-from wdro_core.weighting._select_losses import Penalty
-from wdro_core.weighting._select_programs import Cells, Cuts, relax, solve_in_integers
-from wdro_core.weighting._select_quotas import check_alone, meet_quotas, undecided
-from wdro_core.weighting._select_search import Search
-from wdro_core.weighting._select_terms import NumberTerm, Term
+from wdro_core.weighting._selection._levels import LevelTerm, SeparableLevelTerm
+from wdro_core.weighting._selection._losses import ProbedLoss
+from wdro_core.weighting._selection._programs import Cells, Cuts, relax, solve_in_integers
+from wdro_core.weighting._selection._quotas import check_alone, meet_quotas, undecided
+from wdro_core.weighting._selection._search import Search
+from wdro_core.weighting._selection._terms import NumberTerm, Term
 from wdro_core.weighting._targets import parse_targets
 
 _OPTIMAL, _CLOSE = 1e-6, 5e-3  # gaps, relative to the objective
 _FEW_CELLS = 40  # an integer program over so few is quick, whatever the losses
 _FEW_ROWS = 10_000  # merging so few is quick, and may leave few cells
 _NEIGHBOURHOOD = 400
-_MOST_PROGRAM_LEVELS = 1_000
+_MAX_PROGRAM_LEVELS = 1_000
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -43,7 +45,7 @@ class Selection:
         missing: For each target with gaps, how many of the chosen rows have no value.
     """
 
-    rows: Indices
+    rows: Codes
     objective: float
     bound: float
     balance: tuple[BalanceRow, ...]
@@ -117,9 +119,7 @@ def select(
         search.restart_from(chosen)
         search.polish()
     bound = _refine(search, random) if search.feasible else -np.inf
-    if not search.feasible or any(
-        term.penalty.distance(term.averages(term.sums)) for term in terms
-    ):
+    if not search.feasible or any(term.probed.distance(term.averages(term.sums)) for term in terms):
         raise undecided(k)
 
     rows = np.sort(search.chosen)
@@ -149,12 +149,14 @@ def _term(goal: Goal, data: NDArray[Any], k: int) -> Term:
     ignore = target.missing != "zero"
     if target.levels:
         # The KL loss is least at the target only if the shares must sum to 1.
-        penalty = Penalty(goal.make_loss("kl" if ignore else "least-squares"), goal.wanted, 0, 1)
-        kind = SeparableLevelTerm if penalty.separable else LevelTerm
-        return kind(penalty, k, data.astype(np.intp), ignore)
+        probed = ProbedLoss(goal.make_loss("kl" if ignore else "least-squares"), goal.wanted, 0, 1)
+        kind = SeparableLevelTerm if probed.separable else LevelTerm
+        return kind(probed, k, data.astype(np.intp), ignore)
     values = data if ignore else np.nan_to_num(data)
     loss = goal.make_loss("least-squares")
-    return NumberTerm(Penalty(loss, goal.wanted, np.nanmin(values), np.nanmax(values)), k, values)
+    return NumberTerm(
+        ProbedLoss(loss, goal.wanted, np.nanmin(values), np.nanmax(values)), k, values
+    )
 
 
 def _refine(search: Search, random: np.random.Generator) -> float:
@@ -166,7 +168,7 @@ def _refine(search: Search, random: np.random.Generator) -> float:
         return search.objective - bound <= share * abs(search.objective) + 1e-15
 
     goal = _OPTIMAL if search.rows <= _FEW_ROWS else _CLOSE
-    if within(goal) or widths[-1] > _MOST_PROGRAM_LEVELS:
+    if within(goal) or widths[-1] > _MAX_PROGRAM_LEVELS:
         return bound
     cells = Cells.of([term.features for term in terms])
     few = len(cells) <= _FEW_CELLS
@@ -175,7 +177,7 @@ def _refine(search: Search, random: np.random.Generator) -> float:
     unit = max(abs(search.objective), search.objective - bound)
     counts = cells.counts(search.chosen)
 
-    def cuts_at(sums: Floats) -> Cuts:
+    def cuts_at(sums: Vector) -> Cuts:
         parts = zip(terms, np.split(sums, widths[:-1]), strict=True)
         cuts = [Cuts.stacked([term.minorants(own), term.pinned_quotas()]) for term, own in parts]
         return Cuts.side_by_side(cuts).in_units_of(unit)
@@ -184,7 +186,7 @@ def _refine(search: Search, random: np.random.Generator) -> float:
     relaxed = relax(cells, cuts_at, counts, enough, random)
     bound = max(bound, relaxed.bound * unit)
     # Branching cannot hit a mean more finely than swaps do, so it is kept for counts.
-    counted = all(term.penalty.flat or isinstance(term, SeparableLevelTerm) for term in terms)
+    counted = all(term.probed.flat or isinstance(term, SeparableLevelTerm) for term in terms)
     if not few and (within(_CLOSE) or not counted):
         return bound
 

@@ -9,12 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.errors import ConvergenceError, InfeasibleError, InputError
-from wdro_core.tables import Table
-from wdro_core.weighting._calibration import Calibration
-from wdro_core.weighting._figures import Estimate, figures, statistic_figure
-from wdro_core.weighting._linearisation import Linearisation, Regression
-from wdro_core.weighting._quantities import Quantity, mean_of, proportion_of, total_of
-from wdro_core.weighting._sampling import Columns, Design, Floats, random_stream
+from wdro_core.numerics import Vector
+from wdro_core.tables import Columns, Table
+from wdro_core.weighting._estimation._calibration import Calibration
+from wdro_core.weighting._estimation._figures import Estimate, figures, statistic_figure
+from wdro_core.weighting._estimation._linearisation import Linearisation, Regression
+from wdro_core.weighting._estimation._quantities import Quantity, mean_of, proportion_of, total_of
+from wdro_core.weighting._estimation._sampling import Design, random_stream
 
 MAX_ENTRIES = 500_000_000  # rows × replicates: 4 GB
 DEFAULT_BOOTSTRAPS = 500
@@ -31,9 +32,9 @@ class Replicates:
     """
 
     method: str
-    weights: Floats
-    coefficients: Floats
-    _full: Floats
+    weights: Vector
+    coefficients: Vector
+    _full: Vector
     _table: Table
     _design: Design
 
@@ -70,7 +71,7 @@ class Replicates:
         return self._figures(proportion_of(self._table, self._full, column, level, by), confidence)
 
     def estimate(
-        self, statistic: Callable[[Floats], float], *, confidence: float = 0.95
+        self, statistic: Callable[[Vector], float], *, confidence: float = 0.95
     ) -> Estimate:
         """Estimate any function from weights to a number, such as a ratio or a coefficient.
 
@@ -99,7 +100,7 @@ class Replicates:
 
 def make_replicates(
     table: Table,
-    weights: Floats,
+    weights: Vector,
     calibrations: Sequence[Calibration],
     design: Design,
     method: str,
@@ -157,12 +158,12 @@ def _check_size(rows: int, count: int) -> None:
         )
 
 
-def _jackknife(design: Design) -> tuple[Floats, Iterator[Floats]]:
+def _jackknife(design: Design) -> tuple[Vector, Iterator[Vector]]:
     """Return the coefficients, and each replicate's relative change in every unit's weight."""
     strata, spare = design.stratum_of_unit, np.maximum(design.sizes - 1, 1)
     dropped = np.flatnonzero(design.scale[strata])
 
-    def changes() -> Iterator[Floats]:
+    def changes() -> Iterator[Vector]:
         for unit in dropped:
             change = (strata == strata[unit]) / spare[strata[unit]]
             change[unit] = -1
@@ -171,7 +172,7 @@ def _jackknife(design: Design) -> tuple[Floats, Iterator[Floats]]:
     return (design.scale * spare / design.sizes)[strata[dropped]], changes()
 
 
-def _bootstrap(design: Design, count: int, random: np.random.Generator) -> Iterator[Floats]:
+def _bootstrap(design: Design, count: int, random: np.random.Generator) -> Iterator[Vector]:
     """Draw n − 1 of each stratum's n units with replacement, rescaled as by Rao and Wu."""
     sizes, strata = design.sizes, design.stratum_of_unit
     in_order = np.argsort(strata, kind="stable")
@@ -185,15 +186,15 @@ def _bootstrap(design: Design, count: int, random: np.random.Generator) -> Itera
 
 
 def _recalibration(
-    calibration: Calibration, weights: Floats, design: Design
-) -> Callable[[Floats], Floats]:
+    calibration: Calibration, weights: Vector, design: Design
+) -> Callable[[Vector], Vector]:
     """Return the function from factors on the base weights to calibrated weights."""
     own = weights[calibration.rows]
     linear = None
     if calibration.half_widths().any():
         linear = Linearisation.of(calibration, weights, design)
 
-    def recalibrate(factors: Floats) -> Floats:
+    def recalibrate(factors: Vector) -> Vector:
         if (factors == 1).all():
             return own
         replicate = calibration.recalibrate(factors)
@@ -202,7 +203,7 @@ def _recalibration(
     return recalibrate
 
 
-def _unpinned(linear: Linearisation, own: Floats, factors: Floats, replicate: Floats) -> Floats:
+def _unpinned(linear: Linearisation, own: Vector, factors: Vector, replicate: Vector) -> Vector:
     """Make a replicate's interval columns vary as they would between samples.
 
     An interval that binds in the sample binds in its replicates too, which would hide that the

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.errors import InputError
-from wdro_core.tables import Table, level_key
-from wdro_core.weighting._sampling import Columns, Floats, Indices
+from wdro_core.numerics import Codes, Vector
+from wdro_core.tables import Columns, Table, level_key
 
 MAX_FIGURES = 100_000
 
@@ -31,13 +31,13 @@ class Quantity:
     labels: list[Hashable] | None
     numerators: sparse.csr_array
     members: sparse.csr_array
-    group_of_figure: Indices
-    missing: Indices
+    group_of_figure: Codes
+    missing: Codes
 
-    def denominators(self, weights: Floats) -> Floats:
+    def denominators(self, weights: Vector) -> Vector:
         return np.asarray(self.members.T @ weights)[self.group_of_figure]
 
-    def evaluate(self, weights: Floats) -> Floats:
+    def evaluate(self, weights: Vector) -> Vector:
         """Return the figures under a vector of weights, or under each column of a matrix."""
         totals = np.asarray(self.numerators.T @ weights)
         if self.kind == "total":
@@ -45,7 +45,7 @@ class Quantity:
         sizes = self.denominators(weights)
         return np.asarray(np.divide(totals, sizes, np.full_like(totals, np.nan), where=sizes != 0))
 
-    def linearised(self, weights: Floats) -> tuple[sparse.csr_array, sparse.csc_array]:
+    def linearised(self, weights: Vector) -> tuple[sparse.csr_array, sparse.csc_array]:
         """Return Y and M such that, to first order, the figures vary as the totals of Y M do.
 
         Y holds the numerators and then, for proportions, the denominators.
@@ -69,12 +69,12 @@ class Quantity:
         )
 
 
-def mean_of(table: Table, weights: Floats, column: str, by: Columns | None) -> Quantity:
+def mean_of(table: Table, weights: Vector, column: str, by: Columns | None) -> Quantity:
     return _numeric("mean", table.numbers(column), table, weights, column, by)
 
 
 def total_of(
-    table: Table, weights: Floats, column: str, by: Columns | None, missing: str | None
+    table: Table, weights: Vector, column: str, by: Columns | None, missing: str | None
 ) -> Quantity:
     if missing not in (None, "zero"):
         raise InputError(f'missing must be "zero" or None, not {missing!r}.')
@@ -88,7 +88,7 @@ def total_of(
 
 
 def proportion_of(
-    table: Table, weights: Floats, column: str, level: object, by: Columns | None
+    table: Table, weights: Vector, column: str, level: object, by: Columns | None
 ) -> Quantity:
     categories = table.categories(column)
     codes, levels = categories.codes.astype(np.intp), categories.labels
@@ -116,9 +116,9 @@ def proportion_of(
 
 def _numeric(
     kind: Literal["mean", "total"],
-    values: Floats,
+    values: Vector,
     table: Table,
-    weights: Floats,
+    weights: Vector,
     column: str,
     by: Columns | None,
 ) -> Quantity:
@@ -132,8 +132,8 @@ def _numeric(
 
 
 def _groups(
-    table: Table, weights: Floats, by: Columns | None
-) -> tuple[Indices, list[Hashable] | None]:
+    table: Table, weights: Vector, by: Columns | None
+) -> tuple[Codes, list[Hashable] | None]:
     """Number the groups among the rows with a weight. A gap is a group of its own, called None."""
     groups = np.zeros(table.rows, dtype=np.intp)
     if by is None:
@@ -156,10 +156,10 @@ def _groups(
 def _members(
     column: str,
     has_value: np.ndarray,
-    weights: Floats,
-    groups: Indices,
+    weights: Vector,
+    groups: Codes,
     labels: list[Hashable] | None,
-) -> tuple[sparse.csr_array, Indices]:
+) -> tuple[sparse.csr_array, Codes]:
     count = 1 if labels is None else len(labels)
     rows = np.flatnonzero(has_value & (weights != 0))
     if not len(rows):

@@ -10,9 +10,10 @@ import numpy as np
 from scipy import special
 
 from wdro_core.errors import InputError
-from wdro_core.weighting._display import MOST_ROWS, as_html, as_text, shown
-from wdro_core.weighting._quantities import Quantity
-from wdro_core.weighting._sampling import Design, Floats, Indices
+from wdro_core.numerics import Codes, Vector
+from wdro_core.weighting._display import MAX_ROWS, as_html, as_text, shown
+from wdro_core.weighting._estimation._quantities import Quantity
+from wdro_core.weighting._estimation._sampling import Design
 from wdro_core.weighting._targets import level_text
 
 
@@ -80,11 +81,11 @@ class Breakdown(Mapping[Any, Estimate]):
 
     def _cells(self) -> list[list[str]]:
         cells = [[self._title, "value", "se", "lower", "upper", "rows", "missing"]]
-        for label, each in islice(self.items(), MOST_ROWS):
+        for label, each in islice(self.items(), MAX_ROWS):
             figures = [shown(each.value), shown(each.se, 4), *map(shown, each.interval)]
             cells.append([level_text(label), *figures, str(each.rows), str(each.missing)])
-        if len(self) > MOST_ROWS:
-            cells.append([f"and {len(self) - MOST_ROWS} more", *[""] * 6])
+        if len(self) > MAX_ROWS:
+            cells.append([f"and {len(self) - MAX_ROWS} more", *[""] * 6])
         return cells
 
     def __repr__(self) -> str:
@@ -94,14 +95,14 @@ class Breakdown(Mapping[Any, Estimate]):
         return as_html(self._cells())
 
 
-def _critical_value(freedom: Indices, confidence: float) -> Floats:
+def _critical_value(freedom: Codes, confidence: float) -> Vector:
     if not isinstance(confidence, Real) or not 0 < confidence < 1:
         raise InputError(f"confidence must lie between 0 and 1, like 0.95, not {confidence!r}.")
     return np.asarray(special.stdtrit(freedom, (1 + confidence) / 2))
 
 
 def statistic_figure(
-    value: float, variance: float, weights: Floats, design: Design, confidence: float
+    value: float, variance: float, weights: Vector, design: Design, confidence: float
 ) -> Estimate:
     """Put an interval around a statistic of the whole sample."""
     rows = np.flatnonzero(weights)
@@ -114,7 +115,7 @@ def statistic_figure(
 
 
 def figures(
-    quantity: Quantity, weights: Floats, variances: Floats, design: Design, confidence: float
+    quantity: Quantity, weights: Vector, variances: Vector, design: Design, confidence: float
 ) -> Estimate | Breakdown:
     """Put the intervals around a quantity's figures."""
     group = quantity.group_of_figure

@@ -1,24 +1,20 @@
 """How the sample was drawn: its strata, its sampling units and the variance that they imply."""
 
-from collections.abc import Sequence
 from numbers import Real
 from typing import Literal, TypeAlias, get_args
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from wdro_core.errors import InputError
-from wdro_core.tables import Table
+from wdro_core.numerics import Codes, Vector
+from wdro_core.tables import Columns, Table
 
-Columns: TypeAlias = str | Sequence[str]
 Lonely: TypeAlias = Literal["fail", "adjust", "average", "certainty"]
-Floats: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.intp]
 
 
-def summing(groups: Indices, count: int, weights: Floats | None = None) -> sparse.csr_array:
+def summing(groups: Codes, count: int, weights: Vector | None = None) -> sparse.csr_array:
     """Return the matrix that sums rows, each times its weight, within their groups."""
     values = np.ones(len(groups)) if weights is None else weights
     starts = np.arange(len(groups) + 1)
@@ -40,27 +36,27 @@ class Design:
     unit's share of the total. A stratum of one unit gives scale · z².
     """
 
-    unit_of_row: Indices
-    stratum_of_unit: Indices
-    scale: Floats
+    unit_of_row: Codes
+    stratum_of_unit: Codes
+    scale: Vector
 
     @property
     def units(self) -> int:
         return len(self.stratum_of_unit)
 
     @property
-    def sizes(self) -> Indices:
+    def sizes(self) -> Codes:
         """The number of sampled units in each stratum."""
         return np.bincount(self.stratum_of_unit)
 
     @property
-    def factors(self) -> Floats:
+    def factors(self) -> Vector:
         """What multiplies each unit's squared deviation."""
         sizes = self.sizes
         return (self.scale * sizes / np.maximum(sizes - 1, 1))[self.stratum_of_unit]
 
     def totals(
-        self, rows: Indices | slice, weights: Floats, columns: sparse.csr_array
+        self, rows: Codes | slice, weights: Vector, columns: sparse.csr_array
     ) -> sparse.csc_array:
         """Sum these rows' weighted columns within each unit."""
         starts = np.arange(len(weights) + 1)
@@ -75,14 +71,14 @@ class Design:
         root = np.sqrt(np.where(sizes > 1, self.scale / np.maximum(sizes - 1, 1), 0))
         return summing(self.stratum_of_unit, len(sizes), root[self.stratum_of_unit])
 
-    def variance(self, unit_totals: Floats) -> Floats:
+    def variance(self, unit_totals: Vector) -> Vector:
         """Return the variance of the total of each column of a units × columns array."""
         sizes = self.sizes
         shares = np.where(sizes > 1, 1 / sizes, 0)[self.stratum_of_unit]
         means = summing(self.stratum_of_unit, len(sizes), shares) @ unit_totals
         return np.asarray(self.factors @ (unit_totals - means[self.stratum_of_unit]) ** 2)
 
-    def support(self, rows: Indices, groups: Indices, count: int) -> tuple[Indices, Indices]:
+    def support(self, rows: Codes, groups: Codes, count: int) -> tuple[Codes, Codes]:
         """Count the sampling units, and the strata, that the rows of each group come from."""
         ones = np.ones(len(rows), dtype=bool)
         units = sparse.csr_array((ones, (groups, self.unit_of_row[rows])), (count, self.units))
@@ -140,7 +136,7 @@ def read_design(
     return Design(unit_of_row, stratum_of_unit, scale)
 
 
-def _check_nested(table: Table, same_within: str, unit_of_row: Indices) -> None:
+def _check_nested(table: Table, same_within: str, unit_of_row: Codes) -> None:
     groups = table.groups(same_within)
     unit_of_group = np.empty(len(groups.labels), dtype=np.intp)
     unit_of_group[groups.codes] = unit_of_row
@@ -154,8 +150,8 @@ def _check_nested(table: Table, same_within: str, unit_of_row: Indices) -> None:
 
 
 def _sampling_fractions(
-    table: Table, fpc: str | float | None, stratum_of_row: Indices, sizes: Indices, names: list[str]
-) -> Floats:
+    table: Table, fpc: str | float | None, stratum_of_row: Codes, sizes: Codes, names: list[str]
+) -> Vector:
     if fpc is None:
         return np.zeros(len(sizes))
     if isinstance(fpc, str):

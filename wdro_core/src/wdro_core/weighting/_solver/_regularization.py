@@ -9,8 +9,8 @@ import numpy as np
 from wdro_core.errors import InputError
 from wdro_core.numerics import Vector
 from wdro_core.registry import accepts, has_hooks, make, require_hooks, source_of
-from wdro_core.weighting._blocks import Distance
-from wdro_core.weighting._bounds import OPEN, Bounds, Pair
+from wdro_core.weighting._solver._blocks import Distance
+from wdro_core.weighting._solver._bounds import OPEN, Bounds, Pair
 
 DUAL_HOOKS = ("ratio", "ratio_limits", "reference")
 

@@ -14,9 +14,9 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.factors import MOST_DENSE
+from wdro_core.factors import MAX_DENSE
 from wdro_core.numerics import Vector
-from wdro_core.weighting._bounds import Bounds, Units
+from wdro_core.weighting._solver._bounds import Bounds, Units
 
 T = TypeVar("T")
 
@@ -193,4 +193,4 @@ class MatrixBlock(UnitBlock):
     def gram(self, slopes: Vector) -> Any:
         """Return F diag(slopes) Fᵀ."""
         gram = (self.matrix * slopes) @ self.matrix.T
-        return gram.toarray() if sparse.issparse(gram) and gram.shape[0] <= MOST_DENSE else gram
+        return gram.toarray() if sparse.issparse(gram) and gram.shape[0] <= MAX_DENSE else gram

@@ -6,12 +6,11 @@ import attrs
 import numpy as np
 
 from wdro_core.errors import ConvergenceError
-from wdro_core.numerics import Vector
-from wdro_core.tables import Codes
-from wdro_core.weighting._admm import run_admm
-from wdro_core.weighting._blocks import LINEAR, Distance
-from wdro_core.weighting._dual import Attempt, Optimum, Problem, Progress, run_dual
-from wdro_core.weighting._feasibility import find_nearest, has_room
+from wdro_core.numerics import Codes, Vector
+from wdro_core.weighting._solver._admm import run_admm
+from wdro_core.weighting._solver._blocks import LINEAR, Distance
+from wdro_core.weighting._solver._dual import Attempt, Optimum, Problem, Progress, run_dual
+from wdro_core.weighting._solver._feasibility import find_nearest, has_room
 
 
 def optimise(

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from wdro_core.errors import ConvergenceError, InfeasibleError
-from wdro_core.weighting._encoding import listed
+from wdro_core.numerics import Codes, Vector
+from wdro_core.phrases import listed
 from wdro_core.weighting._resolve import Goal
-from wdro_core.weighting._sampling import Indices
-from wdro_core.weighting._select_levels import LevelTerm
-from wdro_core.weighting._select_programs import (
+from wdro_core.weighting._selection._levels import LevelTerm
+from wdro_core.weighting._selection._programs import (
     WORKING_SET,
     Cells,
     Cuts,
     relax,
     solve_in_integers,
 )
-from wdro_core.weighting._select_terms import NumberTerm, Term
+from wdro_core.weighting._selection._terms import NumberTerm, Term
 
 SECONDS = 60.0
 _BROKEN = 1e-6  # rows, or spreads of a column
@@ -45,14 +45,14 @@ def check_alone(goal: Goal, term: Term) -> None:
             problems = [f"{label(0)} can only lie between {least:.8g} and {most:.8g}"]
         elif term.low[0] > term.high[0]:
             step = goal.unit / k
-            nearest = round(term.penalty.anchor[0] * k) * step
+            nearest = round(term.probed.anchor[0] * k) * step
             problems = [f"{label(0)} moves in steps of {step:.6g}; the nearest is {nearest:.12g}"]
     elif isinstance(term, LevelTerm):
         for level, (low, high) in enumerate(zip(term.low[:-1], term.high[:-1], strict=True)):
             if low > term.supply[level]:
                 problems.append(f"{label(level)} needs {low:.0f} rows but has {term.supply[level]}")
             elif low > high:
-                rows = term.penalty.anchor[level] * k
+                rows = term.probed.anchor[level] * k
                 problems.append(f"{label(level)} needs {rows:.8g} rows, not a whole number")
         least, most = term.low.sum(), np.minimum(term.high, term.supply).sum()
         if not problems and not least <= k <= most:
@@ -63,8 +63,8 @@ def check_alone(goal: Goal, term: Term) -> None:
 
 
 def meet_quotas(
-    goals: Sequence[Goal], terms: Sequence[Term], chosen: Indices, random: np.random.Generator
-) -> Indices:
+    goals: Sequence[Goal], terms: Sequence[Term], chosen: Codes, random: np.random.Generator
+) -> Codes:
     """Return rows, like the chosen ones, that meet every quota, or name a minimal conflict."""
     conflict = [number for number, term in enumerate(terms) if term.has_quotas]
     rows = _feasible_rows([terms[number] for number in conflict], chosen, random)
@@ -87,13 +87,13 @@ def _misses(goal: Goal, term: Term) -> list[str]:
 
 
 def _feasible_rows(
-    terms: Sequence[Term], chosen: Indices, random: np.random.Generator
-) -> Indices | None:
+    terms: Sequence[Term], chosen: Codes, random: np.random.Generator
+) -> Codes | None:
     """Return rows that meet these quotas, or None if it is proved that none do."""
     cells = Cells.of([term.features for term in terms])
     quotas = Cuts.side_by_side([term.quotas() for term in terms])
     counts = cells.counts(chosen)
-    attempts = [(counts, np.arange(len(cells)))]
+    attempts: list[tuple[Vector, Codes]] = [(counts, np.arange(len(cells)))]
     if len(cells) > WORKING_SET:
         elastic = quotas.elastic()
         relaxed = relax(cells, lambda sums: elastic, counts, _BROKEN, random)

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdro_core.errors import PluginError
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Codes, Vector
 from wdro_core.registry import has_hooks
-from wdro_core.tables import Codes
 
 Mask = NDArray[np.bool_]
 

@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 
 from wdro_core.errors import ConvergenceError
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Codes, Vector
 from wdro_core.registry import has_hooks
-from wdro_core.tables import Codes
-from wdro_core.weighting._aims import checked_prox
-from wdro_core.weighting._blocks import Distance, LocalBlocks, MatrixBlock, Query, Tangent
-from wdro_core.weighting._curvature import Curvature
-from wdro_core.weighting._dual import ROUNDING_FLOOR, Optimum, Problem, Progress, run_dual
+from wdro_core.weighting._solver._aims import checked_prox
+from wdro_core.weighting._solver._blocks import Distance, LocalBlocks, MatrixBlock, Query, Tangent
+from wdro_core.weighting._solver._curvature import Curvature
+from wdro_core.weighting._solver._dual import ROUNDING_FLOOR, Optimum, Problem, Progress, run_dual
 
 TOLERANCE = 1e-7
-MOST_ITERATIONS = 20_000
+MAX_ITERATIONS = 20_000
 _MEMORY = 10
 _TRIALS = 200
 
@@ -172,7 +171,7 @@ def run_admm(
     anderson = _Anderson(len(state))
     fallback, last_size = state, math.inf
     review, reviewed = 20, None
-    for iteration in range(1, MOST_ITERATIONS + 1):
+    for iteration in range(1, MAX_ITERATIONS + 1):
         point = split.prox(state, rho)
         residual = split.project(2 * point - state) - point
         size = float(np.linalg.norm(residual))
@@ -206,7 +205,7 @@ def run_admm(
                 continue
         state = anderson.next(state, residual)
     raise ConvergenceError(
-        f"ADMM stopped after {MOST_ITERATIONS} iterations with a residual of {primal:.2g}. Check "
+        f"ADMM stopped after {MAX_ITERATIONS} iterations with a residual of {primal:.2g}. Check "
         f"that {type(regularizer).__name__} and the losses are convex, and that what they rule "
         'out leaves the targets within reach. The regularizers "kl" and "chi-square" converge '
         "most surely."

@@ -17,24 +17,25 @@ import numpy as np
 from scipy import sparse, special
 from scipy.sparse.linalg import splu
 
-from wdro_core.weighting._calibration import Calibration
-from wdro_core.weighting._sampling import Design, Floats, Indices
+from wdro_core.numerics import Codes, Vector
+from wdro_core.weighting._estimation._calibration import Calibration
+from wdro_core.weighting._estimation._sampling import Design
 
-Solver = Callable[[Floats], Floats]
+Solver = Callable[[Vector], Vector]
 
 _RIDGE = 1e-9
 _CHUNK = 4_000_000  # entries of a dense block
 _DIRECT_WORK = 50_000_000  # units × figures, past which Gram matrices are cheaper
 
 
-def _gram(left: sparse.sparray, weights: Floats, right: sparse.sparray) -> sparse.csr_array:
+def _gram(left: sparse.sparray, weights: Vector, right: sparse.sparray) -> sparse.csr_array:
     """Return left′ · diag(weights) · right."""
     scaled = left.T.tocsr(copy=True)
     scaled.data *= weights[scaled.indices]
     return scaled @ right.tocsr()
 
 
-def _least_norm_solver(matrix: sparse.csr_array, sizes: Floats) -> Solver:
+def _least_norm_solver(matrix: sparse.csr_array, sizes: Vector) -> Solver:
     """Factorise a semidefinite matrix. A direction counts as redundant if tiny beside `sizes`."""
     scale = np.divide(1, np.sqrt(sizes), np.zeros(len(sizes)), where=sizes > 0)[:, None]
     scaled = sparse.csr_array(matrix).multiply(scale).multiply(scale.T).tocsc()
@@ -45,7 +46,7 @@ def _least_norm_solver(matrix: sparse.csr_array, sizes: Floats) -> Solver:
         options={"SymmetricMode": True},
     )
 
-    def solve(right: Floats) -> Floats:
+    def solve(right: Vector) -> Vector:
         right = scale * right
         solution = factors.solve(right)
         for _ in range(3):  # refinement takes the ridge's bias out again
@@ -66,9 +67,9 @@ class Regression:
     def __init__(
         self,
         columns: sparse.csr_array,
-        slopes: Floats,
+        slopes: Vector,
         softness: sparse.csr_array,
-        intervals: Indices,
+        intervals: Codes,
     ) -> None:
         gram = _gram(columns, slopes, columns)
         self._others = np.setdiff1d(np.arange(gram.shape[0]), intervals)
@@ -81,18 +82,18 @@ class Regression:
             left = gram[intervals] @ self.contrasts
             self._solve_intervals = _least_norm_solver(left, gram.diagonal()[intervals])
 
-    def on_others(self, moments: Floats) -> Floats:
+    def on_others(self, moments: Vector) -> Vector:
         """Return the coefficients for moments X′Sy, leaving the interval columns out."""
         coefficients = np.zeros_like(moments)
         coefficients[self._others] = self._solve_others(moments[self._others])
         return coefficients
 
-    def on_intervals(self, moments: Floats) -> Floats:
+    def on_intervals(self, moments: Vector) -> Vector:
         """Return the coefficients of the contrasts, for the contrasts' own moments."""
         return self._solve_intervals(moments) if len(moments) else moments
 
 
-def _clipped_deviation(half_widths: Floats) -> Floats:
+def _clipped_deviation(half_widths: Vector) -> Vector:
     """Return the standard deviation of a standard normal clipped to ±half_width."""
     t = np.minimum(half_widths, 40.0)
     tails = special.erfc(t / np.sqrt(2))
@@ -109,13 +110,13 @@ class Linearisation:
 
     calibration: Calibration
     columns: sparse.csr_array
-    slopes: Floats
-    intervals: Indices
+    slopes: Vector
+    intervals: Codes
     regression: Regression
-    survival: Floats
+    survival: Vector
 
     @classmethod
-    def of(cls, calibration: Calibration, weights: Floats, design: Design) -> "Linearisation":
+    def of(cls, calibration: Calibration, weights: Vector, design: Design) -> "Linearisation":
         columns = sparse.csr_array(calibration.columns())
         softness = sparse.csr_array(calibration.softness())
         base = calibration.base_weights
@@ -142,7 +143,7 @@ class Linearisation:
                 survival = _clipped_deviation(half_widths[intervals] / spread)
         return cls(calibration, columns, slopes, intervals, regression, survival)
 
-    def coefficients(self, moments: Floats) -> Floats:
+    def coefficients(self, moments: Vector) -> Vector:
         """Return β for each column of moments X′Sy."""
         contrasts = self.regression.contrasts
         held = (1 - self.survival[:, None]) * self.regression.on_intervals(contrasts.T @ moments)
@@ -151,16 +152,16 @@ class Linearisation:
 
 def linearised_variances(
     calibrations: Sequence[Calibration],
-    weights: Floats,
+    weights: Vector,
     design: Design,
     variables: sparse.csr_array,
     mixing: sparse.csc_array,
-) -> Floats:
+) -> Vector:
     """Return the variance of the weighted total of each column of variables @ mixing."""
     parts = [_Explained.of(each, weights, design, variables) for each in calibrations]
     sizes = np.array([each.population_size * each.size_is_split for each in calibrations])
 
-    def coefficients(figures: slice) -> Floats:
+    def coefficients(figures: slice) -> Vector:
         betas, on_sizes = zip(*(part.fit(mixing[:, figures]) for part in parts), strict=True)
         on_size = np.array(on_sizes)
         if sizes.any():  # the groups divide a known size, so one's gain is the others' loss
@@ -188,13 +189,13 @@ class _Explained:
     by_unit: sparse.csc_array
     size_by_unit: sparse.csc_array
     moments: sparse.csr_array
-    averages: Floats
-    growth: Floats
-    means: Floats
+    averages: Vector
+    growth: Vector
+    means: Vector
 
     @classmethod
     def of(
-        cls, calibration: Calibration, weights: Floats, design: Design, variables: sparse.csr_array
+        cls, calibration: Calibration, weights: Vector, design: Design, variables: sparse.csr_array
     ) -> "_Explained":
         linear = Linearisation.of(calibration, weights, design)
         rows, size, base = calibration.rows, calibration.population_size, calibration.base_weights
@@ -209,13 +210,13 @@ class _Explained:
             means=linear.columns.T @ own / size,
         )
 
-    def fit(self, mixing: sparse.csc_array) -> tuple[Floats, Floats]:
+    def fit(self, mixing: sparse.csc_array) -> tuple[Vector, Vector]:
         """Return the coefficients on the columns, and on the population size."""
         beta = self.linear.coefficients((self.moments @ mixing).toarray())
         return beta, self.growth[0] * ((self.means - self.growth) @ beta - mixing.T @ self.averages)
 
 
-def _squares(own: sparse.csr_array, mixing: sparse.csc_array, factors: Floats) -> Floats:
+def _squares(own: sparse.csr_array, mixing: sparse.csc_array, factors: Vector) -> Vector:
     """Return factors @ (own @ mixing)², for a mixing from `Quantity.linearised`.
 
     Each figure mixes its own numerator with at most one denominator. Forming the product would
@@ -236,8 +237,8 @@ def _variances(
     own: sparse.csr_array,
     mixing: sparse.csc_array,
     explained: sparse.csc_array,
-    coefficients: Callable[[slice], Floats],
-) -> Floats:
+    coefficients: Callable[[slice], Vector],
+) -> Vector:
     """Return the variance of each column of the unit totals own @ mixing − explained @ β."""
     count, factors = mixing.shape[1], design.factors
     direct = count <= 16 or count * design.units <= _DIRECT_WORK

@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from wdro_core.weighting._sampling import Floats, Indices
-from wdro_core.weighting._select_losses import Penalty
-from wdro_core.weighting._select_programs import Cuts
-from wdro_core.weighting._select_terms import SLACK, Term, breach_of
+from wdro_core.numerics import Codes, Vector
+from wdro_core.weighting._selection._losses import ProbedLoss
+from wdro_core.weighting._selection._programs import Cuts
+from wdro_core.weighting._selection._terms import SLACK, Term, breach_of
 
 
 class LevelTerm(Term):
     """Shares of levels, under any loss. Codes run from 0, and the last means no value."""
 
-    def __init__(self, penalty: Penalty, k: int, codes: Indices, ignore_gaps: bool) -> None:
+    def __init__(self, probed: ProbedLoss, k: int, codes: Codes, ignore_gaps: bool) -> None:
         self.codes = codes
-        self.supply = np.bincount(codes, minlength=len(penalty.anchor) + 1)
-        super().__init__(penalty, k, int(self.supply[-1]) * ignore_gaps, len(codes))
+        self.supply = np.bincount(codes, minlength=len(probed.anchor) + 1)
+        super().__init__(probed, k, int(self.supply[-1]) * ignore_gaps, len(codes))
 
-    def _box_per_row(self) -> tuple[Floats, Floats]:
-        return self.penalty.lower - SLACK, self.penalty.upper + SLACK
+    def _box_per_row(self) -> tuple[Vector, Vector]:
+        return self.probed.lower - SLACK, self.probed.upper + SLACK
 
-    def _box(self) -> tuple[Floats, Floats]:
+    def _box(self) -> tuple[Vector, Vector]:
         lower, upper = self._box_per_row()
         return np.maximum(np.ceil(self.size * lower), 0), np.minimum(
             np.floor(self.size * upper), self.k
@@ -35,49 +35,49 @@ class LevelTerm(Term):
             (np.ones(rows), self.codes, np.arange(rows + 1)), (rows, len(self.supply))
         )
 
-    def sums_of(self, rows: Indices | list[int]) -> Floats:
+    def sums_of(self, rows: Codes | list[int]) -> Vector:
         return np.bincount(self.codes[rows], minlength=len(self.supply)).astype(float)
 
-    def averages(self, sums: Floats) -> Floats:
+    def averages(self, sums: Vector) -> Vector:
         return sums[:-1] / self.size
 
-    def profile(self, rows: Indices | int) -> Any:
+    def profile(self, rows: Codes | int) -> Any:
         return self.codes[rows]
 
-    def reset(self, sums: Floats) -> None:
+    def reset(self, sums: Vector) -> None:
         self.sums = sums
         self._steps = {sign: self._step_costs(sums, sign) for sign in (1, -1)}
 
-    def _step_costs(self, sums: Floats, sign: int) -> Floats:
+    def _step_costs(self, sums: Vector, sign: int) -> Vector:
         levels = np.arange(len(sums))
         here = self.cost(sums)
         return np.array([self.cost(sums + sign * (levels == j)) - here for j in levels])
 
-    def changes(self, leaving: Any, entering: Any) -> Floats:
+    def changes(self, leaving: Any, entering: Any) -> Vector:
         if np.ndim(leaving):
             apart = self._steps[-1][leaving] + self._steps[1][entering]
             return np.where(leaving == entering, 0, apart)
         return np.asarray(self._replacing(leaving).take(entering))
 
-    def _replacing(self, level: int) -> Floats:
+    def _replacing(self, level: int) -> Vector:
         costs = self._step_costs(self.sums - (np.arange(len(self.sums)) == level), 1)
         return np.asarray(costs - costs[level])
 
-    def pull(self, profile: Any, sign: int) -> Floats:
+    def pull(self, profile: Any, sign: int) -> Vector:
         return np.asarray(self._steps[sign].take(profile))
 
     def floor(self) -> float:
-        point, value, slope = self.penalty.tangent(self.penalty.anchor)
+        point, value, slope = self.probed.tangent(self.probed.anchor)
         return value - float(slope @ point) + min(float(slope.min()), 0)
 
     def stiffness(self) -> float:
-        anchor = self.penalty.anchor
+        anchor = self.probed.anchor
         step = np.zeros(len(anchor))
         step[anchor.argmax()] = 1 / self.size
-        value = self.penalty.value
+        value = self.probed.value
         return abs(value(anchor + step) + value(anchor - step) - 2 * value(anchor))
 
-    def minorants(self, sums: Floats) -> Cuts:
+    def minorants(self, sums: Vector) -> Cuts:
         moves = np.eye(len(sums))[:-1] if len(sums) <= 50 else np.zeros((0, len(sums)))
         return self._tangents([sums, *(sums + moves), *(sums - moves)], 1 / self.size)
 
@@ -87,29 +87,29 @@ class SeparableLevelTerm(LevelTerm):
 
     def pin(self, gaps: int) -> None:
         super().pin(gaps)
-        self._at_anchor = self.penalty.value(self.penalty.anchor)
+        self._at_anchor = self.probed.value(self.probed.anchor)
         self._entry = cache(self._evaluate_entry)
 
     def _evaluate_entry(self, level: int, count: float) -> float:
-        shares = self.penalty.anchor.copy()
+        shares = self.probed.anchor.copy()
         if level == len(shares):
             return 0.0
         shares[level] = max(count, 0) / self.size
-        return self.penalty.value(shares) - self._at_anchor
+        return self.probed.value(shares) - self._at_anchor
 
-    def _entries(self, counts: Floats) -> Floats:
-        if self.penalty.flat:
+    def _entries(self, counts: Vector) -> Vector:
+        if self.probed.flat:
             return np.zeros(len(counts))
         return np.array(list(map(self._entry, range(len(counts)), counts.tolist())))
 
-    def _step_costs(self, sums: Floats, sign: int) -> Floats:
+    def _step_costs(self, sums: Vector, sign: int) -> Vector:
         losses = self._entries(sums + sign) - self._entries(sums)
         breaches = breach_of(sums + sign, self.low, self.high) - breach_of(
             sums, self.low, self.high
         )
         return np.asarray(self.weight * losses + self.rigour * breaches)
 
-    def _replacing(self, level: int) -> Floats:
+    def _replacing(self, level: int) -> Vector:
         costs = self._steps[1] + self._steps[-1][level]
         costs[level] = 0
         return np.asarray(costs)
@@ -135,9 +135,9 @@ class SeparableLevelTerm(LevelTerm):
     def floor(self) -> float:
         """Return the loss of the best whole counts, found by moving rows between two levels."""
         low, high = self.low, np.minimum(self.high, self.supply)
-        if self.penalty.flat or (low > high).any() or not low.sum() <= self.k <= high.sum():
+        if self.probed.flat or (low > high).any() or not low.sum() <= self.k <= high.sum():
             return 0.0
-        counts = np.clip(np.round(np.append(self.penalty.anchor, 0) * self.size), low, high)
+        counts = np.clip(np.round(np.append(self.probed.anchor, 0) * self.size), low, high)
         surplus = counts.sum() - self.k
         room = counts - low if surplus > 0 else high - counts
         counts -= np.sign(surplus) * np.clip(abs(surplus) - (room.cumsum() - room), 0, room)
@@ -164,9 +164,9 @@ class SeparableLevelTerm(LevelTerm):
             for level in (gainer, loser):
                 up[level], down[level] = step(level, 1), step(level, -1)
 
-    def minorants(self, sums: Floats) -> Cuts:
+    def minorants(self, sums: Vector) -> Cuts:
         """Return, for each level, the lines through its costs at neighbouring whole counts."""
-        if self.penalty.flat:
+        if self.probed.flat:
             return Cuts.none(len(sums))
         reach = np.concatenate([np.arange(3), 3 * 2 ** np.arange(int(np.log2(self.k)) + 1)])
         offsets = np.concatenate([reach, -1 - reach])

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 from scipy import optimize, sparse
 
-from wdro_core.weighting._sampling import Floats, Indices
+from wdro_core.numerics import Codes, Vector
 
 QUOTA = -1
 WORKING_SET = 1_500
@@ -26,15 +26,15 @@ class Cuts:
     """
 
     slopes: sparse.csr_array
-    heights: Floats
-    owners: Indices
+    heights: Vector
+    owners: Codes
 
     @classmethod
     def none(cls, width: int) -> "Cuts":
         return cls(sparse.csr_array((0, width)), np.zeros(0), np.zeros(0, dtype=np.intp))
 
     @classmethod
-    def limits(cls, slopes: sparse.csr_array, low: Floats, high: Floats) -> "Cuts":
+    def limits(cls, slopes: sparse.csr_array, low: Vector, high: Vector) -> "Cuts":
         """Return the quotas low ≤ slopes @ sums ≤ high."""
         heights = np.concatenate([low, -high])
         finite = np.flatnonzero(np.isfinite(heights))
@@ -85,8 +85,8 @@ class Cells:
     """The distinct rows of a table's features."""
 
     features: sparse.csr_array
-    supply: Floats
-    of_row: Indices
+    supply: Vector
+    of_row: Codes
 
     @classmethod
     def of(cls, blocks: Sequence[Callable[[], sparse.csr_array]]) -> "Cells":
@@ -103,19 +103,19 @@ class Cells:
     def __len__(self) -> int:
         return len(self.supply)
 
-    def counts(self, chosen: Indices) -> Floats:
+    def counts(self, chosen: Codes) -> Vector:
         return np.bincount(self.of_row[chosen], minlength=len(self)).astype(float)
 
-    def rows(self, counts: Floats, preferred: Indices, random: np.random.Generator) -> Indices:
+    def rows(self, counts: Vector, preferred: Codes, random: np.random.Generator) -> Codes:
         """Take so many rows from each cell: the preferred ones first, then at random."""
         priority = random.random(len(self.of_row))
         priority[preferred] -= 1
         order = np.lexsort((priority, self.of_row))
         last = self.supply.cumsum() - self.supply + counts
-        taken: Indices = order[np.arange(len(order)) < last[self.of_row[order]]]
+        taken: Codes = order[np.arange(len(order)) < last[self.of_row[order]]]
         return taken
 
-    def cheapest(self, prices: Floats, k: float) -> Floats:
+    def cheapest(self, prices: Vector, k: float) -> Vector:
         """Return the counts of the k cheapest rows."""
         order, counts = np.argsort(prices), np.empty(len(self))
         supply = self.supply[order]
@@ -123,8 +123,8 @@ class Cells:
         return counts
 
     def working_set(
-        self, counts: Floats, prices: Floats, size: int, random: np.random.Generator
-    ) -> Indices:
+        self, counts: Vector, prices: Vector, size: int, random: np.random.Generator
+    ) -> Codes:
         """Return the cheapest cells with rows to spare, the dearest in use, and any split ones."""
         if len(self) <= size:
             return np.arange(len(self))
@@ -140,15 +140,15 @@ class Cells:
 class _Program:
     """Variables: the working cells' counts, the changes in the sums, each owner's cost."""
 
-    cost: Floats
+    cost: Vector
     equalities: sparse.csr_array
-    equal_to: Floats
+    equal_to: Vector
     inequalities: sparse.csr_array
-    at_most: Floats
-    bounds: Floats
+    at_most: Vector
+    bounds: Vector
 
     @classmethod
-    def of(cls, cells: Cells, cuts: Cuts, counts: Floats, working: Indices) -> "_Program":
+    def of(cls, cells: Cells, cuts: Cuts, counts: Vector, working: Codes) -> "_Program":
         width, owners = cells.features.shape[1], cuts.owner_count
         moving = cells.features[working].T
         owned = np.flatnonzero(cuts.owners != QUOTA)
@@ -180,14 +180,14 @@ class Relaxation:
     """A lower bound on the cost, with the fractional counts and cell prices that gave it."""
 
     bound: float
-    counts: Floats
-    prices: Floats
+    counts: Vector
+    prices: Vector
 
 
 def relax(
     cells: Cells,
-    cuts_near: Callable[[Floats], Cuts],
-    counts: Floats,
+    cuts_near: Callable[[Vector], Cuts],
+    counts: Vector,
     enough: float,
     random: np.random.Generator,
 ) -> Relaxation:
@@ -228,12 +228,12 @@ def relax(
 class Outcome:
     """What an integer program found: counts, if any, and a bound for its working set."""
 
-    counts: Floats | None
+    counts: Vector | None
     bound: float
 
 
 def solve_in_integers(
-    cells: Cells, cuts: Cuts, counts: Floats, working: Indices, **limits: float
+    cells: Cells, cuts: Cuts, counts: Vector, working: Codes, **limits: float
 ) -> Outcome:
     """Minimise the cost over whole counts. The bound is infinite if none meet the quotas."""
     program = _Program.of(cells, cuts, counts, working)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wdro_core.weighting._sampling import Floats, Indices
-from wdro_core.weighting._select_terms import NumberTerm, Term
+from wdro_core.numerics import Codes, Vector
+from wdro_core.weighting._selection._terms import NumberTerm, Term
 
 _LEAVING, _ENTERING = 512, 6_000  # rows weighed against each other in one round
 _MAX_ROUNDS = 300
@@ -22,7 +22,7 @@ class Search:
         self, terms: Sequence[Term], rows: int, k: int, random: np.random.Generator
     ) -> None:
         self.terms, self.rows, self._random = terms, rows, random
-        order = random.permutation(rows)
+        order: Codes = random.permutation(rows)
         self.chosen, self._others = order[:k], order[k:]
         self._count()
 
@@ -30,7 +30,7 @@ class Search:
         for term in self.terms:
             term.reset(term.sums_of(self.chosen))
 
-    def restart_from(self, chosen: Indices) -> None:
+    def restart_from(self, chosen: Codes) -> None:
         left = np.ones(self.rows, dtype=bool)
         left[chosen] = False
         self.chosen, self._others = chosen.copy(), np.flatnonzero(left)
@@ -74,7 +74,7 @@ class Search:
                 return
             cap *= _STAGE_FACTOR
 
-    def consider(self, rows: Indices) -> None:
+    def consider(self, rows: Codes) -> None:
         """Polish these rows, and keep them if they meet the quotas and are better."""
         kept, objective = self.chosen, self.objective
         self.restart_from(rows)
@@ -122,7 +122,7 @@ class Search:
             if self._swap_batch(places[: len(spares)], spares[: len(places)]) < _LEAVING // 4:
                 break
 
-    def _swap_batch(self, places: Indices, spares: Indices) -> int:
+    def _swap_batch(self, places: Codes, spares: Codes) -> int:
         """Swap as many of these pairs as helps most, and return how many."""
         terms, leaving, entering = self.terms, self.chosen[places], self._others[spares]
         gains = np.zeros(len(places))
@@ -150,7 +150,7 @@ class Search:
         spares = self._shortlist(self._others, 1, _ENTERING)
         profiles = [term.profile(self._others[spares]) for term in self.terms]
 
-        def changes_for(place: int) -> Floats:
+        def changes_for(place: int) -> Vector:
             changes = np.zeros(len(spares))
             for term, profile in zip(self.terms, profiles, strict=True):
                 changes += term.changes(term.profile(self.chosen[place]), profile)
@@ -175,12 +175,12 @@ class Search:
                 term.swap(leaving, entering)
                 profile[..., best] = term.profile(leaving)
 
-    def _shortlist(self, rows: Indices, sign: int, size: int) -> Indices:
+    def _shortlist(self, rows: Codes, sign: int, size: int) -> Codes:
         """Return places in `rows`: some best for the shares, some best overall, some at random."""
         if len(rows) <= size:
             return self._random.permutation(len(rows))
         picks = [self._random.choice(len(rows), size // 3, replace=False)]
-        pulls: Floats = np.zeros(len(rows))
+        pulls: Vector = np.zeros(len(rows))
         for numeric in (False, True):
             for term in self.terms:
                 if isinstance(term, NumberTerm) == numeric:

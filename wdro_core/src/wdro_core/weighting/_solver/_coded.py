@@ -9,10 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.factors import CrossTable, Factor, Gram, SecondMoments, fits_table
-from wdro_core.numerics import Vector
-from wdro_core.tables import Codes
-from wdro_core.weighting._blocks import Block, Moments, Query, Run, UnitBlock
-from wdro_core.weighting._bounds import Units
+from wdro_core.numerics import Codes, Vector
+from wdro_core.weighting._solver._blocks import Block, Moments, Query, Run, UnitBlock
+from wdro_core.weighting._solver._bounds import Units
 
 _RUN = 2**15
 """The units evaluated at a time: few enough for every intermediate array to stay in cache."""

@@ -1,0 +1,18 @@
+"""Pieces of sentences that error messages share."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    """Join items for a sentence, cutting a long list short."""
+    if len(items) > most:
+        return f"{', '.join(items[:most])} and {len(items) - most} more"
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def did_you_mean(given: object, valid: Iterable[str], most: int = 1, cutoff: float = 0.6) -> str:
+    """Suggest the nearest valid names, whatever their case, after a space; or else nothing."""
+    by_case = {name.casefold(): name for name in valid}
+    near = difflib.get_close_matches(str(given)[:100].casefold(), by_case, most, cutoff)
+    return f" Did you mean {' or '.join(repr(by_case[name]) for name in near)}?" if near else ""

@@ -1,0 +1,1 @@
+"""Means, totals and proportions from weights, with standard errors and replicates."""
