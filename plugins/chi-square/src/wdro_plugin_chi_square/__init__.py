@@ -21,7 +21,7 @@ class ChiSquareRegularizer:
         self.prior = as_prior(prior)
 
     def prox(self, w: Vector, lam: float) -> Vector:
-        return self.prior * (w + lam) / (self.prior + lam)
+        return self.prior * np.add(w, lam) / (self.prior + lam)
 
     def value(self, w: Vector) -> float:
         free = self.prior > 0

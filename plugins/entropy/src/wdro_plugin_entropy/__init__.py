@@ -10,7 +10,7 @@ __all__ = ["EntropyLoss", "EntropyRegularizer"]
 
 def _prox(point: Vector, lam: float) -> Vector:
     """Return lam · W(exp(point / lam − 1) / lam), in a form that cannot overflow."""
-    return np.asarray(lam * wrightomega(point / lam - 1 - np.log(lam)))
+    return np.asarray(lam * wrightomega(np.divide(point, lam) - 1 - np.log(lam)))
 
 
 class EntropyLoss:
@@ -41,7 +41,7 @@ class EntropyRegularizer:
 
     def prox(self, w: Vector, lam: float) -> Vector:
         lower, upper = self._limits
-        return np.clip(_prox(w, lam), lower / w.size, upper / w.size)
+        return np.clip(_prox(w, lam), lower / len(w), upper / len(w))
 
     def value(self, w: Vector) -> float:
         return -float(entr(w).sum()) + indicator(w * w.size, *self._limits)

@@ -13,7 +13,7 @@ def _prox(point: Vector, reference: Vector, lam: float) -> Vector:
     """Solve ln(x / reference) + 1 + (x − point) / lam = 0, without forming exp(point / lam)."""
     with np.errstate(divide="ignore"):
         shift = np.log(reference) - np.log(lam) - 1
-    return np.asarray(lam * wrightomega(point / lam + shift))
+    return np.asarray(lam * wrightomega(np.divide(point, lam) + shift))
 
 
 class KLLoss:

@@ -190,9 +190,11 @@ def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solutio
         )
         # Doubling the draws removes half of the bias, and far less when one draw has all weight.
         bias = (both - (first + second) / 2) * (2 if solution.effective_draws > 2 else 10)
-        error = bias + abs(first - second) / 2
+        error, tolerance = bias + abs(first - second) / 2, 0.005
+        if space.fixed_epsilon is None:  # the risk is then a maximum, which can only be too low
+            error, tolerance = 4 * (both - first), 0.02
         size = max(abs(first - solution.empirical), float(worth), float(epsilon) / 10)
-        if error <= 0.005 * size:
+        if error <= tolerance * size:
             return solution
         boost, start = 4 * boost, None if solution.slack else float(worth)
         points = points_per_row(space, full_effort(space, boost))
@@ -204,10 +206,10 @@ def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solutio
             if space.fixed_epsilon is None:
                 remedy = "Use unbounded noise, with bounds= and fixed= for its limits, or"
             raise ConvergenceError(
-                f"The draws cannot support an estimate at epsilon={float(epsilon):g}: of "
-                f"{len(again.losses):,} for each row, about {solution.effective_draws:.1f} count, "
-                f"and the risk {first:.4g} could be off by {error:.2g}. {remedy} a sampler with "
-                "the hooks noise and jumps."
+                f"The draws cannot support an estimate at epsilon={float(epsilon):g}: with "
+                f"{max(len(again.losses), effort.samples):,} for each row, the risk {first:.4g} "
+                f"could still be off by {error:.2g}. {remedy} a sampler with the hooks noise and "
+                "jumps."
             )
 
 
