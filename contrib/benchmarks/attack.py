@@ -6,7 +6,6 @@ The attack is projected gradient ascent within a ball around each row. It shares
 """
 
 import statistics
-import sys
 from collections import defaultdict
 
 import harness
@@ -103,5 +102,6 @@ def study(name, quick):
 
 
 if __name__ == "__main__":
-    for section in [word for word in sys.argv[1:] if word != "--quick"] or STUDIES:
-        study(section, "--quick" in sys.argv)
+    given = harness.options(__doc__, STUDIES)
+    for section in given.sections:
+        study(section, given.quick)

@@ -7,9 +7,9 @@ in Thomas Lumley's R package `survey`. The figure estimated is the mean of api00
 the coverage that the usual standard error would give, by taking soft targets for exact ones.
 """
 
-import argparse
 from functools import cache
 
+import harness
 import numpy as np
 import pandas as pd
 from harness import HERE, print_table
@@ -105,14 +105,8 @@ def study(targets, design, samples, seed, method=None, compare=False):
 
 
 def main():
-    sections = [*DESIGNS, "jackknife", "bootstrap"]
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")
-    parser.add_argument("--quick", action="store_true", help="10 samples: shows only that it runs")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.sections) - set(sections):
-        parser.error(f"no section is called {', '.join(unknown)}")
-    for section in arguments.sections or sections:
+    arguments = harness.options(__doc__, [*DESIGNS, "jackknife", "bootstrap"])
+    for section in arguments.sections:
         names = ["least squares on a mean", "interval on a mean"]
         if section == "simple":
             design, samples, names, options = section, 1_000, SCENARIOS, {"compare": True}

@@ -5,14 +5,14 @@
 The rows are drawn from `panel`, a million to a file, into a temporary folder (1.5 GB in all).
 """
 
-import argparse
+import sys
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from harness import machine, print_table, report, run
+from harness import options, peak_mb, print_table, report, run
 from workloads import panel
 
 SECTIONS = {"10m": 10, "100m": 100}
@@ -25,11 +25,6 @@ def write_rows(folder: Path, files: int, rows: int) -> None:
     for number in range(files):
         drawn = table.take(rng.integers(rows, size=rows))
         drawn.to_parquet(folder / f"{number:03}.parquet", index=False)
-
-
-def peak_mb() -> float:
-    """Read this process's own peak; getrusage would count what its parent once held."""
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def target_error(folder: Path, shares: dict[str, dict[str, float]]) -> float:
@@ -90,29 +85,22 @@ def measure(folder: Path, rows: int, problem: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=" or ".join(SECTIONS))
-    parser.add_argument("--quick", action="store_true", help="3 small files, to see that it runs")
-    parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.measure:
-        folder, rows, problem = arguments.measure
-        measure(Path(folder), int(rows), problem)
-        return
-    if unknown := set(arguments.sections) - set(SECTIONS):
-        parser.error(f"unknown section {unknown.pop()!r}")
+    arguments = options(__doc__, SECTIONS)
     rows = 20_000 if arguments.quick else 1_000_000
-    counts = [3] if arguments.quick else [SECTIONS[name] for name in arguments.sections or SECTIONS]
+    counts = [3] if arguments.quick else [SECTIONS[name] for name in arguments.sections]
     lines = []
     for files in counts:
         with tempfile.TemporaryDirectory() as folder:
             write_rows(Path(folder), files, rows)
             for problem in PROBLEMS:
-                figures = run(__file__, "--measure", folder, rows, problem)
+                figures = run(__file__, "--contender", folder, rows, problem)
                 figures.pop("peak_mb", None)  # it includes the check of the output
                 lines.append({"rows": f"{files * rows:,}", "problem": problem, **figures})
-    print_table(f"Weighting from Parquet on 2 workers of 2 GB ({machine()})", lines)
+    print_table("Weighting from Parquet on 2 workers of 2 GB", lines)
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["--contender"]:
+        measure(Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
+    else:
+        main()

@@ -6,12 +6,12 @@ Every contender runs in a process of its own on the same saved data. Its coeffic
 judged here by one exact formula, so that times are compared at a known accuracy.
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
+import harness
 import numpy as np
-from harness import HERE, machine, print_table, run
+from harness import HERE, print_table, run
 from sklearn.datasets import load_breast_cancer
 
 from wdro_core.estimators import RobustLogisticRegression, RobustPortfolio
@@ -80,7 +80,7 @@ def dro(quick):
         RobustLogisticRegression(**options),
         X,
         y,
-        contend("wdro_logistic", X=X, y=y, **options),
+        contend("wdro", X=X, y=y, **options),
         ("dro", contend("dro", "dro", X=X, y=y, **options)),
     )
 
@@ -97,7 +97,7 @@ def skwdro(quick):
         RobustLogisticRegression(**options),
         X,
         y,
-        contend("wdro_logistic", X=X, y=y, **options),
+        contend("wdro", X=X, y=y, **options),
         ("skwdro", contend("skwdro", "skwdro", X=X, y=y, rho=options["rho"])),
     )
 
@@ -137,7 +137,7 @@ def plain(quick):
     X, y = numeric_rows(10_000 if quick else 100_000)
     baseline = contend("sklearn", X=X, y=y)
     rows = [
-        against_plain({"ρ": rho}, contend("wdro_logistic", X=X, y=y, rho=rho), baseline, "3")
+        against_plain({"ρ": rho}, contend("wdro", X=X, y=y, rho=rho), baseline, "3")
         for rho in ("auto", 0.01, 0.1)
     ]
     print_table(f"Fixed labels beside plain LogisticRegression, {len(X):,} × 30", rows)
@@ -145,13 +145,12 @@ def plain(quick):
 
 def categories(quick):
     codes, y = categorical_rows(2000 if quick else 50_000)
-    baseline = contend("sklearn", codes=codes, y=y)
-    rows = [
-        against_plain(
-            {"ρ": rho}, contend("wdro_logistic", codes=codes, y=y, rho=rho), baseline, "30"
-        )
-        for rho in ("auto", 0.01, 0.1)
-    ]
+    rows = []
+    for kind, radii in (("logistic", ("auto", 0.01, 0.1)), ("linear", ["auto"]), ("svc", ["auto"])):
+        baseline = contend("sklearn", codes=codes, y=y, kind=kind)
+        for rho in radii:
+            ours = contend("wdro", codes=codes, y=y, kind=kind, rho=rho)
+            rows.append(against_plain({"model": kind, "ρ": rho}, ours, baseline, "30"))
     print_table(
         f"{len(y):,} rows of 30 categorical columns of 5 levels, from one data frame; "
         "scikit-learn's time includes its OneHotEncoder",
@@ -163,7 +162,7 @@ def growth(quick):
     rows = []
     for size in (1000, 2000) if quick else (25_000, 50_000, 100_000, 200_000):
         codes, y = categorical_rows(size)
-        result = contend("wdro_logistic", codes=codes, y=y, rho=0.1)
+        result = contend("wdro", codes=codes, y=y, rho=0.1)
         rows.append({"rows": f"{size:,}", "seconds": result.get("seconds", result.get("failed"))})
         if "seconds" in result:
             rows[-1] |= {
@@ -176,14 +175,8 @@ def growth(quick):
 
 def main():
     sections = {part.__name__: part for part in (dro, skwdro, skfolio, plain, categories, growth)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}")
-    parser.add_argument("--quick", action="store_true", help="small data, to check that it runs")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.sections) - sections.keys():
-        parser.error(f"there is no section called {unknown.pop()}")
-    print(machine())
-    for name in arguments.sections or sections:
+    arguments = harness.options(__doc__, sections)
+    for name in arguments.sections:
         sections[name](arguments.quick)
 
 

@@ -13,15 +13,20 @@ def frame_of(codes):
     return pd.DataFrame(codes).add_prefix("c").astype("category")
 
 
-def wdro_logistic(y, X=None, codes=None, **options):
-    from wdro_core.estimators import RobustLogisticRegression
+def wdro(y, X=None, codes=None, kind="logistic", **options):
+    from wdro_core.estimators import RobustLinearRegression, RobustLogisticRegression, RobustSVC
 
+    kinds = {
+        "logistic": RobustLogisticRegression,
+        "linear": RobustLinearRegression,
+        "svc": RobustSVC,
+    }
     X = frame_of(codes) if X is None else X
-    seconds, model = best_time(lambda: RobustLogisticRegression(**options).fit(X, y), 20)
+    seconds, model = best_time(lambda: kinds[kind](**options).fit(X, y), 20)
     report(
         seconds=seconds,
         coef=model.coef_.tolist(),
-        intercept=model.intercept_.tolist(),
+        intercept=np.ravel(model.intercept_).tolist(),
         risk=model.robust_risk_,
         steps=model.n_iter_,
         gap=model.optimality_gap_,
@@ -35,12 +40,18 @@ def wdro_portfolio(X, rho):
     report(seconds=seconds, coef=model.weights_.tolist(), risk=model.robust_risk_)
 
 
-def sklearn(y, X=None, codes=None):
-    from sklearn.linear_model import LogisticRegression
+def sklearn(y, X=None, codes=None, kind="logistic"):
+    from sklearn.linear_model import LinearRegression, LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder
+    from sklearn.svm import LinearSVC
 
-    model = LogisticRegression()
+    kinds = {
+        "logistic": LogisticRegression(),
+        "linear": LinearRegression(),
+        "svc": LinearSVC(loss="hinge"),
+    }
+    model = kinds[kind]
     if X is None:
         X, model = frame_of(codes), make_pipeline(OneHotEncoder(), model)
     report(seconds=best_time(lambda: model.fit(X, y), 20)[0])
@@ -78,7 +89,7 @@ def skfolio(X, rho):
 
 
 if __name__ == "__main__":
-    contenders = (wdro_logistic, wdro_portfolio, sklearn, dro, skwdro, skfolio)
+    contenders = (wdro, wdro_portfolio, sklearn, dro, skwdro, skfolio)
     contender = {function.__name__: function for function in contenders}[sys.argv[1]]
     saved = np.load(sys.argv[2])
     contender(**{name: value if value.ndim else value.item() for name, value in saved.items()})

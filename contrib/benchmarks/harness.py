@@ -5,6 +5,7 @@ library to import this file, measures itself with `best_time` and ends with `rep
 A peer's requirements are in `peers/NAME.txt`; its environment is made on first use. Needs Linux.
 """
 
+import argparse
 import json
 import os
 import platform
@@ -66,11 +67,31 @@ def best_time(work: Callable[[], T], repeats: int = 5, patience: float = 5) -> t
             return min(times), result
 
 
+def peak_mb() -> float:
+    """Return this process's peak memory. getrusage would give the parent's where that is higher."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
 def report(**figures: object) -> None:
     """End a contender's script: print its figures, and the process's peak memory."""
-    # getrusage would give the parent's peak where that is higher.
-    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-    print("\n" + json.dumps({"peak_mb": peak, **figures}, default=float))
+    print("\n" + json.dumps({"peak_mb": peak_mb(), **figures}, default=float))
+
+
+def options(about: str, sections: Iterable[str], **numbers: float) -> argparse.Namespace:
+    """Read `sections`, which are all by default, `--quick`, and an option for each of `numbers`."""
+    names = list(sections)
+    parser = argparse.ArgumentParser(
+        description=about, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("sections", nargs="*", default=names, help=f"any of {', '.join(names)}")
+    parser.add_argument("--quick", action="store_true", help="small sizes: shows only that it runs")
+    for name, default in numbers.items():
+        parser.add_argument(f"--{name}", type=float, default=default)
+    given = parser.parse_args()
+    if unknown := set(given.sections) - set(names):
+        parser.error(f"no section is called {', '.join(unknown)}")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    return given
 
 
 def print_table(title: str, rows: Iterable[Mapping[str, object]]) -> None:
@@ -86,7 +107,3 @@ def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
     return str(value)
-
-
-def machine() -> str:
-    return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"

@@ -237,6 +237,6 @@ if __name__ == "__main__":
     if words[:1] == ["--contender"]:
         CONTENDERS[words[1]](*words[2:])
     else:
-        print(harness.machine())
-        for section in [word for word in words if word != "--quick"] or SECTIONS:
-            SECTIONS[section]("--quick" in words)
+        given = harness.options(__doc__, SECTIONS)
+        for section in given.sections:
+            SECTIONS[section](given.quick)

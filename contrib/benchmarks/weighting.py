@@ -1,6 +1,6 @@
 """Time, memory and accuracy of `weigh` and `select` beside other packages.
 
-    python contrib/benchmarks/weighting.py [--quick] [--timeout SECONDS] [SECTION ...]
+    python contrib/benchmarks/weighting.py [--quick] [--timeout SECONDS_FOR_A_PEER] [SECTION ...]
 
 Every contender runs in a process of its own, from a table already in its own format, and is asked
 for the accuracy that wdro gives by default. Its weights are judged here: "target error" is the
@@ -9,13 +9,13 @@ the solution that this file computes by itself. R needs the packages survey and 
 r-cran-survey and r-cran-mass).
 """
 
-import argparse
 import json
 import tempfile
 from pathlib import Path
 
+import harness
 import numpy as np
-from harness import HERE, machine, print_table, run
+from harness import HERE, print_table, run
 from scipy import sparse
 from scipy.sparse.linalg import splu
 from scipy.special import rel_entr
@@ -203,7 +203,7 @@ def select_section(scale, timeout):
     k = len(table) // 20
     design, wanted = design_of(table, shares, {})
     rows = []
-    for row, weights in contest(["wdro", "rswjax"], table, shares, 6 * timeout, k=k):
+    for row, weights in contest(["wdro", "rswjax"], table, shares, 3 * timeout, k=k):
         if weights is not None:
             row["rows"] = np.count_nonzero(weights)
             row["objective"] = rel_entr(design.T @ weights / len(table), wanted).sum()
@@ -227,21 +227,10 @@ SECTIONS = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
-    parser.add_argument(
-        "--quick", action="store_true", help="small tables: shows only that it runs"
-    )
-    parser.add_argument("--timeout", type=float, default=25, help="seconds allowed to each peer")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.sections) - set(SECTIONS):
-        parser.error(f"no section is called {', '.join(unknown)}")
-    print(machine())
+    arguments = harness.options(__doc__, SECTIONS, timeout=90)
     scale = 0.01 if arguments.quick else 1
     goals = [
-        each
-        for name in arguments.sections or SECTIONS
-        for each in SECTIONS[name](scale, arguments.timeout)
+        each for name in arguments.sections for each in SECTIONS[name](scale, arguments.timeout)
     ]
     print_table("Goals (quick sizes prove nothing)" if arguments.quick else "Goals", goals)
 
