@@ -145,12 +145,12 @@ def step_cost(library, name, repeats):
         optimiser.step()
 
     losses = {"plain": lambda: criterion(model(x), y), "robust": robust}
-    harness.report(
-        **{
-            key: harness.best_time(partial(step, loss), int(repeats))[0]
-            for key, loss in losses.items()
-        }
-    )
+    # In alternating runs, so that both see the same state of the machine.
+    times = {key: [] for key in losses}
+    for _ in range(int(repeats)):
+        for key, loss in losses.items():
+            times[key] += [harness.best_time(partial(step, loss), 1)[0] for _ in range(10)]
+    harness.report(**{key: statistics.median(each) for key, each in times.items()})
 
 
 def memory(draws):
@@ -205,7 +205,7 @@ def step_section(quick):
     for name in list(NETWORKS)[:: 3 if quick else 1]:
         row = {"model": name}
         for library, peer in (("wdro", None), ("skwdro", "skwdro")):
-            run = contend("step_cost", library, name, 3 if quick else 60, peer=peer)
+            run = contend("step_cost", library, name, 1 if quick else 20, peer=peer)
             if "failed" in run:
                 row[f"{library}, in plain steps"] = f"fails: {run['failed'][:40]}"
                 continue

@@ -203,7 +203,7 @@ def select_section(scale, timeout):
     k = len(table) // 20
     design, wanted = design_of(table, shares, {})
     rows = []
-    for row, weights in contest(["wdro", "rswjax"], table, shares, 3 * timeout, k=k):
+    for row, weights in contest(["wdro", "rswjax"], table, shares, 6 * timeout, k=k):
         if weights is not None:
             row["rows"] = np.count_nonzero(weights)
             row["objective"] = rel_entr(design.T @ weights / len(table), wanted).sum()
