@@ -43,7 +43,7 @@ def run_weigh(
         numbers += [*estimate.mean, *estimate.total]
         numbers += [estimate.fpc] if isinstance(estimate.fpc, str) else []
     frame = _frame_of(sample, targets.levels, numbers)
-    if step.base_weight:
+    if step.base_weight is not None:
         frame[step.base_weight] = weights_in(sample, step.base_weight)
     for name in filter(None, (*identifiers, *groups)):
         if name not in frame:

@@ -147,7 +147,7 @@ def _require(condition: object, problem: str) -> None:
 
 def _field(document: Any, key: str, kind: type[T]) -> T:
     value: Any = document.get(key) if isinstance(document, dict) else None
-    _require(type(value) is kind, f'"{key}" is missing or is not a {kind.__name__}')
+    _require(type(value) is kind, f'"{key}" is missing or is not of the type {kind.__name__}')
     found: T = value
     return found
 
