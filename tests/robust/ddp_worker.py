@@ -1,6 +1,7 @@
 """One of two gloo processes for test_ddp.py: python ddp_worker.py RANK FOLDER"""
 
 import json
+import os
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -76,7 +77,7 @@ def main(rank, folder):
     found["refusal"] = refusal(x, y)
     (folder / f"{rank}.json").write_text(json.dumps(found))
     dist.barrier()
-    dist.destroy_process_group()
+    os._exit(0)  # gloo's threads can abort an ordinary exit
 
 
 if __name__ == "__main__":

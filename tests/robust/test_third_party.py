@@ -101,6 +101,14 @@ def test_confined_noise_is_drawn_in_few_dimensions_and_refused_in_many():
             call(torch.rand(8, 30))
 
 
+@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize("seed", range(3))
+def test_luck_in_few_rows_does_not_hide_a_shortfall(rows, seed):
+    x = torch.rand(rows, 20, generator=torch.Generator().manual_seed(seed)).round()
+    with pytest.raises(ConvergenceError, match="cannot support an estimate"):
+        robustify(total, None, 0.3, sampler=Clamped, seed=seed).risk(x)
+
+
 def test_plain_draws_give_the_formula_at_an_explicit_epsilon():
     x, moves = torch.randn(50, 1), np.linspace(-0.5, 0.5, 2001)
 

@@ -20,6 +20,7 @@ _TOLERANCE = 2e-3  # in log λ; the risk's error is of its square
 _LONGEST_STEP = math.log(8)
 _MAX_ITERATIONS = 60
 _MAX_POINTS = 2**22
+_MANY_ROWS = 50
 _GRID = (5, 8)
 
 
@@ -192,7 +193,9 @@ def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solutio
         bias = (both - (first + second) / 2) * (2 if solution.effective_draws > 2 else 10)
         error, tolerance = bias + abs(first - second) / 2, 0.005
         if space.fixed_epsilon is None:  # the risk is then a maximum, which can only be too low
-            error, tolerance = 4 * (both - first), 0.02
+            few_rows = not space.blocks and solution.weights.square().sum() > 1 / _MANY_ROWS
+            gain = _gain_of_doubling(again, solution) if few_rows else both - first
+            error, tolerance = 4 * gain, 0.02
         size = max(abs(first - solution.empirical), float(worth), float(epsilon) / 10)
         if error <= tolerance * size:
             return solution
@@ -211,6 +214,16 @@ def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solutio
                 f"could still be off by {error:.2g}. {remedy} a sampler with the hooks noise and "
                 "jumps."
             )
+
+
+def _gain_of_doubling(draws: Draws, solution: Solution) -> float:
+    """Foresee what twice the plain draws would add, from the spacing of each row's best few.
+
+    With few rows this is far steadier than comparing two sets.
+    """
+    best = draws.scores(solution.worth, solution.epsilon).topk(6, dim=0).values
+    spacing = (best[:-1] - best[-1]).nan_to_num(0, 0, 0).mean(0)
+    return math.log(2) * float(spacing @ solution.weights)
 
 
 def worst_moves(space: Space, rows: Rows, solution: Solution) -> tuple[Draws, Tensor]:
