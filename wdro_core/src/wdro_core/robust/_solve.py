@@ -185,17 +185,8 @@ def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solutio
             return solution
         worth, epsilon = solution.worth, solution.epsilon
         again = _pass(space, rows, float(worth), effort, derive(seed, "again"))
-        first, second, both = (
-            float(draws.risk(solution.weights, worth, epsilon))
-            for draws in (solution.draws, again, _pooled([solution.draws, again]))
-        )
-        # Doubling the draws removes half of the bias, and far less when one draw has all weight.
-        bias = (both - (first + second) / 2) * (2 if solution.effective_draws > 2 else 10)
-        error, tolerance = bias + abs(first - second) / 2, 0.005
-        if space.fixed_epsilon is None:  # the risk is then a maximum, which can only be too low
-            few_rows = not space.blocks and solution.weights.square().sum() > 1 / _MANY_ROWS
-            gain = _gain_of_doubling(again, solution) if few_rows else both - first
-            error, tolerance = 4 * gain, 0.02
+        first = solution.value
+        error, tolerance = _error_and_tolerance(space, solution, again)
         size = max(abs(first - solution.empirical), float(worth), float(epsilon) / 10)
         if error <= tolerance * size:
             return solution
@@ -214,6 +205,20 @@ def solve_fully(space: Space, rows: Rows, weights: Tensor, seed: int) -> Solutio
                 f"could still be off by {error:.2g}. {remedy} a sampler with the hooks noise and "
                 "jumps."
             )
+
+
+def _error_and_tolerance(space: Space, solution: Solution, again: Draws) -> tuple[float, float]:
+    """Judge a solution by a second set of draws: how far off it may be, and what share passes."""
+    first, second, both = (
+        float(draws.risk(solution.weights, solution.worth, solution.epsilon))
+        for draws in (solution.draws, again, _pooled([solution.draws, again]))
+    )
+    if space.fixed_epsilon is None:  # the risk is then a maximum, which can only be too low
+        few_rows = not space.blocks and solution.weights.square().sum() > 1 / _MANY_ROWS
+        return 4 * (_gain_of_doubling(again, solution) if few_rows else both - first), 0.02
+    # Doubling the draws removes half of the bias, and far less when one draw has all weight.
+    bias = (both - (first + second) / 2) * (2 if solution.effective_draws > 2 else 10)
+    return bias + abs(first - second) / 2, 0.005
 
 
 def _gain_of_doubling(draws: Draws, solution: Solution) -> float:
