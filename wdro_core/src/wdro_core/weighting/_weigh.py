@@ -23,6 +23,7 @@ from wdro_core.weighting._estimation._start import starting_sample
 from wdro_core.weighting._estimation._step import CalibrationStep
 from wdro_core.weighting._fit import Fit, Options, fit_rows
 from wdro_core.weighting._groups import Population, populations_of
+from wdro_core.weighting._like._weigh_like import LikeRequest, weigh_like
 from wdro_core.weighting._local import LocalRows
 from wdro_core.weighting._result import Weighting, in_group
 from wdro_core.weighting._sample import Sample
@@ -32,7 +33,7 @@ from wdro_core.weighting._solver._dual import Progress
 
 def weigh(
     table: object,
-    targets: Sequence[Mapping[str, Any]] | Mapping[Any, Sequence[Mapping[str, Any]]],
+    targets: Sequence[Mapping[str, Any]] | Mapping[Any, Sequence[Mapping[str, Any]]] | None = None,
     base_weight: object = None,
     regularizer: object = "kl",
     lam: float = 1.0,
@@ -43,6 +44,9 @@ def weigh(
     same_within: Columns | None = None,
     by: Columns | None = None,
     *,
+    like: object = None,
+    columns: Sequence[Any] | None = None,
+    exclude: Columns | None = None,
     method: Literal["auto", "dual", "admm"] = "auto",
     on_infeasible: Literal["raise", "nearest"] = "raise",
     progress: Progress | None = None,
@@ -68,6 +72,10 @@ def weigh(
         allow_negative: Whether weights may be negative, if the regularizer allows it too.
         same_within: A column, such as a household, whose rows share one weight.
         by: A column, or a list of them. Each of its groups is weighed to its own targets.
+        like: A table of the population, or a weighted sample of it from `survey`. The targets are
+            then chosen from the columns that both have, and any `targets` are added to them.
+        columns: With `like`, the columns to use, written as for `targets_from`.
+        exclude: With `like`, shared columns to leave out, such as outcomes.
         method: "auto" uses the dual method if the regularizer's hooks allow it, and else ADMM.
         on_infeasible: "nearest" meets the nearest reachable targets, if the given ones cannot
             be met, and records the changes in the result.
@@ -95,6 +103,14 @@ def weigh(
     )
     lam = as_positive("lam", lam)
     options = Options(regularizer, lam, bounds, method, on_infeasible == "nearest", progress)
+    if like is not None:
+        calibrate = partial(_weigh_table, same_within=same_within, by=by, options=options)
+        request = LikeRequest(like, columns, exclude, targets, population_size, by, lam)
+        return weigh_like(table, base_weight, request, calibrate)
+    if columns is not None or exclude is not None:
+        raise InputError("`columns` and `exclude` choose among the columns of `like`. Give it too.")
+    if targets is None:
+        raise InputError("Give `targets`, or a table of the population as `like`.")
     if not is_dask(table):
         return _weigh_table(table, targets, base_weight, population_size, same_within, by, options)
     with needs_extra("dask", "Weighing a Dask DataFrame"):

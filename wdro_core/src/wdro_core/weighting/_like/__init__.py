@@ -1,0 +1,1 @@
+"""Chooses the targets from a table of the population."""
