@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from reference import schools
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from wdro_core.estimators import (
     Robust,
     RobustLogisticRegression,
-    RobustNewsvendor,
     RobustQuantileRegressor,
     lightgbm_learner,
-    model_to_json,
 )
 
 FEATURES = ["api99", "meals", "stype"]
@@ -102,10 +101,12 @@ def test_a_missing_number_is_predicted_only_if_training_had_some(wdro):
     )
 
 
-def test_several_products_are_fitted_in_python_and_predicted_here(wdro):
+def test_several_products_share_a_budget(wdro):
     Path("d.csv").write_text("tea,jam\n1,10\n2,20\n3,30\n")
-    assert "one column" in wdro.error("fit d.csv --model newsvendor --feature tea --feature jam")
-    Path("model.json").write_text(model_to_json(RobustNewsvendor(0).fit(pd.read_csv("d.csv"))))
+    line = "fit d.csv --model newsvendor --feature tea --feature jam --rho 0"
+    assert wdro.json(f"{line} --set budget=11")["fit"]["order"] == pytest.approx([1, 10])
+    assert "quantity of jam to order" in wdro(f"{line} --out model.json --report r.html").stdout
+    assert "Quantity of jam to order" in Path("r.html").read_text(encoding="utf-8")
     wdro("predict model.json d.csv --out out.csv")
     assert pd.read_csv("out.csv").loc[0, ["prediction_tea", "prediction_jam"]].tolist() == [2, 20]
 
@@ -158,3 +159,14 @@ def test_boosted_trees_are_fitted_saved_and_reported(wdro, kind, label):
     assert pd.read_csv("out.csv")["prediction"].tolist() == pytest.approx(expected)
     Path("model.json").write_text(Path("model.json").read_text().replace("leaf_value", "leaf", 1))
     assert "damaged" in wdro.error("predict model.json apisrs.csv --out other.csv")
+
+
+def test_boosted_trees_need_no_more_than_scikit_learn(wdro):
+    line = f"{FIT} --label awards --model boosted-classifier --divergence worst-group --group stype"
+    wdro(f"{line} --set max_iter=4 --set rounds=2 --set cv=2 --out model.json --report r.html")
+    wdro("predict model.json apisrs.csv --out out.csv")
+    sample, data = (schools(name).astype({"stype": "category"}) for name in ("apistrat", "apisrs"))
+    model = Robust(HistGradientBoostingClassifier(max_iter=4), rounds=2, cv=2)
+    model.fit(sample[FEATURES], sample["awards"], groups=sample["stype"])
+    expected = model.predict_proba(data[FEATURES])[:, 1]
+    np.testing.assert_allclose(pd.read_csv("out.csv")["prediction_p_Yes"], expected, rtol=1e-7)

@@ -1,5 +1,7 @@
 """`Robust`, around learners that know nothing of it."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from wdro_core import InputError, worst_weights
-from wdro_core.estimators import Robust
+from wdro_core.estimators import Robust, histogram_learner, model_from_json, model_to_json
 
 
 def spurious(rows, seed):
@@ -77,3 +79,29 @@ def test_a_pipeline_gets_weights_with_the_given_sum_and_zeros():
 def test_bad_input_is_named(model, message):
     with pytest.raises(InputError, match=message):
         model.fit(np.eye(9), np.arange(9))
+
+
+def gappy(rows, seed):
+    random = np.random.default_rng(seed)
+    x, size, level = random.normal(size=rows), random.integers(3, size=rows), random.random(rows)
+    gaps, level = random.random(rows) < 0.2, (level * (40 + seed)).astype(int)
+    kinds = pd.Categorical(np.where(random.random(rows) < 0.1, None, [f"k{k}" for k in level]))
+    X = pd.DataFrame({"x": np.where(gaps, np.nan, x), "kind": kinds, "size": pd.Categorical(size)})
+    return X, np.exp(x / 3 + 2 * gaps + level % 2 + (size == 1))
+
+
+@pytest.mark.parametrize(("classes", "loss"), [(0, "squared_error"), (0, "gamma"), (3, "log_loss")])
+def test_saved_histogram_trees_predict_as_scikit_learn_does(classes, loss):
+    (X, y), new = gappy(600, 0), gappy(300, 3)[0]
+    y = np.digitize(y, [2, 6]) if classes else y
+    learner = histogram_learner(bool(classes), loss=loss, max_iter=4, min_samples_leaf=5)
+    model = Robust(learner, "kl", 0.1, rounds=1, cv=2).fit(X, y)
+    saved = model_from_json(model_to_json(model_from_json(model_to_json(model))))
+    method = "predict_proba" if classes else "predict"
+    np.testing.assert_allclose(getattr(saved, method)(new), getattr(model, method)(new), 1e-12)
+    with pytest.raises(InputError, match="in order: x, kind, size"):
+        saved.predict(new[["size", "kind", "x"]])
+    document = json.loads(model_to_json(model))
+    document["forest"]["trees"][0][0][-1] = 0
+    with pytest.raises(InputError, match="not a tree"):
+        model_from_json(json.dumps(document))

@@ -101,7 +101,7 @@ def edited(**changes):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (edited(version=3, coef="anything"), "format version 3.*Upgrade"),
+        (edited(version=4, coef="anything"), "format version 4.*Upgrade"),
         (VERSION_1[:200], "cut short"),
         (b"\x80\x04\x95", "not a wdro model"),
         ("[" * 100_000, "not a wdro model"),

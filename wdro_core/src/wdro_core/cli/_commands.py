@@ -147,8 +147,8 @@ def select(overwrite: bool, as_json: bool, **options: Any) -> None:
 @click.option(
     "--model",
     metavar="NAME",
-    help="logistic, svc, linear, quantile, portfolio, newsvendor, lightgbm-classifier or "
-    "lightgbm-regressor.  [default: logistic]",
+    help="logistic, svc, linear, quantile, portfolio, newsvendor, boosted-classifier, "
+    "boosted-regressor, lightgbm-classifier or lightgbm-regressor.  [default: logistic]",
 )
 @column("--label", "The column to predict.")
 @click.option(

@@ -83,8 +83,11 @@ def _fit(step: dict[str, Any]) -> str:
         title = f"Fitted boosted trees to {step['rows']:,} rows"
         return _section(title, ["round", "robust risk"], rows, [line])
     terms = [("(intercept)", step["intercept"]), *step["coefficients"].items()]
-    if step["order"] is not None:
-        terms = [("quantity to order", [step["order"]])]
+    if isinstance(order := step["order"], list):
+        products = zip(step["coefficients"], order, strict=True)
+        terms = [(f"quantity of {product} to order", [each]) for product, each in products]
+    elif order is not None:
+        terms = [("quantity to order", [order])]
     rows = [[label(name), *map(number, values)] for name, values in terms]
     classes = step["classes"] or []
     header = [f"for {label(each)}" for each in classes[-len(step["intercept"]) :]]

@@ -41,11 +41,6 @@ def run_fit(job: Job, sample: FileTable, weights: NDArray[np.float64] | None) ->
     cross_validated = parameters.get("rho") == "cv"
     model = estimator_class(step.model)(**parameters | ({"rho": "auto"} if cross_validated else {}))
     features, labels = _features(step, sample), _labels(step, sample, model)
-    if step.model == "newsvendor" and features.shape[1] > 1:
-        raise InputError(
-            "A job fits the newsvendor to one column of demands. For several products, use "
-            "RobustNewsvendor in Python."
-        )
     groups = _groups(step, sample)
     if cross_validated:
         folds = np.asarray(sample.identifiers(step.cv_groups).codes) if step.cv_groups else None

@@ -27,8 +27,13 @@ MODELS = {
     "newsvendor": "RobustNewsvendor",
 }
 _ROBUST_KEYS = ("divergence", "divergence_radius", "rounds", "cv", "seed")
-BOOSTED = {"lightgbm-classifier": True, "lightgbm-regressor": False}
-"""The models that go through `Robust`, and whether each classifies."""
+BOOSTED = {
+    "boosted-classifier": ("histogram_learner", True),
+    "boosted-regressor": ("histogram_learner", False),
+    "lightgbm-classifier": ("lightgbm_learner", True),
+    "lightgbm-regressor": ("lightgbm_learner", False),
+}
+"""The models that go through `Robust`: what makes each one's learner, and whether it classifies."""
 
 
 def _size(value: Any, place: Place) -> Any:
@@ -142,7 +147,8 @@ def estimator_class(model: str | None) -> Any:
     def boosted(**parameters: Any) -> Any:
         own = {name: parameters.pop(name) for name in _ROBUST_KEYS if name in parameters}
         parameters.setdefault("random_state", own.get("seed"))
-        return estimators.Robust(estimators.lightgbm_learner(BOOSTED[model], **parameters), **own)
+        learner, classifying = BOOSTED[model]
+        return estimators.Robust(getattr(estimators, learner)(classifying, **parameters), **own)
 
     return boosted
 

@@ -12,7 +12,7 @@ with needs_extra("sklearn", "A robust estimator"):
     from wdro_core.estimators._layout import UnseenLevelWarning
     from wdro_core.estimators._newsvendor import RobustNewsvendor
     from wdro_core.estimators._regressors import RobustLinearRegression, RobustQuantileRegressor
-    from wdro_core.estimators._saved_trees import lightgbm_learner
+    from wdro_core.estimators._saved_trees import histogram_learner, lightgbm_learner
     from wdro_core.estimators._selection import RadiusSearch, cross_validate_radius, radius_path
     from wdro_core.estimators._supervised import SupervisedEstimator
     from wdro_core.estimators._worst_case import ColumnMove, WorstCase
@@ -33,6 +33,7 @@ __all__ = [
     "WorstCase",
     "covering_radius",
     "cross_validate_radius",
+    "histogram_learner",
     "lightgbm_learner",
     "model_from_json",
     "model_to_json",

@@ -162,7 +162,8 @@ class Robust(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
                 f"{type(last).__name__}.fit takes no sample_weight, which Robust needs."
             )
         learner = clone(self.estimator)
-        learner.fit(X, target, **{f"{keyword}sample_weight": weights})
+        with as_input_errors():
+            learner.fit(X, target, **{f"{keyword}sample_weight": weights})
         return learner
 
     def _out_of_fold(self, X: Any, target: np.ndarray, weights: Vector, folds: Codes) -> Vector:

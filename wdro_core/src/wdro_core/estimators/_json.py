@@ -28,7 +28,7 @@ from wdro_core.estimators._supervised import SupervisedEstimator
 from wdro_core.extras import VERSION
 
 FORMAT = "wdro-model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_CHARACTERS = 100_000_000
 
 T = TypeVar("T")
@@ -52,13 +52,12 @@ def model_to_json(model: RobustEstimator | Robust) -> str:
     finds it again from the data.
 
     Raises:
-        InputError: The model is not fitted, is none of the six estimators nor LightGBM in `Robust`,
-            or has a parameter
-            that is an object, such as a sampler given other than by its name.
+        InputError: The model is not fitted, is none of the six estimators nor boosted trees in
+            `Robust`, or has a parameter that is an object, such as a sampler not given by name.
     """
     header = {"format": FORMAT, "version": FORMAT_VERSION, "written_by": f"wdro {VERSION}"}
     if isinstance(model, Robust):
-        return json.dumps(header | _plain(trees_document(model), "The model"), indent=1) + "\n"
+        return json.dumps(header | _plain(trees_document(model), "The model")) + "\n"
     name = type(model).__name__
     if _ESTIMATORS.get(name) is not type(model):
         raise InputError(f"Only these can be saved: {', '.join(_ESTIMATORS)}. This is a {name}.")
@@ -154,7 +153,7 @@ def model_from_json(text: str | bytes) -> RobustEstimator | Robust:
             return trees_from(document)
         except InputError:
             raise
-        except (LookupError, TypeError, ValueError) as error:
+        except (LookupError, OverflowError, TypeError, ValueError) as error:
             _require(False, f"{error!s:.80}")
     if version == 1:
         document = _from_version_1(document)

@@ -1,14 +1,16 @@
-"""A `Robust` LightGBM model as plain data. Its trees are kept in LightGBM's own text format."""
+"""A `Robust` around boosted trees as plain data. LightGBM's are kept in its own text format."""
 
 import hashlib
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import accuracy_score, r2_score
 
 from wdro_core.errors import InputError
 from wdro_core.estimators._any_learner import Robust
+from wdro_core.estimators._saved_histogram_trees import HistogramForest, histogram_forest
 from wdro_core.numerics import Vector
 
 
@@ -22,13 +24,17 @@ def lightgbm_learner(classifying: bool, **parameters: Any) -> Any:
     return kind(**{"verbose": -1} | parameters)
 
 
+def histogram_learner(classifying: bool, **parameters: Any) -> Any:
+    """Return an unfitted model of scikit-learn's histogram boosting."""
+    kind = HistGradientBoostingClassifier if classifying else HistGradientBoostingRegressor
+    return kind(**parameters)
+
+
 class SavedTrees:
     """Predicts from trees that were read from a file."""
 
-    def __init__(self, text: str, classes: list[Any] | None) -> None:
-        from lightgbm import Booster
-
-        self.booster_ = Booster(model_str=text)
+    def __init__(self, booster: Any, classes: list[Any] | None) -> None:
+        self.booster_ = booster
         self.n_features_in_ = self.booster_.num_feature()
         if classes is not None:
             self.classes_ = np.array(classes)
@@ -52,17 +58,28 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def _trees(learner: Any) -> dict[str, Any] | None:
+    if type(learner) in (HistGradientBoostingClassifier, HistGradientBoostingRegressor):
+        return {"forest": histogram_forest(learner)}
+    booster = getattr(learner, "booster_", None)
+    if isinstance(booster, HistogramForest):
+        return {"forest": booster.forest}
+    if booster is None:
+        return None
+    text = booster.model_to_string()
+    return {"sha256": _digest(text), "trees": text}
+
+
 def trees_document(model: Robust) -> dict[str, Any]:
     """Return what a file must hold. It has nothing of the training rows, such as `weights_`."""
     if not hasattr(model, "estimator_"):
         raise InputError("This Robust is not fitted, so there is nothing to save.")
-    if not hasattr(model.estimator_, "booster_") or model.loss is not None:
+    if (trees := _trees(model.estimator_)) is None or model.loss is not None:
         raise InputError(
-            "A model file holds a Robust only around LightGBM, and with the default loss, since "
-            "anything else would need code. Save this one with joblib."
+            "A model file holds a Robust only around LightGBM or HistGradientBoosting, and with "
+            "the default loss, since anything else would need code. Save this one with joblib."
         )
     parameters = model.get_params(deep=False)
-    text = model.estimator_.booster_.model_to_string()
     return {
         "estimator": "Robust",
         "learner": parameters.pop("estimator").get_params(),
@@ -72,20 +89,29 @@ def trees_document(model: Robust) -> dict[str, Any]:
         "categories": model.categories_,
         "risks": model.risks_,
         "empirical_risk": model.empirical_risk_,
-        "sha256": _digest(text),
-        "trees": text,
+        **trees,
     }
 
 
 def trees_from(document: dict[str, Any]) -> Robust:
     """Undo `trees_document`. A damaged document raises a LookupError, TypeError or ValueError."""
-    # LightGBM's reader can end the process on text that has been cut or edited.
-    if _digest(str(document["trees"])) != document["sha256"]:
-        raise ValueError("its trees have been changed")
     classes = document["classes"]
-    learner = lightgbm_learner(classes is not None, **document["learner"])
+    if "forest" in document:
+        learner = histogram_learner(classes is not None)
+        # Another version of scikit-learn may know other parameters, and predictions need none.
+        known = learner.get_params().keys() & dict(document["learner"])
+        learner.set_params(**{name: document["learner"][name] for name in known})
+        booster: Any = HistogramForest(document["forest"], document["columns"], len(classes or ()))
+    # LightGBM's reader can end the process on text that has been cut or edited.
+    elif _digest(str(document["trees"])) == document["sha256"]:
+        learner = lightgbm_learner(classes is not None, **document["learner"])
+        from lightgbm import Booster
+
+        booster = Booster(model_str=document["trees"])
+    else:
+        raise ValueError("its trees have been changed")
     model = Robust(learner, **document["parameters"])
-    model.estimator_ = SavedTrees(document["trees"], classes)
+    model.estimator_ = SavedTrees(booster, classes)
     if document["columns"] is not None:
         model.feature_names_in_ = np.array(document["columns"], dtype=object)
     model.categories_ = {name: tuple(own) for name, own in dict(document["categories"]).items()}

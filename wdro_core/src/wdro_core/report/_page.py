@@ -167,8 +167,11 @@ def _met(balance: Sequence[Any]) -> int:
 
 
 def _terms(model: Any) -> list[tuple[str, Any]]:
-    if hasattr(model, "order_"):
-        return [("Quantity to order", [model.order_])]
+    if np.ndim(order := getattr(model, "order_", None)):
+        products = zip(model.coef_names_, order, strict=True)
+        return [(f"Quantity of {product} to order", [each]) for product, each in products]
+    if order is not None:
+        return [("Quantity to order", [order])]
     coefficients = zip(model.coef_names_, np.atleast_2d(model.coef_).T, strict=True)
     return [("Intercept", np.atleast_1d(model.intercept_)), *coefficients]
 

@@ -1,0 +1,135 @@
+"""scikit-learn's histogram boosting as lists of numbers, and predictions from those lists."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import is_classifier
+
+from wdro_core.errors import InputError
+from wdro_core.estimators._layout import CategoricalColumn, Source
+from wdro_core.numerics import Codes, Vector
+from wdro_core.tables import level_key
+
+_LOGARITHMIC_LOSSES = ("poisson", "gamma")
+_MAX_TREE_LEVELS = 256  # scikit-learn's limit, with one more for a gap or an unseen level
+
+
+def histogram_forest(learner: Any) -> dict[str, Any]:
+    """Describe a fitted learner. scikit-learn offers its trees only as private attributes."""
+    if not isinstance(learner.loss, str):
+        raise InputError("A model file cannot hold a loss that is an object. Save it with joblib.")
+    levels: list[list[str | None] | None] = [None] * learner.n_features_in_
+    columns = np.arange(len(levels))
+    if learner.is_categorical_ is not None:  # its trees number the categorical columns first
+        columns = np.argsort(~learner.is_categorical_, kind="stable")
+        encoder = learner._preprocessor.named_transformers_["encoder"]
+        for column, known in zip(columns, encoder.categories_, strict=False):
+            levels[column] = [key for key in map(level_key, known.tolist()) if key is not None]
+    return {
+        "levels": levels,
+        "logarithmic": not is_classifier(learner) and learner.loss in _LOGARITHMIC_LOSSES,
+        "start": np.ravel(learner._baseline_prediction).tolist(),
+        "trees": [_nodes(tree, columns) for stage in learner._predictors for tree in stage],
+    }
+
+
+def _nodes(tree: Any, columns: Codes) -> list[Any]:
+    """A leaf is its value. A split is [column, test, whether gaps go left, left, right]."""
+    nodes: list[Any] = []
+    for node in tree.nodes:
+        if node["is_leaf"]:
+            nodes.append(float(node["value"]))
+            continue
+        test: Any = min(float(node["num_threshold"]), np.finfo(float).max)
+        if node["is_categorical"]:
+            words = tree.raw_left_cat_bitsets[node["bitset_idx"]]
+            test = np.flatnonzero(words[:, None] >> np.arange(32, dtype=words.dtype) & 1).tolist()
+        sides = bool(node["missing_go_to_left"]), int(node["left"]), int(node["right"])
+        nodes.append([int(columns[node["feature_idx"]]), test, *sides])
+    return nodes
+
+
+@attrs.frozen(eq=False)
+class _Split:
+    """`test` is the largest number that goes left, or for each level whether it does."""
+
+    column: int
+    test: float | np.ndarray
+    gaps_go_left: bool
+    left: int
+    right: int
+
+    def goes_left(self, values: Vector) -> np.ndarray:
+        gaps = np.isnan(values)
+        if isinstance(self.test, float):
+            return np.where(gaps, self.gaps_go_left, values <= self.test)
+        return np.where(gaps, self.gaps_go_left, self.test[np.where(gaps, 0, values).astype(int)])
+
+
+class HistogramForest:
+    """Predicts as LightGBM's `Booster` does. Damage raises LookupError, TypeError or ValueError."""
+
+    def __init__(self, forest: dict[str, Any], names: list[str] | None, classes: int) -> None:
+        self.forest, self._names, self._classifies = forest, names, classes > 0
+        self._levels = [own if own is None else tuple(map(str, own)) for own in forest["levels"]]
+        self._logarithmic, self._start = (
+            bool(forest["logarithmic"]),
+            np.array(forest["start"], float),
+        )
+        if self._start.shape != (classes if classes > 2 else 1,):
+            raise ValueError("its trees do not match its classes")
+        self._trees = [self._read(list(nodes)) for nodes in forest["trees"]]
+
+    def _read(self, nodes: list[Any]) -> list[_Split | float]:
+        tree: list[_Split | float] = []
+        children = [0]
+        for place, node in enumerate(nodes):
+            if not isinstance(node, list):
+                tree.append(float(node))
+                continue
+            column, test, gaps_go_left, left, right = node
+            numeric = self._levels[column] is None
+            test = float(test) if numeric else np.isin(np.arange(_MAX_TREE_LEVELS), list(test))
+            tree.append(_Split(column, test, bool(gaps_go_left), int(left), int(right)))
+            children += [int(child) if int(child) > place else -1 for child in (left, right)]
+        if sorted(children) != list(range(len(tree))):
+            raise ValueError("one of its trees is not a tree")
+        return tree
+
+    def num_feature(self) -> int:
+        return len(self._levels)
+
+    def _columns(self, X: Any) -> list[Vector]:
+        flags = [own is not None for own in self._levels]
+        source = Source(X, may_hold_text=any(flags))
+        names = self._names if hasattr(X, "columns") else None
+        if len(source.names) != len(flags) or source.names != (names or source.names):
+            wanted = ", ".join(self._names) if self._names else f"{len(flags)} columns"
+            raise InputError(f"X must have the model's columns, in order: {wanted}.")
+        numbers, columns = iter(source.numbers(flags).T), []
+        for position, own in enumerate(self._levels):
+            if own is None:
+                columns.append(next(numbers))
+            else:
+                codes = CategoricalColumn("", own).codes(source.categories(position))
+                columns.append(np.where(codes < min(len(own), _MAX_TREE_LEVELS), codes, np.nan))
+        return columns
+
+    def predict(self, X: Any) -> Vector:
+        """Return a regressor's predictions, the second class's chance, or every class's."""
+        columns = self._columns(X)
+        scores = np.repeat(self._start[:, None], len(columns[0]), axis=1)
+        for number, tree in enumerate(self._trees):
+            reached = {0: np.arange(scores.shape[1])}
+            for place, node in enumerate(tree):
+                rows = reached.pop(place)
+                if isinstance(node, _Split):
+                    left = node.goes_left(columns[node.column][rows])
+                    reached |= {node.left: rows[left], node.right: rows[~left]}
+                else:
+                    scores[number % len(scores), rows] += node
+        if self._classifies:
+            return np.asarray(softmax(scores.T, axis=1) if len(scores) > 1 else expit(scores[0]))
+        return np.asarray(np.exp(scores[0]) if self._logarithmic else scores[0])
