@@ -1,7 +1,8 @@
 """A file's table for weighting and estimation, which read each column as they need it."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,16 @@ class FileColumns(Table):
 
     def has_level_order(self, name: Hashable) -> bool:
         return True  # that of the codes, or else sorted, with numbers by their value
+
+    def title(self, name: Hashable) -> str | None:
+        return None if self.condition(name) else self.source.variable(str(name)).label
+
+    def value_labels(self, name: Hashable) -> Mapping[Any, str]:
+        return {} if self.condition(name) else self.source.answers(str(name))
+
+    def label_numbers(self, name: Hashable) -> Vector:
+        labels = pd.Series(self.categories(name).labels, dtype=object)
+        return Numerals.of(labels).values((self.source.style and self.source.decimal) or ".")
 
     def numbers(self, name: Hashable) -> Vector:
         if name not in self._numbers:

@@ -88,6 +88,20 @@ class FileTable:
         """What an SPSS or Stata file says about a column."""
         return self.codebook[self.names[self.position(column)]]
 
+    def answers(self, column: str) -> dict[Any, str]:
+        """Each labelled code as it is shown, in order, but for those that mean no value."""
+        variable = self.variable(column)
+        if not variable.value_labels:
+            return {}
+        shown = variable.displays(self._distinct(column)[1])
+        codes = sorted(shown, key=lambda code: (isinstance(code, str), code))
+        blanked = self._blanked(column, np.zeros(0, np.intp), codes, by_value=False)
+        return {
+            code: shown[code]
+            for code, is_blanked in zip(codes, blanked, strict=True)
+            if not (is_blanked or variable.declares_missing(code))
+        }
+
     def remarks(self) -> list[str]:
         """The notes, and what each of the user's missing values did to the columns read so far."""
         remarks = list(dict.fromkeys(self.notes))

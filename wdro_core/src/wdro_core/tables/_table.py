@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import narwhals as nw
@@ -53,6 +54,23 @@ class Table:
         if not column.implementation.is_pandas_like():
             return bool(column.dtype == nw.Enum)
         return bool(column.to_native().dtype.name == "category")
+
+    def title(self, name: Hashable) -> str | None:
+        """Return the question or description that a file gives a column."""
+        return None
+
+    def value_labels(self, name: Hashable) -> Mapping[Any, str]:
+        """Return the label of each code that a file lists as an answer, in the codes' order."""
+        return {}
+
+    def label_numbers(self, name: Hashable) -> Vector:
+        """Return the number that each label of `categories` is, or NaN for a word."""
+        labels = self.categories(name).labels
+        values = np.full(len(labels), np.nan)
+        for code, label in enumerate(labels):
+            with suppress(TypeError, ValueError):
+                values[code] = float(label)
+        return values
 
     def numbers(self, name: Hashable) -> Vector:
         """Return a column as floats, with NaN for gaps. Do not write to the result."""

@@ -1,0 +1,116 @@
+"""Reads a level such as "25 to 34 years" or "Less than $10,000" as a range of numbers."""
+
+import math
+import re
+from decimal import Decimal
+from functools import lru_cache
+
+import attrs
+
+from wdro_core.tables._levels import fold, level_key
+
+_LONGEST = 120  # no band takes more characters to print
+
+_NUMBER = re.compile(
+    r"((?:[1-9]\d{0,2}(?:[, ']\d{3})+(?!\d)(?:\.\d+)?|\d{1,3}(?:\.\d{3}){2,}|\d+(?:[.,]\d+)?"
+    r"|(?<![.\w])\.\d+))(?: ?(k|thousand|million|m)\b)?"
+)
+_END = r"([-+]?(?:inf|\d+(?:\.\d+)?(?:e[-+]?\d+)?))"
+_INTERVAL = re.compile(rf"([\[(]) ?{_END} ?[,;] ?{_END} ?([\])])")
+_CURRENCY = re.compile(r"[$€£¥₹]")
+_DASH = re.compile(r"[\u2010-\u2015\u2212~]")
+_FACTORS = {"k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6}
+_TIME_UNIT = re.compile(r"\b(minute|hour|day|week|month|year)s?\b")
+
+_LESS = r"(?:under|below|less|fewer|younger|lower|before|earlier)"
+_MORE = r"(?:over|above|more|greater|older|higher|after|later)"
+_AT_MOST = re.compile(rf"≤|<=|\b(up to|at most|not? {_MORE}|(or|and) {_LESS})\b|& {_LESS}")
+_AT_LEAST = re.compile(
+    rf"≥|>=|\+|\b(plus|at least|from|not? {_LESS}|(or|and) ({_MORE}|up|upwards))\b|& {_MORE}"
+)
+_UNDER, _OVER = re.compile(rf"<|\b{_LESS}\b"), re.compile(rf">|\b{_MORE}\b")
+_JOINS = re.compile(rf"-|\.\.|[<≤]|\b(to|and|through|thru|but|{_LESS})\b")
+
+
+@attrs.frozen
+class Band:
+    """A range as it is printed.
+
+    Attributes:
+        has_low: Whether `low` is in it. None where the label does not say, as in "10-20".
+        has_high: Likewise.
+        digit: The value of the last digit printed: 1 in "18-24", and 0.1 in "18.5-24.9".
+        unit: The unit of time that it names, if any.
+    """
+
+    low: float
+    high: float
+    has_low: bool | None = None
+    has_high: bool | None = None
+    digit: float = 1.0
+    unit: str | None = None
+
+    @property
+    def is_range(self) -> bool:
+        return self.low < self.high
+
+
+def read_band(level: object) -> Band | None:
+    """Return the range or the single number that a level states, or None if it states neither."""
+    key = level_key(level)
+    return None if key is None or len(key) > _LONGEST else _read(key)
+
+
+@lru_cache(maxsize=4096)
+def _read(key: str) -> Band | None:
+    text = _DASH.sub("-", fold(key))
+    if interval := _INTERVAL.fullmatch(text):
+        low, high = float(interval[2]), float(interval[3])
+        return Band(low, high, interval[1] == "[", interval[4] == "]") if low < high else None
+    is_money = bool(_CURRENCY.search(text))
+    pieces = _NUMBER.split(_CURRENCY.sub("", text))
+    words, digits, suffixes = [each.strip() for each in pieces[::3]], pieces[1::3], pieces[2::3]
+    units = set(_TIME_UNIT.findall(" ".join(words).split(" per ")[0].split(" a ")[0]))
+    if len(digits) not in (1, 2) or len(units) > 1:
+        return None
+    numbers = [_decimal(each, is_money) for each in digits]
+    # Without a currency, "m" is as likely to be metres.
+    factors = [_FACTORS.get(each, 1) if is_money or each != "m" else 1 for each in suffixes]
+    if factors[0] == 1 and numbers[0] < numbers[-1]:  # 10-20k
+        factors[0] = factors[-1]
+    ends = [float(number * factor) for number, factor in zip(numbers, factors, strict=True)]
+    digit = factors[-1] * 10.0 ** int(numbers[-1].as_tuple().exponent)
+    if re.search(r"(^|[^a-z])-$", pieces[0]):
+        ends[0] = -ends[0]
+    band = _one_end(ends[0], words) if len(ends) == 1 else _two_ends(*ends, words=words)
+    return band and attrs.evolve(band, digit=digit, unit=min(units, default=None))
+
+
+def _decimal(digits: str, is_money: bool) -> Decimal:
+    if digits.count(".") > 1 or (is_money and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", digits)):
+        return Decimal(digits.replace(".", ""))
+    if re.fullmatch(r"[1-9]\d{0,2}([, ']\d{3})+(\.\d+)?", digits):
+        return Decimal(re.sub("[, ']", "", digits))
+    return Decimal(digits.replace(",", "."))
+
+
+def _one_end(end: float, words: list[str]) -> Band:
+    text = " ".join(words)
+    if _AT_MOST.search(text):
+        return Band(-math.inf, end, has_high=True)
+    if words[1] == "-" or _AT_LEAST.search(text.removeprefix("+ ")):
+        return Band(end, math.inf, has_low=True)
+    if _UNDER.search(text):
+        return Band(-math.inf, end, has_high=False)
+    return Band(end, math.inf, has_low=False) if _OVER.search(text) else Band(end, end)
+
+
+def _two_ends(low: float, high: float, *, words: list[str]) -> Band | None:
+    before, between, _ = words
+    if between.endswith("-") and _JOINS.search(between[:-1]):
+        high = -high
+    if not _JOINS.search(between) or low >= high:
+        return None
+    has_low = True if _AT_LEAST.search(before) else False if _OVER.search(before) else None
+    has_high = True if _AT_MOST.search(between) else False if _UNDER.search(between) else None
+    return Band(low, high, has_low, has_high)

@@ -1,0 +1,262 @@
+"""Puts a column's values into listed levels, some of which may be bands of numbers."""
+
+import math
+import re
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any, NoReturn
+
+import numpy as np
+
+from wdro_core.errors import InputError
+from wdro_core.numerics import Codes, Vector
+from wdro_core.phrases import listed
+from wdro_core.tables._band_labels import Band, read_band
+from wdro_core.tables._levels import Categories, match_levels
+from wdro_core.tables._table import Table
+
+_SINGLE_PRECISION = 1e-7
+"""Stored in 32 bits, 0.7 is this much short of itself, and must still be in "0.7 or more"."""
+
+_HIGH_CODE = re.compile(r"9+[6-9]|7{3,}|8{3,}")
+_LOW_CODE = re.compile(r"-([1-9]|9+[6-9]|6{2,}|7{2,}|8{2,})")
+
+_PILE, _NEARBY = 3, 0.9
+"""So many rows at 99, and more than from 90 up to it, are no tail of real ages."""
+
+
+def banded(table: Table, column: Hashable, bands: Sequence[Any]) -> Categories:
+    """Return a column as the given bands, in their order. A value in none is an `InputError`."""
+    codes = locate(table, column, bands).astype(np.intp)
+    if (strays := np.flatnonzero(codes > len(bands))).size:
+        own = table.categories(column)
+        names = [f"{own.labels[code]!r:.60}" for code in np.unique(own.codes[strays])]
+        raise InputError(
+            f"{column} has rows with {listed(names)}, which is in none of the bands "
+            f"{listed([repr(band) for band in bands])}. List it too."
+        )
+    return Categories(np.where(codes == len(bands), -1, codes), tuple(bands))
+
+
+def locate(
+    table: Table,
+    column: Hashable,
+    levels: Sequence[Any],
+    rows: Codes | None = None,
+    literal: Collection[int] = (),
+) -> Codes:
+    """Code the L levels as 0 to L − 1, gaps as L, and labels that fit no level as L + 1.
+
+    A value that is itself listed has that level. Other numbers, and labels that are narrower
+    bands, go to the band that holds them. The levels at the positions `literal` are not bands.
+    """
+    taken = slice(None) if rows is None else rows
+    gap, kind = len(levels), np.min_scalar_type(len(levels) + 1)
+    if (values := _plain_numbers(table, column, levels)) is not None:
+        bands = _Bands(column, levels, literal)
+        bands.refuse_codes(values)
+        return bands.place(values[taken]).astype(kind)
+    own = table.categories(column)
+    found = [gap + 1 if at is None else at for at in match_levels(own.labels, levels)]
+    lookup = np.array([*found, gap], dtype=kind)
+    if gap + 1 in found and _has_ranges(levels):
+        used = np.unique(own.codes[taken])
+        if (strays := used[lookup[used] > gap]).size:
+            bands, numbers = _Bands(column, levels, literal), table.label_numbers(column)
+            bands.refuse_codes(np.append(numbers, np.nan)[own.codes])
+            lookup[strays] = bands.place(numbers[strays])
+            for code in strays[np.isnan(numbers[strays])]:
+                lookup[code] = bands.around(read_band(own.labels[code]))
+    return Categories(own.codes[taken], own.labels).recoded(lookup)
+
+
+def _has_ranges(levels: Sequence[Any]) -> bool:
+    return any(band and band.is_range for band in map(read_band, levels))
+
+
+def _plain_numbers(table: Table, column: Hashable, levels: Sequence[Any]) -> Vector | None:
+    """Return the numbers to band, where no word matters. That spares a label for each."""
+    in_numbers = all(map(read_band, levels)) and _has_ranges(levels)
+    if in_numbers and table.is_numeric(column) and not table.value_labels(column):
+        with suppress(InputError):  # a file's column with some words, which its labels will name
+            return table.numbers(column)
+    return None
+
+
+class _Bands:
+    """The levels that are ranges, in rising order, with the ends that their neighbours imply."""
+
+    def __init__(self, column: Hashable, levels: Sequence[Any], literal: Collection[int]) -> None:
+        self._column, self._levels = column, levels
+        read = {at: band for at, band in enumerate(map(read_band, levels)) if band}
+        self._singles = {band.low: at for at, band in read.items() if not band.is_range}
+        ends = [band for band in read.values() if math.isinf(band.high - band.low)]
+        # A number of its own inside an open end, as 99 in "65+", is an exception to that band.
+        own = {
+            at: band
+            for at, band in read.items()
+            if at not in literal
+            and (band.is_range or not any(end.low < band.low < end.high for end in ends))
+        }
+        if len(units := {band.unit for band in own.values() if band.unit}) > 1:
+            raise InputError(
+                f"The bands of {column} are in {listed(sorted(f'{unit}s' for unit in units))}. "
+                "Write them all in the column's own unit."
+            )
+        self._order = sorted(own, key=lambda at: (own[at].low, own[at].high))
+        self._bands = bands = [own[at] for at in self._order]
+        self._lows, self._highs = np.array([[b.low, b.high] for b in bands]).reshape(-1, 2).T.copy()
+        self._has_low = np.array([band.has_low is not False for band in bands])
+        self._has_high = np.array([band.has_high is not False for band in bands])
+        self._settle_shared_ends()
+        self._complete_last_digits()
+
+    def _names(self, *ranks: int) -> str:
+        return listed([repr(self._levels[self._order[rank]]) for rank in ranks])
+
+    def _settle_shared_ends(self) -> None:
+        """Give the 10 of "0-10" and "10-20" to the side that the other labels give theirs to."""
+        goes_up, unsaid = set(), []
+        for rank, (one, other) in enumerate(pairwise(self._bands)):
+            if one.high < other.low:
+                continue
+            below = one.has_high if one.is_range else True
+            above = other.has_low if other.is_range else True
+            if one.high > other.low or (below and above):
+                raise InputError(
+                    f"The bands {self._names(rank, rank + 1)} of {self._column} overlap. Each "
+                    "value must be in just one."
+                )
+            if below is None and above is None:
+                unsaid.append(rank)
+            elif below is None or above is None or below != above:
+                goes_up.add(up := above is True or below is False)
+                self._has_high[rank], self._has_low[rank + 1] = not up, up
+        for rank in unsaid:
+            self._has_high[rank], self._has_low[rank + 1] = goes_up == {False}, goes_up == {True}
+        self._unsaid = unsaid
+
+    def _complete_last_digits(self) -> None:
+        """Let "18-24" run up to 25 where "25-34" follows, as ages in completed years do."""
+        pairs = pairwise(self._bands)
+        if not any(math.isclose(b.low - a.high, a.digit, rel_tol=1e-4) for a, b in pairs):
+            return
+        following = [*self._lows[1:], math.inf]
+        for rank, (band, low) in enumerate(zip(self._bands, following, strict=True)):
+            if self._has_high[rank] and band.high < low:
+                self._highs[rank] = min(round(band.high + band.digit, 12), low)
+                self._has_high[rank] = False
+
+    def _ranks(self, values: Vector) -> tuple[Codes, Any]:
+        """Return the last band that starts by each value, or −1, and whether it holds the value."""
+        slack = [
+            np.where(ends == ends.round(), 0, _SINGLE_PRECISION * np.abs(ends))
+            for ends in (self._lows, self._highs)
+        ]
+        starts = np.where(
+            self._has_low, self._lows - slack[0], np.nextafter(self._lows + slack[0], np.inf)
+        )
+        stops = np.where(
+            self._has_high, self._highs + slack[1], np.nextafter(self._highs - slack[1], -np.inf)
+        )
+        ranks = np.searchsorted(starts, values, side="right") - 1
+        return ranks, values <= np.append(stops, np.nan)[ranks]
+
+    def place(self, values: Vector) -> Codes:
+        """Return the position of each value's level, and the number of levels for NaN."""
+        ranks, inside = self._ranks(values)
+        positions = np.array([*self._order, 0])[ranks]
+        if self._singles:
+            numbers, own = map(np.array, zip(*sorted(self._singles.items()), strict=True))
+            nearest = np.searchsorted(numbers, values).clip(max=len(numbers) - 1)
+            is_listed = numbers[nearest] == values
+            positions, inside = np.where(is_listed, own[nearest], positions), inside | is_listed
+        gaps = np.isnan(values)
+        if not (inside | gaps).all():
+            rank = ranks[~(inside | gaps)].min()
+            self._refuse_outside(values[~(inside | gaps) & (ranks == rank)], int(rank))
+        positions[gaps] = len(self._levels)
+        return positions
+
+    def around(self, band: Band | None) -> int:
+        """Return the position of the band that holds all of a narrower one, or of a stray."""
+        units = {each.unit for each in (*self._bands, band) if each and each.unit}
+        if band and band.is_range and len(units) < 2:
+            margin = min(band.digit, band.high - band.low) / 100
+            ranks, inside = self._ranks(np.array([band.low + margin, band.high - margin]))
+            last, last_inside = self._ranks(np.array([band.high]))
+            # "18-25" reaches into "25-34", unless the bands share their ends as it may.
+            spills = last_inside[0] and last[0] != ranks[1] and band.has_high is not False
+            if spills and self._bands[ranks[1]].high == band.high and not band.has_high:
+                spills = False
+            if inside.all() and ranks[0] == ranks[1] and not spills:
+                return self._order[ranks[0]]
+        return len(self._levels) + 1
+
+    def _refuse_outside(self, values: Vector, rank: int) -> NoReturn:
+        start = (
+            f"{self._column} has rows with {listed([f'{v:.15g}' for v in np.unique(values)], 5)}"
+        )
+        if rank in self._unsaid:
+            low, high = self._bands[rank].low, self._bands[rank].high
+            raise InputError(
+                f"{start}, where the bands {self._names(rank, rank + 1)} overlap. Say which has "
+                f'it: write the first as "{low:.15g} to under {high:.15g}", or as "{low:.15g} up '
+                f'to {high:.15g}". The other bands will follow.'
+            )
+        if rank < 0:
+            where = f"below its lowest band, {self._names(0)}"
+        elif rank == len(self._bands) - 1:
+            where = f"above its highest band, {self._names(rank)}"
+        else:
+            where = f"in the hole between the bands {self._names(rank, rank + 1)}"
+        unread = [repr(level) for level in self._levels if not read_band(level)]
+        raise InputError(
+            f"{start}, {where}. Widen a band or add one; or, if that is a code for no answer, list "
+            f'it under "free".{f" No band was read from {listed(unread)}." * bool(unread)}'
+        )
+
+    def refuse_codes(self, values: Vector) -> None:
+        """Stop where an open end would take what looks like a code for no answer."""
+        if not self._bands:
+            return
+        first, last = self._bands[0], self._bands[-1]
+        if last.high == math.inf and (code := self._high_code(values)) and code > last.low:
+            rank, closed = -1, f"{last.low:.15g} to {np.nanmax(values):.15g}"
+        elif first.low == -math.inf and first.high > 0 and (code := self._low_code(values)):
+            under = "under " * (first.has_high is False)
+            rank, closed = 0, f"{np.nanmin(values):.15g} to {under}{first.high:.15g}"
+        else:
+            return
+        raise InputError(
+            f"{self._column} is {code:.15g} in {np.count_nonzero(values == code):,} of its rows, "
+            f"which looks like a code for no answer, and would count as {self._names(rank)}. If it "
+            f'is one, leave it free ("free": [{code:.15g}]) or make it a missing value. If it is '
+            f'a real value, write that band with both ends: "{closed}".'
+        )
+
+    def _high_code(self, values: Vector) -> float | None:
+        codes, rest = [], values[np.isfinite(values)]
+        while len(rest) and _HIGH_CODE.fullmatch(f"{(top := float(rest.max())):.15g}"):
+            codes.append((top, np.count_nonzero(rest == top)))
+            rest = rest[rest < top]
+        for code, count in codes if len(rest) else ():
+            nearby = np.count_nonzero(rest >= _NEARBY * code)
+            stands_out = code > 2 * rest.max() or (count >= _PILE and count > nearby)
+            if stands_out and code not in self._singles:
+                return code
+        return None
+
+    def _low_code(self, values: Vector) -> float | None:
+        negative = np.unique(values[values < 0]).tolist()
+        if not all(_LOW_CODE.fullmatch(f"{value:.15g}") for value in negative):
+            return None
+        # Amounts run on through 0, and codes stand apart from it.
+        reached = 0 if (values == 0).any() and (values == 1).any() else math.inf
+        for value in reversed(negative):
+            if value == reached - 1:
+                reached = value
+            elif value not in self._singles:
+                return float(value)
+        return None
