@@ -160,9 +160,10 @@ def test_a_selection_has_its_own_page():
 
 def test_the_balance_plot_shows_the_largest_gaps(raked):
     (axes,) = report.plot_balance(raked, most=2).axes
-    assert [each.get_text() for each in axes.get_yticklabels()] == ["stype: H", "sch.wide: No"]
+    assert [each.get_text() for each in axes.get_yticklabels()] == ["stype: E", "stype: H"]
     before, after = (line.get_xdata() for line in axes.lines[1:])
-    assert before == pytest.approx([14 / 183 * 6194 / 755 - 1, 23 / 183 * 6194 / 1072 - 1])
+    had, wanted = np.array([144, 14]) / 183, np.array([4421, 755]) / 6194
+    assert before == pytest.approx((had - wanted) / np.sqrt(wanted * (1 - wanted)))
     assert after == pytest.approx([0, 0], abs=1e-8)
 
 

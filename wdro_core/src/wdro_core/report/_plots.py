@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from wdro_core.report._wording import label, number, shortened
+from wdro_core.weighting import FAR, BalanceTable
 
 Arguments = ParamSpec("Arguments")
 
@@ -110,26 +111,27 @@ def _target_labels(rows: Sequence[Any]) -> list[str]:
 
 @_styled
 def plot_balance(result: Any, most: int = 12) -> Figure:
-    """Plot how far the sample is from each target, before and after.
+    """Plot the standardised differences from the targets, before and after.
 
     Args:
-        result: What `weigh` or `select` returned.
-        most: How many targets to show: those with the largest gaps, relative to the target.
+        result: What `weigh`, `select`, `balance` or `propensity` returned, or its `balance_on`.
+        most: How many rows to show: those with the largest differences.
     """
-    rows = [row for row in result.balance if row.target]
-    gaps = np.array([[r.before - r.target, r.after - r.target] for r in rows]).reshape(-1, 2)
-    gaps = gaps / np.abs([[row.target] for row in rows]).reshape(-1, 1)
-    shown = np.argsort(-np.abs(gaps).max(axis=1), kind="stable")[:most]
-    before, after = gaps[shown].T
-    figure, axes = _rows_canvas(_target_labels([rows[at] for at in shown]), "Gap from the target")
-    places = np.arange(len(shown))
+    shown = BalanceTable(getattr(result, "balance", result)).furthest(most)
+    before, after = np.reshape([[row.std_before, row.std_after] for row in shown], (-1, 2)).T
+    figure, axes = _rows_canvas(_target_labels(shown), "Standardised difference")
+    places, aimed = np.arange(len(shown)), np.array([row.is_target for row in shown], dtype=bool)
+    axes.axvspan(-FAR, FAR, color=BLUE, alpha=0.08, linewidth=0)
     axes.axvline(0, color=MUTED, linewidth=0.8)
     axes.hlines(places, before, after, color="#c5ccd4", linewidth=1.5)
     axes.plot(before, places, "o", color=AMBER, markerfacecolor="white", label="Before")
-    axes.plot(after, places, "o", color=BLUE, label="After")
-    reach = 1.1 * max(np.nanmax(np.abs(gaps[shown]), initial=0), 0.01)
-    axes.set_xlim(-min(reach, max(1.1, -1.1 * np.nanmin(gaps, initial=0))), reach)
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda gap, _: f"{number(round(100 * gap, 9))}%"))
+    if aimed.any():
+        axes.plot(after[aimed], places[aimed], "o", color=BLUE, label="After")
+    if not aimed.all():
+        own = after[~aimed], places[~aimed]
+        axes.plot(*own, "D", color=VIOLET, markersize=5, label="After, no target")
+    reach = 1.1 * np.nanmax(np.abs([before, after]), initial=1.5 * FAR)
+    axes.set_xlim(-reach, reach)
     _legend(figure)
     return figure
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from wdro_core.inference import Breakdown, Estimate, Replicates
 from wdro_core.weighting._chain import WeightSummary, weight_summaries
-from wdro_core.weighting._diagnostics import BalanceRow
+from wdro_core.weighting._diagnostics import FAR, BalanceRow
+from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._nonresponse import nonresponse
 from wdro_core.weighting._population import targets_from
 from wdro_core.weighting._result import Diagnostics, Weighting
@@ -18,8 +19,10 @@ STEPS: dict[str, Callable[..., Any]] = {"nonresponse": nonresponse, "weigh": wei
 """Each step's function, by name. It takes a sample first, and returns one."""
 
 __all__ = [
+    "FAR",
     "STEPS",
     "BalanceRow",
+    "BalanceTable",
     "Breakdown",
     "Diagnostics",
     "DivergenceBounds",

@@ -17,7 +17,7 @@ from wdro_core.weighting._solver._bounds import Bounds, Units
 # Raking never reaches 0, but comes this close where the targets call for it.
 _NO_WEIGHT = 1e-7
 
-_FAR = 0.1
+FAR = 0.1
 """In standard deviations: the usual line for a standardised difference that matters."""
 
 
@@ -33,6 +33,12 @@ class BalanceRow:
         target: The value asked for, after any rescaling.
         after: Its value under the weights.
         group: The group under `by`, or None.
+        sd: The standard deviation that the differences are measured in: the population's where
+            it is known and not 0, and else the sample's.
+        is_target: False for a column that the weights were not asked to match.
+        rows: The sample's rows in the level, or with a value; None where they were not counted.
+        std_before: The standardised difference (before − target) / sd.
+        std_after: Likewise, (after − target) / sd.
     """
 
     column: str
@@ -42,21 +48,48 @@ class BalanceRow:
     target: float
     after: float
     group: Any = None
+    sd: float = math.nan
+    is_target: bool = True
+    rows: int | None = None
+    std_before: float = attrs.field(init=False)
+    std_after: float = attrs.field(init=False)
+
+    @std_before.default
+    def _before_in_sd(self) -> float:
+        return (self.before - self.target) / self.sd
+
+    @std_after.default
+    def _after_in_sd(self) -> float:
+        return (self.after - self.target) / self.sd
+
+
+def share_sd(wanted: float, before: float) -> float:
+    """Return the standard deviation of a level's indicator. It is never 0."""
+    inside = (share for share in (wanted, before) if _NO_WEIGHT < share < 1 - _NO_WEIGHT)
+    share = next(inside, 0.5)
+    return math.sqrt(share * (1 - share))
+
+
+def goal_rows(
+    goal: Goal, before: Vector, after: Vector, spread: float, group: object = None
+) -> list[BalanceRow]:
+    """Describe a goal from its shares or mean. `spread` is a numeric column's."""
+    target, unit, rows = goal.target, goal.unit, []
+    figures = np.array([before, goal.wanted, after]).T.tolist()
+    for level, (was, wanted, now) in zip(target.levels or (None,), figures, strict=True):
+        sd = share_sd(wanted, was) if target.levels else spread or 1.0
+        in_units = was * unit, wanted * unit, now * unit
+        rows.append(BalanceRow(target.name, level, target.kind, *in_units, group, sd * unit))
+    return rows
 
 
 def balance_rows(
     goals: Sequence[Goal], layout: Layout, after: Vector, group: object
 ) -> list[BalanceRow]:
     rows = []
-    for owner, goal in enumerate(goals):
-        target, name = goal.target, goal.target.name
-        figures = np.array(
-            [layout.read(owner, layout.before), goal.wanted, layout.read(owner, after)]
-        )
-        for level, (was, wanted, now) in zip(
-            target.levels or (None,), (figures.T * goal.unit).tolist(), strict=True
-        ):
-            rows.append(BalanceRow(name, level, target.kind, was, wanted, now, group))
+    for owner, (goal, place) in enumerate(zip(goals, layout.places, strict=True)):
+        ends = layout.read(owner, layout.before), layout.read(owner, after)
+        rows += goal_rows(goal, *ends, place.scale, group)
     return rows
 
 
@@ -67,7 +100,7 @@ def far_from_aim(goal: Goal, reached: Vector, spread: float) -> str:
         return ""  # it does not aim at the target's numbers
     middle = np.clip((wanted + reached) / 2, 0, 1)
     spreads = np.sqrt(middle * (1 - middle)) if target.levels else spread
-    excess = np.abs(reached - wanted) - _FAR * spreads
+    excess = np.abs(reached - wanted) - FAR * spreads
     if excess[entry := int(excess.argmax())] <= _NO_WEIGHT * spread:
         return ""
     return (

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import attrs
 import numpy as np
 
-from wdro_core.display import as_html, as_text, level_text, shown
+from wdro_core.display import level_text, shown
 from wdro_core.inference import WeightedSample
 from wdro_core.numerics import Vector
 from wdro_core.weighting._diagnostics import BalanceRow, Spread
-from wdro_core.weighting._display import balance_cells
+from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._estimation._step import CalibrationStep
 from wdro_core.weighting._fit import Fit
 from wdro_core.weighting._reweighting._quantity import Quantity
@@ -34,7 +35,6 @@ class Diagnostics:
         iterations: The solver's iterations; under `by`, the most for any group.
         residual: The largest miss of a hard target, as a share or in standard deviations.
         gap: The duality gap, where the dual method ran and the losses' hooks give one.
-        balance: A row for each number of each target.
         effective_sample_size: Kish's (Σ w)² / Σ w².
         design_effect: Kish's: the number of rows weighed, over the effective sample size.
         weight_range: The least and the greatest weight, among rows with a positive base weight.
@@ -54,9 +54,7 @@ class Diagnostics:
         self.residual: float = max(fit.optimum.primal_residual for _, fit in fits)
         gaps = [fit.gap for _, fit in fits if fit.gap is not None]
         self.gap: float | None = max(gaps) if len(gaps) == len(fits) else None
-        self.balance: tuple[BalanceRow, ...] = tuple(
-            row for group, fit in fits for row in fit.balance(group)
-        )
+        self._fits = fits
         self.effective_sample_size: float = spread.total**2 / spread.squares
         self.design_effect: float = spread.rows / self.effective_sample_size
         self.weight_range: tuple[float, float] = (spread.least, spread.most)
@@ -73,6 +71,14 @@ class Diagnostics:
                 self.missing[name] = self.missing.get(name, 0) + count
         self._rows = spread.rows
 
+    @cached_property
+    def balance(self) -> BalanceTable:
+        """A row for each number of each target, with its standardised differences."""
+        return BalanceTable(self._balance_rows())
+
+    def _balance_rows(self) -> list[BalanceRow]:
+        return [row for group, fit in self._fits for row in fit.balance(group)]
+
     def _sentences(self) -> list[str]:
         least, most = map(shown, self.weight_range)
         return [
@@ -86,10 +92,10 @@ class Diagnostics:
         ]
 
     def __repr__(self) -> str:
-        return as_text(balance_cells(self.balance), 3, self._sentences())
+        return self.balance.as_text(self._sentences())
 
     def _repr_html_(self) -> str:
-        return as_html(balance_cells(self.balance), self._sentences())
+        return self.balance.as_html(self._sentences())
 
 
 class Weighting(Diagnostics, WeightedSample):
@@ -111,6 +117,16 @@ class Weighting(Diagnostics, WeightedSample):
         steps = (*sample.steps, step)
         WeightedSample.__init__(self, sample.table, sample.design_weights, sample.design, steps)
         self.calibrations = tuple(step.calibrations)
+
+    def _balance_rows(self) -> list[BalanceRow]:
+        counts: list[int] = []
+        for encoded in (each._sample.encoded for each in self.calibrations):
+            for target, column in zip(encoded.targets, encoded.columns, strict=True):
+                width = len(target.levels)
+                codes = column if width else np.isnan(column)
+                counts += np.bincount(codes, minlength=width or 1)[: width or 1].tolist()
+        rows = zip(super()._balance_rows(), counts, strict=True)
+        return [attrs.evolve(row, rows=count) for row, count in rows]
 
     @cached_property
     def base_weights(self) -> Vector:

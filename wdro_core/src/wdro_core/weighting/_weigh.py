@@ -45,6 +45,7 @@ def weigh(
     by: Columns | None = None,
     *,
     like: object = None,
+    like_counts: object = None,
     columns: Sequence[Any] | None = None,
     exclude: Columns | None = None,
     method: Literal["auto", "dual", "admm"] = "auto",
@@ -74,6 +75,7 @@ def weigh(
         by: A column, or a list of them. Each of its groups is weighed to its own targets.
         like: A table of the population, or a weighted sample of it from `survey`. The targets are
             then chosen from the columns that both have, and any `targets` are added to them.
+        like_counts: With a table as `like`, the column that says how many each row stands for.
         columns: With `like`, the columns to use, written as for `targets_from`.
         exclude: With `like`, shared columns to leave out, such as outcomes.
         method: "auto" uses the dual method if the regularizer's hooks allow it, and else ADMM.
@@ -105,10 +107,12 @@ def weigh(
     options = Options(regularizer, lam, bounds, method, on_infeasible == "nearest", progress)
     if like is not None:
         calibrate = partial(_weigh_table, same_within=same_within, by=by, options=options)
-        request = LikeRequest(like, columns, exclude, targets, population_size, by, lam)
+        request = LikeRequest(
+            like, like_counts, columns, exclude, targets, population_size, same_within, by, lam
+        )
         return weigh_like(table, base_weight, request, calibrate)
-    if columns is not None or exclude is not None:
-        raise InputError("`columns` and `exclude` choose among the columns of `like`. Give it too.")
+    if any(each is not None for each in (like_counts, columns, exclude)):
+        raise InputError("like_counts, columns and exclude go with `like`. Give that too.")
     if targets is None:
         raise InputError("Give `targets`, or a table of the population as `like`.")
     if not is_dask(table):

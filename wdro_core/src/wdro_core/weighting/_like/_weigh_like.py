@@ -16,10 +16,12 @@ class LikeRequest:
     """The arguments of `weigh` that bear on the choice of targets."""
 
     population: Any
+    counts: object
     columns: Sequence[Any] | None
     exclude: Columns | None
     targets: Any
     population_size: object
+    same_within: Columns | None
     by: Columns | None
     lam: float
 
