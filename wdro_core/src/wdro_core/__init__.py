@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from wdro_core.robust import robustify as robustify
     from wdro_core.shift import assess as assess
     from wdro_core.shift import worst_weights as worst_weights
+    from wdro_core.weighting import balance as balance
     from wdro_core.weighting import nonresponse as nonresponse
+    from wdro_core.weighting import propensity as propensity
     from wdro_core.weighting import select as select
     from wdro_core.weighting import solve as solve
     from wdro_core.weighting import weigh as weigh
@@ -66,7 +68,9 @@ _LAZY = {
     "NoLabelsSampler": "robust",
     "RobustLoss": "robust",
     "assess": "shift",
+    "balance": "weighting",
     "nonresponse": "weighting",
+    "propensity": "weighting",
     "robustify": "robust",
     "select": "weighting",
     "solve": "weighting",

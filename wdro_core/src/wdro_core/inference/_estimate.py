@@ -135,7 +135,8 @@ class Estimate:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Store the figures alone: the terms lead to every row of the sample."""
-        return type(self), (*attrs.astuple(self, recurse=False)[:-2], None, self.shift_interval)
+        figures = (getattr(self, field.name) for field in attrs.fields(Estimate)[:-2])
+        return Estimate, (*figures, None, self.shift_interval)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -200,11 +201,14 @@ class Estimate:
             return (-np.inf, np.inf) if value < lower or value > upper else (lower, upper)
 
         value = float(function(self.value))
-        return attrs.evolve(
-            self,
-            value=value,
-            se=abs(slope) * self.se,
-            interval=mapped(self.interval),
+        return Estimate(
+            value,
+            abs(slope) * self.se,
+            mapped(self.interval),
+            self.confidence,
+            self.degrees_of_freedom,
+            self.rows,
+            self.missing,
             terms=self._terms and {key: slope * each for key, each in self._terms.items()},
             shift_interval=self._shift_interval and shifted,
         )

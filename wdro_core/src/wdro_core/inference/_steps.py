@@ -41,6 +41,8 @@ class Derivative:
         target_effects: From the moments gauges′ z and β to the derivative of each figure in each
             of the step's `estimated_targets`.
         response: For a step that adjusts for nonresponse.
+        chance: Where the step's aims come from the same rows, gives the variance by chance of each
+            regressor's miss.
     """
 
     loadings: sparse.csr_array
@@ -50,6 +52,7 @@ class Derivative:
     softness: sparse.csr_array | None = None
     target_effects: Callable[[Vector, Vector], Vector] | None = None
     response: Response | None = None
+    chance: Callable[[], Vector] | None = None
 
 
 @attrs.frozen(eq=False)

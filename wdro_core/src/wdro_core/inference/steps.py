@@ -2,10 +2,11 @@
 
 from wdro_core.inference._columns import Column, Domains, crossed, read_flags
 from wdro_core.inference._design import Design
+from wdro_core.inference._errors import same_rows
 from wdro_core.inference._estimate import first_order, published
 from wdro_core.inference._glm import FAMILIES, GlmFit, fit_glm
 from wdro_core.inference._gram import least_norm_solver, whitening
-from wdro_core.inference._model_matrix import ModelMatrix
+from wdro_core.inference._model_matrix import MAX_ENTRIES, MAX_TERMS, ModelMatrix
 from wdro_core.inference._resampling import random_stream
 from wdro_core.inference._statistic import TINY, quotient
 from wdro_core.inference._steps import Derivative, Margins, Replay, Response, Step
@@ -13,6 +14,8 @@ from wdro_core.inference._sums import one_per_row, placed, scaled_rows, weighted
 
 __all__ = [
     "FAMILIES",
+    "MAX_ENTRIES",
+    "MAX_TERMS",
     "TINY",
     "Column",
     "Derivative",
@@ -34,6 +37,7 @@ __all__ = [
     "quotient",
     "random_stream",
     "read_flags",
+    "same_rows",
     "scaled_rows",
     "weighted_gram",
     "whitening",

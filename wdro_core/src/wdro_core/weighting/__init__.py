@@ -7,8 +7,11 @@ from wdro_core.inference import Breakdown, Estimate, Replicates
 from wdro_core.weighting._chain import WeightSummary, weight_summaries
 from wdro_core.weighting._diagnostics import FAR, BalanceRow
 from wdro_core.weighting._display import BalanceTable
+from wdro_core.weighting._effects._balance import Balancing, Effect, balance
+from wdro_core.weighting._like._result import ChosenTargets, LikeWeighting
 from wdro_core.weighting._nonresponse import nonresponse
 from wdro_core.weighting._population import targets_from
+from wdro_core.weighting._propensity import PropensityWeighting, propensity
 from wdro_core.weighting._result import Diagnostics, Weighting
 from wdro_core.weighting._reweighting._questions import DivergenceBounds, Sensitivity
 from wdro_core.weighting._selection._select import Selection, select
@@ -23,17 +26,24 @@ __all__ = [
     "STEPS",
     "BalanceRow",
     "BalanceTable",
+    "Balancing",
     "Breakdown",
+    "ChosenTargets",
     "Diagnostics",
     "DivergenceBounds",
+    "Effect",
     "Estimate",
+    "LikeWeighting",
+    "PropensityWeighting",
     "Replicates",
     "Selection",
     "Sensitivity",
     "Solution",
     "WeightSummary",
     "Weighting",
+    "balance",
     "nonresponse",
+    "propensity",
     "select",
     "solve",
     "targets_from",

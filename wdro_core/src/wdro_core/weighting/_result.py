@@ -10,6 +10,7 @@ import numpy as np
 from wdro_core.display import level_text, shown
 from wdro_core.inference import WeightedSample
 from wdro_core.numerics import Vector
+from wdro_core.tables import Columns
 from wdro_core.weighting._diagnostics import BalanceRow, Spread
 from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._estimation._step import CalibrationStep
@@ -22,6 +23,8 @@ from wdro_core.weighting._reweighting._questions import (
     find_sensitivity,
 )
 from wdro_core.weighting._reweighting._tilts import Reweighting
+from wdro_core.weighting._shared._comparison import compared
+from wdro_core.weighting._shared._covariate import Side
 
 
 class Diagnostics:
@@ -105,6 +108,8 @@ class Weighting(Diagnostics, WeightedSample):
         weights: The weight of each row, in row order.
     """
 
+    _population: Side | None = None
+
     def __init__(
         self,
         fits: Sequence[tuple[Any, Fit]],
@@ -135,6 +140,17 @@ class Weighting(Diagnostics, WeightedSample):
         for calibration in self.calibrations:
             base[calibration.rows] = calibration.base_weights
         return base
+
+    def balance_on(self, columns: Columns | None = None, population: object = None) -> BalanceTable:
+        """Compare any columns with the population's, before and after, targets or not.
+
+        Args:
+            columns: Their names; by default, all that the tables share.
+            population: A table, or a sample from `survey`; by default, that of `like`.
+        """
+        goals = (goal for each in self.calibrations for goal in each.goals)
+        targets = {name for goal in goals for name in goal.target.columns}
+        return compared(self, columns, population, self._population, targets)
 
     def bounds(
         self,

@@ -40,7 +40,7 @@ class Comparison:
 
     def __init__(self, method: Linearisation, step: Step, derivative: Derivative) -> None:
         self._method, self._step, self._columns = method, step, derivative.regressors
-        self._is_response = derivative.response is not None
+        self._is_response, self._own_chance = derivative.response is not None, derivative.chance
         rows, width = self._columns.shape
         if hasattr(step, "margins"):
             self._margins: Margins = step.margins()
@@ -62,7 +62,8 @@ class Comparison:
         else:
             start, end = self._shares(design_weights * (incoming != 0)), self._shares(outgoing)
         sums = column_sums(self._columns, start, end)
-        chance = self._chance(start - end * self._is_response, start, sums[0])
+        varying = start - end * self._is_response
+        chance = self._own_chance() if self._own_chance else self._chance(varying, start, sums[0])
         both = (self._columns, self._members)
         moments = (
             [weighted_gram(d.gauges, end, each) for each in both] for d in self._method.derivatives

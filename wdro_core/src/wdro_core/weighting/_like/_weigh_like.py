@@ -1,14 +1,38 @@
-"""Weighs a sample to look like a population."""
+"""Weighs a sample to look like a population: its margins exactly, and what else helps softly."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
-from wdro_core.tables import Columns
+from wdro_core.display import shown
+from wdro_core.errors import ConvergenceError, InfeasibleError, InputError
+from wdro_core.inference import WeightedSample
+from wdro_core.phrases import listed
+from wdro_core.tables import Categories, Columns, is_dask
+from wdro_core.targets import parse_targets
 from wdro_core.weighting._estimation._start import starting_sample
+from wdro_core.weighting._like._result import SIZE, ChosenTargets, LikeWeighting
+from wdro_core.weighting._like._search import Pull, TermSearch, expected_error
+from wdro_core.weighting._like._terms import features_of, term_name, term_values
 from wdro_core.weighting._population import targets_from
 from wdro_core.weighting._result import Weighting
+from wdro_core.weighting._shared._columns import (
+    as_names,
+    kinds_of,
+    left_out_sentence,
+    nothing_shared,
+    shared_covariates,
+)
+from wdro_core.weighting._shared._covariate import Covariate, Side
+from wdro_core.weighting._shared._extended import ExtendedTable
+from wdro_core.weighting._shared._reach import empty_cells, within_reach
+from wdro_core.weighting._shared._reported import thin_sentence
+
+_ROUNDS = 5  # each searches under the weights of the last; two or three are usual
+_EASINGS = (1.0, 0.25)  # of the new terms' firmness, tried until the expected error falls
 
 
 @attrs.frozen(eq=False)
@@ -30,6 +54,187 @@ def weigh_like(
     given: object, base_weight: object, request: LikeRequest, calibrate: Callable[..., Weighting]
 ) -> Weighting:
     """`calibrate` takes a sample, its targets, its base weight and the population size."""
-    names = request.columns or starting_sample(given, base_weight)[0].table.names
-    targets = targets_from(request.population, names, by=request.by)
-    return calibrate(given, targets, base_weight, request.population_size)
+    if is_dask(given) or is_dask(request.population):
+        raise InputError("`like` needs both tables in memory. On Dask, give `targets`.")
+    if request.by is not None:
+        raise InputError(
+            "`like` does not go with `by`. Leave the groups' column among the others, and it is "
+            'matched too. To match a column exactly within groups, list ["group", "column"] in '
+            "`columns`."
+        )
+    start, _ = starting_sample(given, base_weight)
+    if not start.weights.any():
+        raise InputError("There are no rows with a positive base weight.")
+    ours, theirs = (
+        Side(start.table, start.weights),
+        Side.of_population(request.population, request.counts),
+    )
+    columns, own = _own_targets(request, theirs)
+    shared, left_out = shared_covariates(ours, theirs, columns, _excluded(request, base_weight))
+    if not shared and not own:
+        raise nothing_shared(ours, theirs, left_out)
+    taken = {name for target in (parse_targets(own) if own else ()) for name in target.columns}
+    reached = [
+        within_reach(each, ours.weights, theirs.weights)
+        for each in shared
+        if each.name not in taken
+    ]
+    margins = [covariate for covariate, _ in reached]
+    uncorrected = [note for _, notes in reached for note in notes]
+
+    weigher = _Weigher(start, theirs, own, request, calibrate)
+    first, margins = weigher.meeting(margins, left_out)
+    searched = [*margins, *(each for each in shared if each.name in taken and _agrees(each))]
+    uncorrected += empty_cells(searched, theirs.weights)
+    search = TermSearch(features_of(searched, ours.weights, theirs.weights), theirs, taken)
+    found, pulls = weigher.refined(first, margins, search)
+
+    chosen = ChosenTargets(
+        {each.name: "mean" if each.labels is None else "shares" for each in margins},
+        {term_name(pull.term): pull.z for pull in pulls},
+        left_out,
+        tuple(uncorrected),
+        first.effective_sample_size,
+    )
+    sentences = list(_sentences(chosen, margins, found))
+    return LikeWeighting(found, start, theirs, margins, pulls, chosen, sentences)
+
+
+def _excluded(request: LikeRequest, base_weight: object) -> list[Any]:
+    roles = [each for each in (base_weight, request.counts) if isinstance(each, str)]
+    return [*as_names(request.exclude), *as_names(request.same_within), *roles]
+
+
+def _agrees(covariate: Covariate) -> bool:
+    """Say whether both sides have the same levels, which a user's own target does not need."""
+    sides = (covariate.sample, covariate.population)
+    return covariate.labels is None or all(covariate.sums(codes).all() for codes in sides)
+
+
+def _own_targets(request: LikeRequest, population: Side) -> tuple[list[Any] | None, list[Any]]:
+    """Return the plain entries of `columns`, and the user's targets with the other entries."""
+
+    def is_plain(entry: Any) -> bool:
+        if isinstance(entry, Mapping):
+            simple = entry.keys() <= {"column", "kind"} and is_plain(entry.get("column"))
+            return simple and entry.get("kind") in (None, "shares", "mean")
+        return not isinstance(entry, list | tuple)
+
+    own = [] if request.targets is None else request.targets
+    if not isinstance(own, list | tuple):
+        parse_targets(own)  # for its message
+    if request.columns is None:
+        return None, list(own)
+    entries = as_names(request.columns)
+    others = [
+        {"column": entry, "kind": "shares"} if isinstance(entry, list | tuple) else entry
+        for entry in entries
+        if not is_plain(entry)
+    ]
+    taken = _targets(population, {}, others) if others else []
+    return list(filter(is_plain, entries)), [*own, *taken]
+
+
+def _targets(population: Side, added: dict[Any, Any], requests: list[Any]) -> list[Any]:
+    table, drawn = ExtendedTable(population.table, added), population.drawn
+    if drawn is None:
+        return list(targets_from(table, requests, population.weights, weight_is="counts"))
+    return list(targets_from(_on(drawn, table), requests))
+
+
+def _on(sample: WeightedSample, table: ExtendedTable) -> WeightedSample:
+    weights = sample.design_weights if sample.is_weighted else None
+    return WeightedSample(table, weights, sample.design, sample.steps)
+
+
+@attrs.frozen(eq=False)
+class _Weigher:
+    """Calibrates to the user's own targets, with some margins and terms."""
+
+    start: WeightedSample
+    population: Side
+    own: list[Any]
+    request: LikeRequest
+    calibrate: Callable[..., Weighting]
+
+    def meeting(
+        self, margins: list[Covariate], left_out: dict[Any, str]
+    ) -> tuple[Weighting, list[Covariate]]:
+        """Meet the margins. Of those in conflict, give up the one with the most levels."""
+        while True:
+            try:
+                return self._weighed(margins, []), margins
+            except InfeasibleError as error:
+                details = vars(error)
+                at_fault = [each for each in margins if str(each.name) in details["conflict"]]
+                wider_bounds = details["ratio_bounds"] or details["weight_bounds"]
+                if wider_bounds or not at_fault or len(margins) + len(self.own) == 1:
+                    raise
+                worst = max(at_fault[::-1], key=lambda each: len(each.labels or ()))
+                others = [name for name in details["conflict"] if name != str(worst.name)]
+                left_out[worst.name] = "out of reach" + f" beside {listed(others)}" * bool(others)
+                margins = [each for each in margins if each is not worst]
+
+    def refined(
+        self, found: Weighting, margins: list[Covariate], search: TermSearch
+    ) -> tuple[Weighting, list[Pull]]:
+        """Add terms for as long as they lower the error that is expected of an outcome."""
+        pulls: list[Pull] = []
+        for _ in range(_ROUNDS):
+            if not (more := search.further(found.calibrations[0], found.weights, pulls)):
+                break
+            for easing in _EASINGS:
+                tried = pulls + [attrs.evolve(p, firmness=easing * p.firmness) for p in more]
+                try:
+                    other = self._weighed(margins, tried)
+                except (ConvergenceError, InfeasibleError):
+                    continue  # the terms' gaps hold shares of the weight, which may be too many
+                if expected_error(other.weights, tried) < expected_error(found.weights, tried):
+                    found, pulls = other, tried
+                    break
+            else:
+                break
+        return found, pulls
+
+    def _weighed(self, margins: list[Covariate], pulls: list[Pull]) -> Weighting:
+        ours: dict[Any, Any] = {}
+        theirs: dict[Any, Any] = {}
+        requests: list[dict[str, Any]] = []
+        for each in margins:
+            for added, values in (ours, each.sample), (theirs, each.population):
+                added[each.name] = (
+                    values if each.labels is None else Categories(values, each.labels)
+                )
+            requests.append({"column": each.name, "kind": "shares" if each.labels else "mean"})
+        for pull in pulls:
+            name, weight = term_name(pull.term), math.sqrt(self.request.lam * pull.firmness)
+            ours[name], theirs[name] = pull.values, term_values(pull.term, True)
+            loss = {"name": "least-squares", "diag_weight": weight}
+            requests.append({"column": name, "kind": "mean", "loss": loss})
+        size = self.request.population_size
+        if size is None and not (self.own and any(t.implies_size for t in parse_targets(self.own))):
+            if self.population.drawn is None:
+                size = float(self.population.weights.sum())
+            else:
+                for added, side in (ours, self.start), (theirs, self.population):
+                    added[SIZE] = Categories(np.zeros(side.table.rows, np.int8), ("all",))
+                requests.append({"column": SIZE, "kind": "totals"})
+        targets = self.own + (_targets(self.population, theirs, requests) if requests else [])
+        sample = _on(self.start, ExtendedTable(self.start.table, ours))
+        return self.calibrate(sample, targets, None, size)
+
+
+def _sentences(chosen: ChosenTargets, margins: list[Covariate], found: Weighting) -> Iterator[str]:
+    if margins:
+        yield f"Matched {kinds_of(margins)}."
+    if chosen.terms:
+        yield (
+            f"Also balanced softly: {listed(list(chosen.terms), 5)}. The margins alone leave an "
+            f"effective sample size of {shown(chosen.margins_effective_size, 4)}."
+        )
+    else:
+        yield "No interaction or shape was far enough off to be worth correcting."
+    if chosen.left_out:
+        yield left_out_sentence(chosen.left_out)
+    yield from chosen.uncorrected
+    yield from thin_sentence(found.weights)

@@ -1,0 +1,1 @@
+"""Weighs two groups to look alike, and estimates the effect of belonging to one."""

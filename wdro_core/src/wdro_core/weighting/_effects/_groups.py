@@ -1,0 +1,142 @@
+"""Reads the two groups, and the columns that they are to be alike in."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, Self
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from wdro_core.display import level_text, shown
+from wdro_core.errors import InfeasibleError, InputError
+from wdro_core.inference.steps import Column, read_flags
+from wdro_core.numerics import Vector
+from wdro_core.phrases import listed
+from wdro_core.tables import Table
+from wdro_core.weighting._shared._columns import as_names
+from wdro_core.weighting._shared._covariate import Covariate, Side, percent
+
+GROUPS = ("treated", "control")
+ESTIMANDS = {"ATT": "the treated", "ATC": "the controls", "ATE": "both groups together"}
+_CALLED = ("the treated", "the controls")
+_NO_VALUE = "(no value)"
+
+
+@attrs.frozen(eq=False)
+class TwoGroups:
+    """Who is in each group, and whom the effect is about.
+
+    Attributes:
+        members: For the treated and then the controls, whether each row is one of them.
+        focus: Whether each row is one of those whom both groups are to look like.
+    """
+
+    name: Any
+    estimand: str
+    members: tuple[NDArray[np.bool_], ...]
+    focus: NDArray[np.bool_]
+
+    @classmethod
+    def read(
+        cls, table: Table, weights: Vector, treatment: Any, treated: object, estimand: object
+    ) -> Self:
+        if (estimand := str(estimand).upper()) not in ESTIMANDS:
+            raise InputError(f'estimand must be "ATT", "ATC" or "ATE", not {estimand!r:.60}.')
+        column, inside = Column.read(table, treatment, "treatment"), weights != 0
+        codes, labels = column.categories().codes, column.categories().labels
+        if (gaps := inside & (codes < 0)).any():
+            raise InputError(
+                f"{column.name} is empty in {gaps.sum():,} rows, first in row {gaps.argmax()} "
+                "(counting from 0). Say which group each is in, or leave them out."
+            )
+        used = [repr(labels[code]) for code in np.unique(codes[inside]).tolist()]
+        if len(used) != 2:
+            raise InputError(f"{column.name} must have two levels, but has {listed(used)}.")
+        if treated is not None:
+            flags = codes == column.code_of(treated)
+        else:
+            try:
+                flags = read_flags(column, "treatment") == 1
+            except InputError:
+                flags = inside
+        members = (inside & flags, inside & ~flags)
+        if not all(each.any() for each in members):
+            raise InputError(f"{column.name} has {listed(used)}. Say which of them is `treated`.")
+        focus = {"ATT": members[0], "ATC": members[1], "ATE": inside}[estimand]
+        return cls(column.name, estimand, members, focus)
+
+    @property
+    def moved(self) -> list[int]:
+        """The groups whose weights change."""
+        return [at for at, own in enumerate(self.members) if (own != self.focus).any()]
+
+    def no_overlap(self, group: int, why: str, **details: Any) -> InfeasibleError:
+        return InfeasibleError(
+            f"The groups of {self.name} do not overlap enough: no weights make {_CALLED[group]} "
+            f"like {ESTIMANDS[self.estimand]}. {why} Keep to the rows that both groups could have "
+            "had, choose another estimand, or use fewer or coarser columns.",
+            **details,
+        )
+
+    def check_overlap(self, covariates: Sequence[Covariate], weights: Vector) -> Iterator[str]:
+        """Refuse a level or a mean that a group cannot reach, and note the ranges that it lacks."""
+        theirs, whom = weights * self.focus, ESTIMANDS[self.estimand]
+        for group, each in ((group, each) for group in self.moved for each in covariates):
+            ours, wanted = weights * self.members[group], each.means(each.population, theirs)
+            none = f"None of {_CALLED[group]} has {each.name}"
+            if each.labels is not None:
+                if (absent := (wanted > 0) & (each.sums(each.sample, ours) == 0)).any():
+                    levels = listed([level_text(each.labels[at]) for at in np.flatnonzero(absent)])
+                    why = f"{none} {levels}, as {percent(wanted[absent].sum())} of {whom} do."
+                    raise self.no_overlap(group, why, conflict=(str(each.name),))
+                continue
+            own = each.sample[self.members[group]]
+            if not own.min() < wanted[0] < own.max() and np.ptp(each.sample[weights != 0]):
+                if not np.ptp(own) and np.isclose(own[0], wanted[0], rtol=1e-12, atol=0):
+                    continue
+                why = (
+                    f"The mean of {each.name} is to be {shown(wanted[0])}, but among "
+                    f"{_CALLED[group]} it runs from {shown(own.min())} to {shown(own.max())}."
+                )
+                raise self.no_overlap(group, why, conflict=(str(each.name),))
+            share, where = each.beyond_reach(ours, theirs)
+            if share:
+                yield f"{none} {where}, as {percent(share)} of {whom} do."
+
+
+def read_covariates(
+    table: Table, weights: Vector, columns: Any, categorical: Sequence[Hashable] = ()
+) -> list[Covariate]:
+    """Read numeric columns as amounts, and others as levels. Both sides are the same rows."""
+    given = columns if isinstance(columns, str | list | tuple) else as_names(columns)
+    read, coded = Column.several(table, given, "columns"), as_names(categorical)
+    names = [column.name for column in read]
+    for name in (name for name in coded if name not in names):
+        raise InputError(f"{name!r} is declared categorical, but is not among the columns.")
+    covariates: dict[Any, Covariate] = {}
+    for at, column in enumerate(read, 1):
+        side, name = Side(column.table, weights), column.name
+        amounts = column.table.is_numeric(name) and name not in coded
+        found = (Covariate.of_numbers if amounts else Covariate.of_levels)(name, side, side)
+        if not found.present(found.sample).any():
+            raise InputError(f"{name} has no value in any row.")
+        if column.table is not table and (name in covariates or name in table.names):
+            name = f"{name} (column {at})"  # such as age², which pandas still calls age
+        covariates[name] = attrs.evolve(found, name=name)
+    return list(covariates.values())
+
+
+def with_gaps_as_levels(covariates: Sequence[Covariate], weights: Vector) -> Iterator[Covariate]:
+    """Make having no value something to balance, and give an amount's gaps one number."""
+    for each in covariates:
+        gaps = ~each.present(each.sample) & (weights != 0)
+        if not gaps.any():
+            yield each
+        elif each.labels is not None:
+            codes = np.where(gaps, len(each.labels), each.sample)
+            yield Covariate(each.name, codes, codes, (*each.labels, _NO_VALUE))
+        else:
+            values = np.where(gaps, each.means(each.sample, weights), each.sample)
+            codes = np.where(weights != 0, gaps, -1)
+            yield Covariate(each.name, values, values)
+            yield Covariate(f"{each.name} is empty", codes, codes, ("no", "yes"))

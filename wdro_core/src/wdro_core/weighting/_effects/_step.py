@@ -1,0 +1,181 @@
+"""Calibrates a group to totals that are themselves sums over rows of the same sample.
+
+For a group that moves, Σ w x over its rows equals Σ d x over the rows in focus, with d the incoming
+weights. So a row's part in a total is w (y − x′β) if it is in the group, plus d x′β if it is in
+focus. This is the sandwich of the stacked estimating equations.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from wdro_core.errors import InfeasibleError
+from wdro_core.inference import WeightedSample
+from wdro_core.inference.steps import (
+    Derivative,
+    Design,
+    Margins,
+    Replay,
+    least_norm_solver,
+    quotient,
+    scaled_rows,
+    weighted_gram,
+)
+from wdro_core.numerics import Vector
+from wdro_core.phrases import listed
+from wdro_core.tables import Categories, Table
+from wdro_core.weighting._effects._groups import GROUPS, TwoGroups
+from wdro_core.weighting._estimation._regression import CalibratedRows
+from wdro_core.weighting._result import Weighting
+from wdro_core.weighting._shared._covariate import Covariate
+from wdro_core.weighting._shared._extended import ExtendedTable
+from wdro_core.weighting._shared._matrix import CovariateMatrix
+
+
+@attrs.frozen(eq=False, slots=False)
+class BalancingStep:
+    """`weigh` is that function, with the user's regularizer and bounds."""
+
+    table: Table
+    incoming: Vector
+    groups: TwoGroups
+    covariates: Sequence[Covariate]
+    weigh: Callable[..., Weighting]
+    estimated_targets: Sequence[Any] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False) | {"parts": self.parts}
+
+    @property
+    def description(self) -> str:
+        names = listed([str(each.name) for each in self.covariates])
+        return f"balancing of {self.groups.name} on {names} for the {self.groups.estimand}"
+
+    @cached_property
+    def parts(self) -> dict[int, Weighting]:
+        """The weighting of each group that moves."""
+        try:
+            return self._weighed(self.incoming)
+        except InfeasibleError as error:
+            group, details = vars(error).pop("group"), vars(error)
+            if bounds := details.get("ratio_bounds"):
+                why = f"That is so within the bounds, and ratio_bounds={bounds} would do."
+            else:
+                why = f"They cannot be matched on {listed(details['conflict'])} at once."
+            details.pop("nearest")
+            raise self.groups.no_overlap(group, why, **details) from None
+
+    @cached_property
+    def weights(self) -> Vector:
+        return self._joined(self.incoming, self.parts)
+
+    @cached_property
+    def _table(self) -> Table:
+        added = {
+            each.name: each.sample if each.labels is None else Categories(each.sample, each.labels)
+            for each in self.covariates
+        }
+        return ExtendedTable(self.table, added)
+
+    def _weighed(self, incoming: Vector) -> dict[int, Weighting]:
+        theirs, targets, parts = incoming * self.groups.focus, [], {}
+        if not all((incoming * each).any() for each in self.groups.members):
+            raise InfeasibleError("One of the groups has no rows.")
+        for each in self.covariates:
+            means = each.means(each.population, theirs).tolist()
+            shares = each.labels and {"shares": dict(zip(each.labels, means, strict=True))}
+            targets.append({"column": each.name} | (shares or {"mean": means[0]}))
+        for group in self.groups.moved:
+            own = incoming * self.groups.members[group]
+            for each in self.covariates:  # raking would only bring these rows near to 0
+                if each.labels is not None:
+                    own *= each.sums(each.population, theirs)[each.sample] > 0
+            try:
+                if not own.any():
+                    raise InfeasibleError(
+                        "No row is left.", conflict=["their levels"], nearest=None
+                    )
+                sample = WeightedSample(self._table, own * (theirs.sum() / own.sum()))
+                parts[group] = self.weigh(sample, targets)
+            except InfeasibleError as error:
+                vars(error)["group"] = group
+                raise
+        return parts
+
+    def _joined(self, incoming: Vector, parts: dict[int, Weighting]) -> Vector:
+        own = enumerate(self.groups.members)
+        return np.sum([parts[at].weights if at in parts else incoming * x for at, x in own], axis=0)
+
+    @cached_property
+    def _matrix(self) -> tuple[sparse.csr_array, Any]:
+        matrix = CovariateMatrix.of(self.covariates, self.incoming, self.incoming)
+        return sparse.csr_array(matrix.sample), matrix.owners
+
+    def margins(self) -> Margins:
+        owners, count = self._matrix[1], len(self.covariates)
+        suffixes = [f" in the {GROUPS[at]} group" * (len(self.parts) > 1) for at in self.parts]
+        names = [f"{each.name}{suffix}" for suffix in suffixes for each in self.covariates]
+        targets = [np.where(owners < 0, -1, owners + at * count) for at in range(len(suffixes))]
+        populations = np.repeat(list(self.parts), len(owners))
+        fixed = [at for at in (0, 1) if at not in self.parts]
+        return Margins(
+            names,
+            np.concatenate([*targets, [-1] * len(fixed)]).astype(np.intp),
+            np.concatenate([populations, fixed]).astype(np.intp),
+            self.groups.members[1].astype(np.intp),
+            np.zeros(len(populations) + len(fixed)),
+        )
+
+    def derivative(self, design: Design, *, classic: bool) -> Derivative:
+        """R's survey has no convention for this step, so `classic` changes nothing here."""
+        columns, theirs = self._matrix[0], self.incoming * self.groups.focus
+        loadings, gauges, regressors, grams = [], [], [], []
+        for group, part in self.parts.items():
+            (calibration,), slopes = part.calibrations, np.zeros(len(theirs))
+            slopes[calibration.rows] = calibration.population_size * (
+                CalibratedRows.read(calibration, part.weights, classic=False).slopes
+            )
+            loadings.append(_on_rows(part.weights - theirs, columns))
+            gauges.append(_on_rows(quotient(slopes, part.weights, 0), columns))
+            regressors.append(_on_rows(self.groups.members[group] * 1.0, columns))
+            grams.append(weighted_gram(regressors[-1], slopes, regressors[-1]))
+        fixed = [own for at, own in enumerate(self.groups.members) if at not in self.parts]
+        regressors += [sparse.csr_array(own[:, None] * 1.0) for own in fixed]
+        gram = sparse.block_diag(grams, format="csr")
+
+        def chance() -> Vector:
+            """Both a group's means and those in focus vary, and they may share rows."""
+            dense, variances = columns.toarray(), []
+            for group in self.parts:
+                shares = (
+                    own / own.sum() for own in (self.incoming * self.groups.members[group], theirs)
+                )
+                ours, wanted = (own[:, None] * (dense - own @ dense) for own in shares)
+                totals = design.totals(np.ones(len(dense)), sparse.csr_array(ours - wanted))
+                variances.append(design.squares.of(totals.toarray()))
+            return np.concatenate([*variances, np.zeros(len(fixed))])
+
+        return Derivative(
+            loadings=sparse.hstack(loadings, format="csr"),
+            gauges=sparse.hstack(gauges, format="csr"),
+            coefficients=least_norm_solver(gram, gram.diagonal()),
+            regressors=sparse.hstack(regressors, format="csr"),
+            chance=chance,
+        )
+
+    def replay(self, design: Design) -> Replay:
+        def replay(incoming: Vector, moves: Vector | None = None) -> Vector:
+            return self._joined(incoming, self._weighed(incoming))
+
+        return replay
+
+
+def _on_rows(scale: Vector, columns: sparse.csr_array) -> sparse.csr_array:
+    """Scale the rows, and store nothing for those of the other group."""
+    scaled = scaled_rows(scale, columns).copy()
+    scaled.eliminate_zeros()
+    return scaled

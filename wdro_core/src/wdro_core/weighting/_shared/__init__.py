@@ -1,0 +1,1 @@
+"""Sets the columns of a sample beside those of its population."""

@@ -1,0 +1,186 @@
+"""Finds the columns that two tables share, and whether each holds levels or amounts."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wdro_core.errors import InputError
+from wdro_core.numerics import Vector
+from wdro_core.phrases import did_you_mean, listed
+from wdro_core.tables import Columns, fold
+from wdro_core.weighting._shared._covariate import BY_CHANCE, Covariate, Side
+
+FEW_LEVELS = 10
+"""Matching each of so few values is cheap, and right whether they are codes or amounts."""
+
+_MANY_LEVELS = 30  # with fewer, a column is never taken for free text
+
+_JAGGED, _BEYOND_CHANCE, _TURNING = 0.25, 2.0, 0.25
+"""The rows of neighbouring codes differ by this part of their sum and by this many standard
+errors, and so many of the steps turn back. Those of an amount rise and fall smoothly."""
+
+_HEAPED = 5  # people round amounts to multiples of this, which makes them jagged too
+_UNTIED_ROWS = 2_000  # so many whole amounts all but surely hold a tie
+_ID_NAME = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$|^(id|ID)[\W_]|^Unnamed: \d+$")
+
+
+def as_names(columns: Columns | None) -> list[Any]:
+    if columns is None:
+        return []
+    several = hasattr(columns, "__iter__") and not isinstance(columns, str | Mapping)
+    return list(columns) if several else [columns]  # type: ignore[arg-type]
+
+
+def shared_covariates(
+    sample: Side, population: Side, columns: Columns | None, exclude: Columns | None = None
+) -> tuple[list[Covariate], dict[Any, str]]:
+    """Read the named columns, or else all that are shared. Also say which were left out, and why.
+
+    An entry of `columns` is a name, or a mapping with a "column" and a "kind".
+    """
+    excluded = as_names(exclude)
+    known = [*sample.table.names, *population.table.names]
+    for name in (name for name in excluded if name not in known):
+        hint = did_you_mean(name, map(str, known))
+        raise InputError(f"Neither table has the column {name!r:.60} of `exclude`.{hint}")
+    if columns is not None:
+        requests = [each for each in map(_request, as_names(columns)) if each[0] not in excluded]
+        return [_named(name, kind, sample, population) for name, kind in dict(requests).items()], {}
+    covariates, left_out = [], {}
+    spellings = {fold(str(name)): name for name in population.table.names}
+    for name in (name for name in sample.table.names if name not in excluded):
+        if name not in population.table.names:
+            if (other := spellings.get(fold(str(name)))) and other not in sample.table.names:
+                left_out[name] = f"the population calls it {other}"
+        elif isinstance(found := _judged(name, sample, population), str):
+            left_out[name] = found
+        else:
+            covariates.append(found)
+    return covariates, left_out
+
+
+def nothing_shared(sample: Side, population: Side, left_out: Mapping[Any, str]) -> InputError:
+    ours, theirs = (listed(list(map(str, side.table.names))) for side in (sample, population))
+    return InputError(
+        f"There is no shared column to weigh on. The sample has {ours}, and the population "
+        f"{theirs}. {left_out_sentence(left_out) if left_out else ''}".strip()
+    )
+
+
+def left_out_sentence(left_out: Mapping[Any, str]) -> str:
+    return f"Left out: {listed([f'{name} ({why})' for name, why in left_out.items()], 20)}."
+
+
+def _request(entry: Any) -> tuple[Hashable, str | None]:
+    options = dict(entry) if isinstance(entry, Mapping) else {"column": entry}
+    name, kind = options.pop("column", None), options.pop("kind", None)
+    if options or not isinstance(name, str | int) or kind not in (None, "shares", "mean"):
+        raise InputError(
+            f"Cannot use {entry!r:.100} as a column. Give its name, or a mapping with its "
+            '"column" and the "kind" "shares" or "mean".'
+        )
+    return name, kind
+
+
+def _named(name: Hashable, kind: str | None, sample: Side, population: Side) -> Covariate:
+    for side, called in (sample, "sample"), (population, "population"):
+        try:
+            side.table.is_numeric(name)
+        except InputError as error:
+            raise InputError(str(error).replace("The table", f"The {called}", 1)) from None
+    if kind is None:
+        found = _either_kind(name, sample, population)
+    else:
+        read = Covariate.of_numbers if kind == "mean" else Covariate.of_levels
+        found = read(name, sample, population)
+    if empty := _empty(found):
+        raise InputError(f"{name} cannot be used: it is {empty}.")
+    return found
+
+
+def _judged(name: Hashable, sample: Side, population: Side) -> Covariate | str:
+    """Return the column, or why it says nothing of who is in the sample."""
+    if _ID_NAME.search(str(name)):
+        return "an id"
+    for side in (sample, population):
+        if side.table.is_numeric(name):
+            drawn = side.weights if side.drawn is None else side.drawn.design_weights
+            if np.ptp(drawn) and np.array_equal(side.table.numbers(name), drawn):
+                return "the weights"
+            continue
+        try:
+            side.table.categories(name)
+        except InputError:
+            return "neither levels nor numbers"
+    found = _either_kind(name, sample, population)
+    if empty := _empty(found):
+        return empty
+    own = found.sample[found.present(found.sample)]
+    if own.min() == own.max():
+        return "one value in the sample" + _elsewhere(found, own[0], population.weights)
+    if found.labels is None:
+        return "an id" if _is_id(own, found.population[found.present(found.population)]) else found
+    counts = found.sums(own)
+    scattered = counts[counts < BY_CHANCE].sum() > len(own) / 2
+    if scattered and np.count_nonzero(counts) > _MANY_LEVELS:
+        return f"{np.count_nonzero(counts):,} levels, most of them rare"
+    return found
+
+
+def _elsewhere(found: Covariate, value: Any, weights: Vector) -> str:
+    present = found.present(found.population)
+    share = weights @ (found.population == value) / (weights @ present)
+    return "" if share > 1 - 1e-9 else f", which {share:.0%} of the population has"
+
+
+def _empty(found: Covariate) -> str:
+    sides = {"sample": found.sample, "population": found.population}
+    return next((f"empty in the {n}" for n, x in sides.items() if not found.present(x).any()), "")
+
+
+def _either_kind(name: Hashable, sample: Side, population: Side) -> Covariate:
+    sides = (sample, population)
+    try:
+        numeric = any(side.table.is_numeric(name) for side in sides)
+        numeric = numeric and all(len(side.table.numbers(name)) for side in sides)
+    except InputError:  # text on one side
+        numeric = False
+    if numeric and not _are_codes(found := Covariate.of_numbers(name, sample, population)):
+        return found
+    return Covariate.of_levels(name, sample, population)
+
+
+def _are_codes(found: Covariate) -> bool:
+    own, theirs = (values[~np.isnan(values)] for values in (found.sample, found.population))
+    both = np.concatenate([own, theirs])
+    if not len(own) or (both != both.round()).any():
+        return False
+    levels, counts = np.unique(both, return_counts=True)
+    if len(levels) <= FEW_LEVELS:
+        seen = np.bincount(np.searchsorted(levels, own), minlength=len(levels))
+        if len(levels) <= 2 or seen.min() >= BY_CHANCE:
+            return True
+    if counts[levels % _HEAPED == 0].sum() > 2 * len(both) / _HEAPED and len(levels) > FEW_LEVELS:
+        return False
+    steps, sums = np.diff(counts), counts[1:] + counts[:-1]
+    signs = np.sign(steps[np.abs(steps) > np.maximum(_JAGGED * sums, _BEYOND_CHANCE * sums**0.5)])
+    return bool(np.count_nonzero(np.diff(signs)) > max(_TURNING * len(steps), 1))
+
+
+def _is_id(*sides: Vector) -> bool:
+    """Whole numbers without a tie, that count up or are too many to be amounts."""
+    if any((x != x.round()).any() or len(np.unique(x)) < len(x) for x in sides):
+        return False
+    most: Any = max(sides, key=len)
+    counts_up = np.ptp(most) < 2 * len(most) or (np.diff(most) > 0).all()
+    return len(most) >= _UNTIED_ROWS or (len(most) > _MANY_LEVELS and bool(counts_up))
+
+
+def kinds_of(covariates: Sequence[Covariate]) -> str:
+    """Say what is matched, as in "the shares of sex and the mean of age"."""
+    coded = [str(each.name) for each in covariates if each.labels is not None]
+    amounts = [str(each.name) for each in covariates if each.labels is None]
+    parts = {"the shares": coded, "the means" if len(amounts) > 1 else "the mean": amounts}
+    return ", and ".join(f"{what} of {listed(own, 20)}" for what, own in parts.items() if own)

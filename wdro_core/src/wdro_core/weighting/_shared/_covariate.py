@@ -1,0 +1,155 @@
+"""One column, as the sample and its population each hold it."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+from wdro_core.display import shown
+from wdro_core.errors import InputError
+from wdro_core.inference import WeightedSample
+from wdro_core.numerics import Vector, effective_size
+from wdro_core.tables import Table, as_table, match_levels, read_weights
+from wdro_core.weighting._diagnostics import BalanceRow, share_sd
+from wdro_core.weighting._estimation._start import starting_sample
+
+BY_CHANCE = 5
+"""Where fewer rows than this were to be expected, a sample may have none by chance."""
+
+_NOTABLE = 0.01  # a smaller share of the population out of reach is not worth a sentence
+
+
+@attrs.frozen(eq=False)
+class Side:
+    """A table and its weights. Rows with the weight 0 are no part of it.
+
+    Attributes:
+        drawn: The sample that they come from, if they are a sample of the population.
+    """
+
+    table: Table
+    weights: Vector
+    drawn: WeightedSample | None = None
+
+    @classmethod
+    def of_population(cls, population: object, counts: object = None) -> Self:
+        if isinstance(population, WeightedSample):
+            if counts is not None:
+                raise InputError("A sample brings its own weights. Leave out like_counts.")
+            drawn = starting_sample(population, None)[0]
+            return cls(drawn.table, drawn.weights, drawn)
+        table = as_table(population)
+        weights = np.ones(table.rows) if counts is None else read_weights(table, counts, "counts")
+        if not weights.any():
+            raise InputError("The population has no rows.")
+        return cls(table, weights)
+
+    @property
+    def effective_rows(self) -> float:
+        """Infinite for a whole population, whose figures have no error."""
+        return math.inf if self.drawn is None else effective_size(self.weights)
+
+    def numbers(self, name: Hashable) -> Vector:
+        values = np.where(self.weights != 0, self.table.numbers(name), np.nan)
+        if (infinite := np.isinf(values)).any():
+            raise InputError(f"{name} is infinite in row {infinite.argmax()} (counting from 0).")
+        return values
+
+
+@attrs.frozen(eq=False)
+class Covariate:
+    """A column on both sides: codes with −1 for a gap, or numbers with NaN.
+
+    Attributes:
+        labels: The levels that the codes of both sides stand for. None for numbers.
+    """
+
+    name: Any
+    sample: Any
+    population: Any
+    labels: tuple[Any, ...] | None = None
+
+    @classmethod
+    def of_numbers(cls, name: Hashable, sample: Side, population: Side) -> Self:
+        return cls(name, sample.numbers(name), population.numbers(name))
+
+    @classmethod
+    def of_levels(cls, name: Hashable, sample: Side, population: Side) -> Self:
+        """Code the levels that some row has. The population's come first."""
+        ours, theirs = sample.table.categories(name), population.table.categories(name)
+        labels = list(theirs.labels)
+        found = match_levels(ours.labels, labels)
+        for code in (code for code, at in enumerate(found) if at is None):
+            found[code] = len(labels)
+            labels.append(ours.labels[code])
+        own = np.where(sample.weights != 0, np.array([*found, -1])[ours.codes], -1)
+        other = np.where(population.weights != 0, theirs.codes.astype(np.intp), -1)
+        whole = cls(name, own, other, tuple(labels))
+        used = np.flatnonzero(whole.sums(own) + whole.sums(other)).tolist()
+        if not population.table.has_level_order(name):
+            kinds = {isinstance(labels[code], int | float) for code in used}
+            used.sort(key=lambda code: labels[code] if kinds == {True} else str(labels[code]))
+        return whole.regrouped([[code] for code in used], [labels[code] for code in used])
+
+    def regrouped(self, groups: list[list[int]], labels: list[Any]) -> Self:
+        """Make a level of each group of codes. Codes in no group become gaps."""
+        lookup = np.full(len(self.labels or ()) + 1, -1)
+        for code, group in enumerate(groups):
+            lookup[group] = code
+        return type(self)(self.name, lookup[self.sample], lookup[self.population], tuple(labels))
+
+    def present(self, values: Any) -> Any:
+        return ~np.isnan(values) if self.labels is None else values >= 0
+
+    def sums(self, codes: Any, weights: Vector | None = None) -> Vector:
+        """Return each level's weight, or its rows."""
+        return np.asarray(np.bincount(codes + 1, weights, len(self.labels or ()) + 1)[1:], float)
+
+    def means(self, values: Any, weights: Vector) -> Vector:
+        """Return one side's shares, or its one mean, among the rows that have a value."""
+        if not (whole := weights @ (present := self.present(values))):
+            return np.full(1 if self.labels is None else len(self.labels), np.nan)
+        if self.labels is None:
+            return np.array([weights @ np.where(present, values, 0) / whole])
+        return np.asarray(self.sums(values, weights) / whole)
+
+    def balance(
+        self, before: Vector, after: Vector, theirs: Vector, is_target: bool, group: object = None
+    ) -> list[BalanceRow]:
+        """Compare the sample, under two sets of weights, with the population under `theirs`."""
+        was, now = self.means(self.sample, before), self.means(self.sample, after)
+        wanted, inside = self.means(self.population, theirs), before != 0
+        if self.labels is None:
+            sides = (self.population, theirs, wanted), (self.sample, before, was)
+            spreads = (math.sqrt(self.means((x - mean) ** 2, w)[0]) for x, w, mean in sides)
+            sds = [next((sd for sd in spreads if sd > 1e-12 * abs(wanted[0])), 1.0)]
+            rows = np.array([self.present(self.sample) @ inside.astype(float)])
+        else:
+            sds, rows = list(map(share_sd, wanted, was)), self.sums(self.sample[inside])
+        kind = "mean" if self.labels is None else "shares"
+        figures = np.array([was, wanted, now]).T.tolist()
+        return [
+            BalanceRow(str(self.name), level, kind, x, y, z, group, sd, is_target, int(count))
+            for level, (x, y, z), sd, count in zip(
+                (None,) if self.labels is None else self.labels, figures, sds, rows, strict=True
+            )
+        ]
+
+    def beyond_reach(self, ours: Vector, theirs: Vector) -> tuple[float, str]:
+        """Return the population's share past the sample's range, unless by chance, and where."""
+        own = self.sample[(ours != 0) & self.present(self.sample)]
+        shares = theirs / (theirs @ self.present(self.population))
+        ends = {"below": own.min(), "above": own.max()}
+        past = shares @ (self.population < own.min()), shares @ (self.population > own.max())
+        found = {
+            f"{side} {shown(end)}": float(share)
+            for (side, end), share in zip(ends.items(), past, strict=True)
+            if share > max(_NOTABLE, BY_CHANCE / len(own))
+        }
+        return sum(found.values()), " or ".join(found)
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
