@@ -1,0 +1,171 @@
+"""The covariances of a measure's means in groups that share no row.
+
+`LinearisedFigures` squares each unit's residual, z − explained · β. Multiplied out, that needs only
+Σ factor · z², and sums that are linear in the influence. Those are one product of the measures with
+a fixed matrix, so no residual is ever formed.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from wdro_core.inference._design import Design
+from wdro_core.inference._linearisation import GRAM_NOISE, Linearisation
+from wdro_core.inference._replicates import Replicates
+from wdro_core.inference._statistic import quotient
+from wdro_core.inference._sums import SumOfSquares, scaled_rows, weighted_gram
+from wdro_core.inference.batch._measures import MeasuredGroup, dense
+from wdro_core.numerics import Codes, Vector
+
+_SPARSE_COST = 8  # a product's cost for each stored entry, over that for an entry of a dense array
+
+
+def unit_sums(design: Any, weights: Vector) -> sparse.csc_array:
+    """Return units × rows, which sums weighted rows within the units of a design or a stage."""
+    return sparse.csc_array(design.totals(weights, sparse.eye_array(len(weights), format="csr")))
+
+
+def within(units: sparse.csc_array, rows: Codes) -> tuple[Codes, sparse.csr_array]:
+    """Return the units that hold any of some rows, and `unit_sums` for just those."""
+    part = sparse.csr_array(units[:, rows])
+    used = np.flatnonzero(np.diff(part.indptr))
+    return used, part[used]
+
+
+def rows_are_units(design: Design) -> bool:
+    stages = getattr(design, "stages", ())
+    return len(stages) == 1 and stages[0].unit_of_row is None
+
+
+def _products(left: Vector, right: Vector) -> Vector:
+    """From two of terms × groups × measures to measures × groups × groups."""
+    return np.asarray(left.transpose(2, 1, 0) @ right.transpose(2, 0, 1))
+
+
+def _times(matrix: Any, stack: Vector) -> Vector:
+    """Multiply a matrix with each of the vectors in terms × groups × measures."""
+    flat = stack.reshape(len(stack), stack.shape[1] * stack.shape[2])
+    return dense(matrix @ flat).reshape(matrix.shape[0], *stack.shape[1:])
+
+
+@attrs.frozen(eq=False, slots=False)
+class _ResidualSquares:
+    """A sum of squared residuals.
+
+    Attributes:
+        units: Units × rows, with the weights.
+        by_row: Whether each row is a unit, so that groups share none.
+    """
+
+    squares: SumOfSquares
+    units: sparse.csc_array
+    explained: sparse.csr_array
+    by_row: bool
+
+    @cached_property
+    def columns(self) -> list[sparse.csr_array]:
+        """What the influence is summed with: for its cross terms, its centres and its pulls."""
+        units = sparse.csr_array(self.units)
+        cross = weighted_gram(units, self.squares.factors, self.explained)
+        return [cross, *(sparse.csr_array(each.T) for each in self.squares.centred(units))]
+
+    @cached_property
+    def _fitted(self) -> tuple[sparse.csr_array, ...]:
+        gram = weighted_gram(self.explained, self.squares.factors, self.explained)
+        return gram, *self.squares.centred(self.explained)
+
+    @cached_property
+    def _row_factors(self) -> Vector:
+        return np.asarray(self.squares.factors * self.units.diagonal() ** 2)
+
+    def of(self, groups: Sequence[MeasuredGroup], beta: Vector, sums: Sequence[Vector]) -> Vector:
+        gram, centres, pulls = (_times(each, beta) for each in self._fitted)
+        half = _products(beta, gram / 2 - sums[0]) - _products(sums[1] - centres, sums[2] - pulls)
+        raw, sizes = self._by_rows(groups) if self.by_row else self._by_units(groups)
+        covariances = raw + half + half.transpose(0, 2, 1)
+        real = np.einsum("mgg->mg", covariances) > GRAM_NOISE * sizes
+        return np.asarray(covariances * (real[:, :, None] & real[:, None, :]))
+
+    def _by_rows(self, groups: Sequence[MeasuredGroup]) -> tuple[Vector, Vector]:
+        found = [group.influence_squares(self._row_factors[group.rows]) for group in groups]
+        squares, sizes = np.transpose(found, (1, 2, 0))
+        return squares[:, :, None] * np.eye(len(groups)), sizes
+
+    def _by_units(self, groups: Sequence[MeasuredGroup]) -> tuple[Vector, Vector]:
+        raw = np.zeros((len(groups[0].means), len(groups), len(groups)))
+        earlier: list[tuple[Codes, Vector]] = []
+        for at, group in enumerate(groups):
+            used, summing = within(self.units, group.rows)
+            totals = np.ascontiguousarray(group.influence_sums(summing.T))
+            totals *= np.sqrt(self.squares.factors[used])[:, None]
+            raw[:, at, at] = np.einsum("um,um->m", totals, totals)
+            for other, (theirs, their_totals) in enumerate(earlier):
+                _, here, there = np.intersect1d(used, theirs, True, return_indices=True)
+                shared = np.einsum("um,um->m", totals[here], their_totals[there])
+                raw[:, at, other] = raw[:, other, at] = shared
+            earlier.append((used, totals))
+        return raw, np.einsum("mgg->mg", raw)
+
+
+class LinearisedCovariances:
+    """Covariances by linearisation.
+
+    Attributes:
+        height: The numbers that are held for each measure in each group.
+    """
+
+    def __init__(self, method: Linearisation) -> None:
+        self._method, design, weights = method, method.design, method.weights
+        squares = method.leverage.squares if method.leverage else design.squares
+        by_row, each_row = rows_are_units(design), sparse.csc_array(sparse.diags_array(weights))
+        self._forms = [
+            _ResidualSquares(squares, unit_sums(design, weights), method.explained, by_row),
+            *(_ResidualSquares(own, each_row, fit, True) for _, own, fit in method.responses),
+        ]
+        blocks = [scaled_rows(weights, each.gauges) for each in method.derivatives]
+        blocks += [block for form in self._forms for block in form.columns]
+        self._ends = np.cumsum([block.shape[1] for block in blocks])
+        columns = sparse.hstack(blocks, format="csr")
+        is_full = columns.nnz * _SPARSE_COST > columns.shape[0] * columns.shape[1]
+        self._columns = columns.toarray() if is_full else columns
+        self.height = int(self._ends[-1]) + (0 if by_row else len(squares.factors))
+
+    def of(self, groups: Sequence[MeasuredGroup], pooling: Vector) -> list[Vector]:
+        """Return independent parts, the sample's own first, each measures × groups × groups."""
+        method, steps = self._method, len(self._method.steps)
+        stack = np.stack([g.influence_sums(self._columns[g.rows]) for g in groups], axis=1)
+        sums = np.split(stack, self._ends[:-1])
+        beta = effects = stack[:0]
+        if steps:
+            found = method.fit([each.reshape(len(each), pooling.size) for each in sums[:steps]])
+            beta, effects = (each.reshape(len(each), *stack.shape[1:]) for each in found)
+        own, *responses = (
+            form.of(groups, beta, sums[steps + 3 * at :][:3]) for at, form in enumerate(self._forms)
+        )
+        roots = np.sqrt(pooling)
+        return [
+            own * roots[:, :, None] * roots[:, None, :] + sum(responses),
+            *(_products(effects, _times(each, effects)) for _, each in method.target_covariances),
+        ]
+
+
+class ReplicatedCovariances:
+    def __init__(self, replicates: Replicates) -> None:
+        self._weights = np.ascontiguousarray(replicates.weights)
+        self._coefficients = replicates.coefficients
+        self.height = len(replicates)
+
+    def of(self, groups: Sequence[MeasuredGroup], pooling: Vector) -> list[Vector]:
+        stack = np.stack([self._deviations(group) for group in groups], axis=1)
+        return [_products(stack, self._coefficients[:, None, None] * stack)]
+
+    def _deviations(self, group: MeasuredGroup) -> Vector:
+        deviations = quotient(*group.sums(self._weights[group.rows])) - group.means
+        # A small group is absent from some bootstrap samples; the others stand in for those.
+        present = self._coefficients @ ~np.isnan(deviations)
+        stretch = quotient(self._coefficients.sum(), present, 1)
+        return np.asarray(np.nan_to_num(deviations) * np.sqrt(stretch))

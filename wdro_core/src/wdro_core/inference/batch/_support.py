@@ -1,0 +1,65 @@
+"""The sampling units and degrees of freedom behind many bases within a group."""
+
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from wdro_core.inference._columns import Domains
+from wdro_core.inference._design import Design, Stages
+from wdro_core.inference._leverage import Leverage, pooling_of
+from wdro_core.inference._sums import one_per_row
+from wdro_core.inference.batch._covariances import unit_sums, within
+from wdro_core.inference.batch._measures import MeasuredGroup
+from wdro_core.numerics import Vector
+from wdro_core.tables import Table
+
+
+class GroupSupport:
+    """Does for all the bases at once what `Design.support` and `pooling_of` do for one."""
+
+    def __init__(
+        self, table: Table, weights: Vector, design: Design, leverage: Leverage | None
+    ) -> None:
+        self._table, self._weights, self._design, self._leverage = table, weights, design, leverage
+        if isinstance(design, Stages):
+            self._members = unit_sums(design._counted, np.ones(len(weights)))
+        if leverage:
+            self._shares = unit_sums(design, np.abs(weights) / np.abs(weights).max())
+
+    def of(self, groups: Sequence[MeasuredGroup]) -> Vector:
+        """Return the units, the freedom and the pooling factor, each measures × groups."""
+        found = np.stack([self._of_bases(group) for group in groups], axis=-1)
+        return found[:, groups[0].measures.bases[1]]
+
+    def _of_bases(self, group: MeasuredGroup) -> Vector:
+        bases = group.measures.bases[0][group.rows].astype(float)
+        units, freedom = self._plain(group, bases)
+        if (leverage := self._leverage) is None:
+            return np.array([units, freedom, np.ones(len(units))])
+        used, summing = within(self._shares, group.rows)
+        here = attrs.evolve(
+            leverage,
+            plain=attrs.evolve(leverage.plain, factors=leverage.plain.factors[used]),
+            pooled=leverage.pooled[used],
+            remaining=leverage.remaining[used],
+        )
+        pooling, satterthwaite = pooling_of(here.domain_sums(summing @ bases))
+        return np.array([units, satterthwaite.clip(1, freedom), pooling])
+
+    def _plain(self, group: MeasuredGroup, bases: Vector) -> Vector:
+        if not isinstance(self._design, Stages):
+            return np.hstack([self._one(group, base) for base in bases.T])
+        stage = self._design._counted
+        used, summing = within(self._members, group.rows)
+        present = summing @ bases
+        strata = one_per_row(stage.stratum_of_unit[used], len(stage.scale)).T @ present
+        units = (present > 0).sum(axis=0)
+        return np.array([units, np.maximum(units - (strata > 0).sum(axis=0), 1)])
+
+    def _one(self, group: MeasuredGroup, base: Vector) -> Vector:
+        if not base.any():
+            return np.array([[0], [1]])
+        weights = np.zeros(len(self._weights))
+        weights[group.rows] = self._weights[group.rows] * base
+        return np.array(self._design.support(Domains.read(self._table, weights, None, None)))
