@@ -16,6 +16,7 @@ with needs_extra("files", "Reading table files"):
         replicate_writers,
         write_replicates,
     )
+    from wdro_core.files._samples import read_sample
     from wdro_core.files._sheet import (
         columns_named,
         read_targets,
@@ -24,6 +25,7 @@ with needs_extra("files", "Reading table files"):
     )
     from wdro_core.files._source import TableFile
     from wdro_core.files._table import FileTable, UnknownColumnError
+    from wdro_core.files._tabulations import tables_writer, write_tables
 
 __all__ = [
     "MISSING_WORDS",
@@ -38,13 +40,16 @@ __all__ = [
     "parse_condition",
     "read_coefficients",
     "read_folder",
+    "read_sample",
     "read_table",
     "read_targets",
     "replicate_writers",
     "split_columns",
+    "tables_writer",
     "targets_in",
     "with_columns",
     "with_rows",
     "write_replicates",
     "write_table",
+    "write_tables",
 ]

@@ -21,6 +21,7 @@ from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from wdro_core.errors import InputError
+from wdro_core.files._cell_text import write_as_text
 from wdro_core.files._export import fits_a_double, labelled, typed_columns
 from wdro_core.files._layout import header_row, table_in
 from wdro_core.files._levels import Percent
@@ -220,7 +221,7 @@ def _write_cell(sheet: Any, row: int, column: int, value: Any, formats: dict[Any
     elif type(value) in formats and _has_a_serial_number(value):
         status = sheet.write_datetime(row, column, value, formats[type(value)])
     else:
-        status = sheet.write_string(row, column, str(value))  # never a formula or a link
+        status = write_as_text(sheet, row, column, str(value))
     return bool(status == 0)
 
 

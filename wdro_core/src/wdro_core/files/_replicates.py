@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from wdro_core.errors import InputError
+from wdro_core.files._cell_text import guarded, unguarded
 from wdro_core.files._editing import with_columns
 from wdro_core.files._formats import check_format, read_table, write_table
 from wdro_core.files._names import find_name, quoted
@@ -39,7 +40,8 @@ def replicate_writers(
                 f"The table already has a column {quoted(name)}. Give the new replicates another "
                 "`replicate_prefix`."
             )
-    cells = (*map(spec.get, ("columns", "coefficients")), weight, spec["degrees_of_freedom"])
+    names = list(map(guarded, spec["columns"]))
+    cells = (names, spec["coefficients"], guarded(weight), spec["degrees_of_freedom"])
     sheet = pd.DataFrame(dict(zip(_HEADER, (*cells, COEFFICIENTS_VERSION), strict=True)))
     return {
         path: partial(write_table, with_columns(table, columns)),
@@ -107,7 +109,7 @@ def read_coefficients(file: TableFile | Path | str) -> dict[str, Any]:
             f"{sheet.file.path} is of version {version:g}, and this wdro reads coefficients of "
             f"version {COEFFICIENTS_VERSION}. Upgrade wdro to read it."
         )
-    names, coefficients = sheet.text("column"), sheet.numbers("coefficient")
+    names, coefficients = list(map(unguarded, sheet.text("column"))), sheet.numbers("coefficient")
     if len(wrong := np.flatnonzero(~(coefficients >= 0))):
         place = sheet.place(int(wrong[0]), "coefficient")
         raise InputError(f"{place}: each replicate needs a coefficient, of 0 or more.")
@@ -118,7 +120,7 @@ def read_coefficients(file: TableFile | Path | str) -> dict[str, Any]:
         spec["degrees_of_freedom"] = int(freedom) if freedom.is_integer() else freedom
     weights = sheet.levels_in_any_case("weight").categories if sheet.has("weight") else ()
     weight = _the_one(sheet, "weight", set(weights))
-    return {"replicates": spec} | ({"weight": weight} if weight else {})
+    return {"replicates": spec} | ({"weight": unguarded(weight)} if weight else {})
 
 
 def _the_number(sheet: FileTable, column: str) -> float | None:

@@ -7,7 +7,7 @@ a fixed matrix, so no residual is ever formed.
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import attrs
 import numpy as np
@@ -24,19 +24,32 @@ from wdro_core.numerics import Codes, Vector
 _SPARSE_COST = 8  # a product's cost for each stored entry, over that for an entry of a dense array
 
 
-def unit_sums(design: Any, weights: Vector) -> sparse.csc_array:
-    """Return units × rows, which sums weighted rows within the units of a design or a stage."""
-    return sparse.csc_array(design.totals(weights, sparse.eye_array(len(weights), format="csr")))
+class UnitSums:
+    """Sums weighted rows within sampling units.
+
+    Attributes:
+        matrix: Units × rows.
+    """
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = sparse.csc_array(matrix)
+        self._parts: dict[bytes, tuple[Codes, sparse.csr_array]] = {}
+
+    @classmethod
+    def of(cls, design: Any, weights: Vector) -> Self:
+        """Take the units of a design, or of one of its stages."""
+        return cls(design.totals(weights, sparse.eye_array(len(weights), format="csr")))
+
+    def within(self, rows: Codes) -> tuple[Codes, sparse.csr_array]:
+        """Return the units that hold any of a group's rows, and the matrix for just those."""
+        if (key := rows.tobytes()) not in self._parts:
+            part = sparse.csr_array(self.matrix[:, rows])
+            used = np.flatnonzero(np.diff(part.indptr))
+            self._parts[key] = used, part[used]
+        return self._parts[key]
 
 
-def within(units: sparse.csc_array, rows: Codes) -> tuple[Codes, sparse.csr_array]:
-    """Return the units that hold any of some rows, and `unit_sums` for just those."""
-    part = sparse.csr_array(units[:, rows])
-    used = np.flatnonzero(np.diff(part.indptr))
-    return used, part[used]
-
-
-def rows_are_units(design: Design) -> bool:
+def _rows_are_units(design: Design) -> bool:
     stages = getattr(design, "stages", ())
     return len(stages) == 1 and stages[0].unit_of_row is None
 
@@ -57,19 +70,18 @@ class _ResidualSquares:
     """A sum of squared residuals.
 
     Attributes:
-        units: Units × rows, with the weights.
         by_row: Whether each row is a unit, so that groups share none.
     """
 
     squares: SumOfSquares
-    units: sparse.csc_array
+    units: UnitSums
     explained: sparse.csr_array
     by_row: bool
 
     @cached_property
     def columns(self) -> list[sparse.csr_array]:
         """What the influence is summed with: for its cross terms, its centres and its pulls."""
-        units = sparse.csr_array(self.units)
+        units = sparse.csr_array(self.units.matrix)
         cross = weighted_gram(units, self.squares.factors, self.explained)
         return [cross, *(sparse.csr_array(each.T) for each in self.squares.centred(units))]
 
@@ -80,7 +92,7 @@ class _ResidualSquares:
 
     @cached_property
     def _row_factors(self) -> Vector:
-        return np.asarray(self.squares.factors * self.units.diagonal() ** 2)
+        return np.asarray(self.squares.factors * self.units.matrix.diagonal() ** 2)
 
     def of(self, groups: Sequence[MeasuredGroup], beta: Vector, sums: Sequence[Vector]) -> Vector:
         gram, centres, pulls = (_times(each, beta) for each in self._fitted)
@@ -99,7 +111,7 @@ class _ResidualSquares:
         raw = np.zeros((len(groups[0].means), len(groups), len(groups)))
         earlier: list[tuple[Codes, Vector]] = []
         for at, group in enumerate(groups):
-            used, summing = within(self.units, group.rows)
+            used, summing = self.units.within(group.rows)
             totals = np.ascontiguousarray(group.influence_sums(summing.T))
             totals *= np.sqrt(self.squares.factors[used])[:, None]
             raw[:, at, at] = np.einsum("um,um->m", totals, totals)
@@ -121,9 +133,9 @@ class LinearisedCovariances:
     def __init__(self, method: Linearisation) -> None:
         self._method, design, weights = method, method.design, method.weights
         squares = method.leverage.squares if method.leverage else design.squares
-        by_row, each_row = rows_are_units(design), sparse.csc_array(sparse.diags_array(weights))
+        by_row, each_row = _rows_are_units(design), UnitSums(sparse.diags_array(weights))
         self._forms = [
-            _ResidualSquares(squares, unit_sums(design, weights), method.explained, by_row),
+            _ResidualSquares(squares, UnitSums.of(design, weights), method.explained, by_row),
             *(_ResidualSquares(own, each_row, fit, True) for _, own, fit in method.responses),
         ]
         blocks = [scaled_rows(weights, each.gauges) for each in method.derivatives]

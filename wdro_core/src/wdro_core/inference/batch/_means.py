@@ -1,6 +1,7 @@
 """The means of many measures in the groups of several variables."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import attrs
@@ -25,7 +26,7 @@ from wdro_core.inference.batch._support import GroupSupport
 from wdro_core.numerics import Codes, Vector
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class GroupMeans:
     """Arrays of measures × groups, with NaN for a figure whose base is empty.
 
@@ -49,29 +50,35 @@ class GroupMeans:
     covariances: Vector
     is_share: Mask
     most_freedom: float
+    confidence: float
 
     @property
     def se(self) -> Vector:
         return np.asarray(np.sqrt(np.einsum("mgg->mg", self.covariances)))
 
     def part(self, measures: slice) -> Self:
-        *arrays, most = attrs.astuple(self, recurse=False)
-        return type(self)(*(each[measures] for each in arrays), most)  # type: ignore[call-arg]
+        *arrays, most, confidence = attrs.astuple(self, recurse=False)
+        return type(self)(*(each[measures] for each in arrays), most, confidence)  # type: ignore[call-arg]
 
-    def _reach(self, confidence: float) -> Vector:
+    @cached_property
+    def _critical(self) -> Vector:
+        return critical_value(self.freedom, self.confidence)
+
+    @cached_property
+    def _reach(self) -> Vector:
         """Clopper and Pearson's limit for shares of 0 or 1, which show no error; else 0."""
         size = np.where(np.isinf(self.units), np.inf, np.fmin(self.effective_sizes, self.units))
-        reach = 1 - ((1 - confidence) / 2) ** quotient(1, size)
+        reach = 1 - ((1 - self.confidence) / 2) ** quotient(1, size)
         return np.where(self.is_share[:, None] & np.isin(self.values, (0, 1)), reach, 0)
 
-    def margins(self, confidence: float) -> Vector:
-        margins = critical_value(self.freedom, confidence) * self.se
-        return np.asarray(np.maximum(margins, self._reach(confidence)))
+    @property
+    def margins(self) -> Vector:
+        return np.asarray(np.maximum(self._critical * self.se, self._reach))
 
-    def intervals(self, confidence: float) -> tuple[Vector, Vector]:
+    def intervals(self) -> tuple[Vector, Vector]:
         """Return the ends that `proportion` and `mean` give."""
-        values, reach = self.values, self._reach(confidence)
-        margins = critical_value(self.freedom, confidence) * self.se
+        values, reach = self.values, self._reach
+        margins = self._critical * self.se
         inside = self.is_share[:, None] & (values > 0) & (values < 1)
         logits, widths = special.logit(values), quotient(margins, values * (1 - values))
         lower, upper = (
@@ -81,12 +88,12 @@ class GroupMeans:
         lower = np.where(reach > 0, values * (1 - reach), lower)
         return lower, np.where(reach > 0, np.maximum(values, reach), upper)
 
-    def p_values(self, confidence: float) -> Vector:
+    def p_values(self) -> Vector:
         """Return measures × groups × groups, for the difference of each pair.
 
         A share of 0 or 1 is given the standard error that its margin implies.
         """
-        implied = self._reach(confidence) / critical_value(self.freedom, confidence)
+        implied = self._reach / self._critical
         each = np.broadcast_to((self.se**2 + implied**2)[:, :, None], self.covariances.shape)
         freedom = np.broadcast_to(self.freedom[:, :, None], each.shape)
         apart, freedoms = (np.stack([one, one.transpose(0, 2, 1)]) for one in (each, freedom))
@@ -108,6 +115,7 @@ def group_means(
 ) -> list[list[GroupMeans]]:
     """Estimate each of `measures` by each variable: its codes, −1 for none, and its group count."""
     check_options(options)
+    critical_value(1, options.get("confidence", 0.95))  # refuses a bad one before the work
     batch = _Batch(sample, options)
     weighted = sample.full_weights != 0
     positions = [
@@ -120,7 +128,9 @@ def group_means(
         joined = Measures.joined(parts)
         means = [batch.means(joined, rows) for rows in positions]
         ends = np.cumsum([0, *map(len, parts)])
-        found += [[each.part(slice(*ends[at : at + 2])) for each in means] for at in range(len(parts))]
+        found += [
+            [each.part(slice(*ends[at : at + 2])) for each in means] for at in range(len(parts))
+        ]
     return found
 
 
@@ -192,6 +202,7 @@ class _Batch:
             covariances,
             measures.is_share,
             self._design.freedom + outside,
+            self._options.get("confidence", 0.95),
         )
 
     def _alone(self, groups: Sequence[MeasuredGroup], measure: int) -> Vector:

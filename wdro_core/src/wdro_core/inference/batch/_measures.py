@@ -94,7 +94,7 @@ class Measures:
         masks = (self.atoms @ mixtures) != 0
         keys = [each.tobytes() for each in np.packbits(masks, axis=0).T]
         kept, base_of = np.unique([keys.index(key) for key in keys], return_inverse=True)
-        return masks[:, kept], base_of[mixture_of.ravel()]
+        return np.ascontiguousarray(masks[:, kept]), base_of[mixture_of.ravel()]
 
     def column(self, measure: int) -> Vector:
         """Return one measure in each row, with NaN outside its base."""
@@ -115,8 +115,9 @@ class MeasuredGroup:
     all_weights: Vector
 
     @cached_property
-    def atoms(self) -> sparse.csr_array:
-        return self.measures.atoms[self.rows]
+    def _atoms(self) -> sparse.csc_array:
+        """Atoms × rows."""
+        return self.measures.atoms[self.rows].T
 
     @cached_property
     def _plain_sums(self) -> tuple[Vector, Vector]:
@@ -125,7 +126,7 @@ class MeasuredGroup:
 
     def sums(self, columns: Any) -> tuple[Vector, Vector]:
         """Return two of columns × measures: each column's sum with the measure, and its base."""
-        by_atom = dense(self.atoms.T @ columns)
+        by_atom = dense(self._atoms @ columns)
         return (self.measures.values.T @ by_atom).T, (self.measures.ones.T @ by_atom).T
 
     @property
@@ -152,7 +153,7 @@ class MeasuredGroup:
 
     def influence_squares(self, factors: Vector) -> tuple[Vector, Vector]:
         """Return Σ factor · influence², and the size of its terms, by which rounding is judged."""
-        measures, by_atom = self.measures, self.atoms.T @ factors
+        measures, by_atom = self.measures, self._atoms @ factors
         squares, values, ones = (
             each.T @ by_atom for each in (measures.squares, measures.values, measures.ones)
         )

@@ -9,7 +9,7 @@ from wdro_core.inference._columns import Domains
 from wdro_core.inference._design import Design, Stages
 from wdro_core.inference._leverage import Leverage, pooling_of
 from wdro_core.inference._sums import one_per_row
-from wdro_core.inference.batch._covariances import unit_sums, within
+from wdro_core.inference.batch._covariances import UnitSums
 from wdro_core.inference.batch._measures import MeasuredGroup
 from wdro_core.numerics import Vector
 from wdro_core.tables import Table
@@ -23,9 +23,9 @@ class GroupSupport:
     ) -> None:
         self._table, self._weights, self._design, self._leverage = table, weights, design, leverage
         if isinstance(design, Stages):
-            self._members = unit_sums(design._counted, np.ones(len(weights)))
+            self._members = UnitSums.of(design._counted, np.ones(len(weights)))
         if leverage:
-            self._shares = unit_sums(design, np.abs(weights) / np.abs(weights).max())
+            self._shares = UnitSums.of(design, np.abs(weights) / np.abs(weights).max())
 
     def of(self, groups: Sequence[MeasuredGroup]) -> Vector:
         """Return the units, the freedom and the pooling factor, each measures × groups."""
@@ -33,11 +33,11 @@ class GroupSupport:
         return found[:, groups[0].measures.bases[1]]
 
     def _of_bases(self, group: MeasuredGroup) -> Vector:
-        bases = group.measures.bases[0][group.rows].astype(float)
+        bases = group.measures.bases[0].take(group.rows, axis=0).astype(float)
         units, freedom = self._plain(group, bases)
         if (leverage := self._leverage) is None:
             return np.array([units, freedom, np.ones(len(units))])
-        used, summing = within(self._shares, group.rows)
+        used, summing = self._shares.within(group.rows)
         here = attrs.evolve(
             leverage,
             plain=attrs.evolve(leverage.plain, factors=leverage.plain.factors[used]),
@@ -51,10 +51,10 @@ class GroupSupport:
         if not isinstance(self._design, Stages):
             return np.hstack([self._one(group, base) for base in bases.T])
         stage = self._design._counted
-        used, summing = within(self._members, group.rows)
+        used, summing = self._members.within(group.rows)
         present = summing @ bases
         strata = one_per_row(stage.stratum_of_unit[used], len(stage.scale)).T @ present
-        units = (present > 0).sum(axis=0)
+        units = np.ones(len(used)) @ present.clip(max=1, out=present)
         return np.array([units, np.maximum(units - (strata > 0).sum(axis=0), 1)])
 
     def _one(self, group: MeasuredGroup, base: Vector) -> Vector:

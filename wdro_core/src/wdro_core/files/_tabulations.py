@@ -1,0 +1,67 @@
+"""Writes toplines and crosstabs to a workbook or a CSV file."""
+
+import csv
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+from wdro_core.errors import InputError
+from wdro_core.files._cell_text import guarded
+from wdro_core.files._source import format_of
+from wdro_core.numerics import as_count
+from wdro_core.outputs import check_outputs, staged
+from wdro_core.tabulation import Tabulation
+
+_MOST_DECIMALS = 2  # the workbook keeps no more of a percentage
+
+
+def tables_writer(path: Path, decimals: int = 0) -> Callable[[Tabulation, Path], None]:
+    """Return the function that writes tables in this path's format, or refuse the path."""
+    if as_count("decimals", decimals) > _MOST_DECIMALS:
+        raise InputError(f"decimals must be at most {_MOST_DECIMALS}, not {decimals}.")
+    if format_of(path) == ".csv":
+        return _write_csv
+    if format_of(path) != ".xlsx":
+        raise InputError(f"{path} must end in .xlsx or .csv, to give the format of the tables.")
+    from wdro_core.files._workbook import write_workbook
+
+    return functools.partial(write_workbook, decimals=decimals)
+
+
+def write_tables(
+    tables: Tabulation, path: Path | str, *, decimals: int = 0, overwrite: bool = False
+) -> None:
+    """Write what `tabulate` returned.
+
+    Args:
+        tables: The tables.
+        path: An .xlsx file for readers, or a .csv file with a row for each figure.
+        decimals: Those of the percentages in a workbook.
+        overwrite: Whether a file that exists may be replaced.
+    """
+    if not isinstance(tables, Tabulation):
+        raise InputError(f"tables must come from `tabulate`, not be a {type(tables).__name__}.")
+    path = Path(path)
+    write = tables_writer(path, decimals)
+    if path.is_file() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
+    check_outputs([path], (), overwrite)
+    with staged([path]) as drafts:
+        write(tables, drafts[path])
+
+
+def _write_csv(tables: Tabulation, path: Path) -> None:
+    text = functools.cache(guarded)
+
+    def cell(value: object) -> object:
+        if isinstance(value, float):
+            return "" if value != value else f"{value:.15g}"
+        return text(value) if isinstance(value, str) else value
+
+    # Without the byte-order mark, Excel reads UTF-8 as the local code page.
+    with path.open("w", encoding="utf-8-sig", newline="") as stream:
+        writer = csv.writer(stream)
+        for at, table in enumerate(tables.values()):
+            records = table.to_records()
+            writer.writerows([list(records[0])] if at == 0 else [])
+            writer.writerows(map(cell, record.values()) for record in records)

@@ -1,0 +1,30 @@
+"""Toplines and banner crosstabs, and the rule that withholds figures on too few rows."""
+
+from wdro_core.tabulation._banner import BannerColumn
+from wdro_core.tabulation._questions import Stub
+from wdro_core.tabulation._results import (
+    NO_FIGURE,
+    SMALL_BASE,
+    WITHHELD,
+    Crosstab,
+    Tabulation,
+    stub_text,
+)
+from wdro_core.tabulation._tabulate import tabulate
+from wdro_core.tabulation._withholding import MIN_ROWS, Splits, Withhold, Withholding
+
+__all__ = [
+    "MIN_ROWS",
+    "NO_FIGURE",
+    "SMALL_BASE",
+    "WITHHELD",
+    "BannerColumn",
+    "Crosstab",
+    "Splits",
+    "Stub",
+    "Tabulation",
+    "Withhold",
+    "Withholding",
+    "stub_text",
+    "tabulate",
+]

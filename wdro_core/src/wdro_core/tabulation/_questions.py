@@ -1,0 +1,309 @@
+"""Questions as users state them, and the lines of the table that each makes."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from numbers import Real
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from wdro_core.errors import InputError
+from wdro_core.inference.batch import Measures
+from wdro_core.inference.steps import Column, read_flags
+from wdro_core.numerics import Vector
+from wdro_core.phrases import listed
+from wdro_core.tables import Table, level_key
+from wdro_core.tabulation._answers import (
+    RECODING_KEYS,
+    Answers,
+    as_list,
+    check_keys,
+    named_lists,
+    read_answers,
+    read_filter,
+    read_numbers,
+    title_of,
+)
+from wdro_core.tabulation._withholding import Mask, Withholding
+
+_LONGEST_SCALE = 12  # 0 to 10 and "don't know"; a numeric column with more values is a quantity
+_COMMON_KEYS = ("name", "title", "where", "nets")
+_KEYS = {
+    "column": (*RECODING_KEYS, "mean"),
+    "flags": ("counted", "gaps"),
+    "mentions": ("merge", "levels", "exclude", "gaps"),
+}
+_SEPARATORS = " :-–_.|/"
+
+
+@attrs.frozen
+class Stub:
+    """A line of a table: an answer's share, a net's, or a mean."""
+
+    label: str
+    kind: Literal["answer", "net", "mean"]
+
+
+@attrs.frozen(eq=False)
+class Asked:
+    """A question, ready to be estimated.
+
+    Attributes:
+        measures: One for each stub. The answers come first.
+        scores: Where a row gives one answer, answers × stubs: what each is worth in each.
+        members: Where it may give several, the answers in each net, by the net's place.
+    """
+
+    stubs: list[Stub]
+    measures: Measures
+    notes: list[str]
+    scores: Vector | None = None
+    members: Mapping[int, list[int]] = attrs.Factory(dict)
+    name: str = ""
+    title: str = ""
+    base: str = ""
+
+
+def read_questions(
+    table: Table, weights: Vector, questions: Any, chosen: Mask, rule: Withholding
+) -> list[Asked]:
+    specs = _every_question(table) if questions is None else _expanded(table, as_list(questions))
+    found: dict[str, Asked] = {}
+    for spec in specs:
+        asked = _read(table, weights, spec, chosen, rule)
+        names = (asked.name, *(f"{asked.name} ({n})" for n in range(2, len(found) + 2)))
+        name = next(each for each in names if each not in found)
+        found[name] = attrs.evolve(asked, name=name)
+    if not found:
+        raise InputError("There is no question to tabulate. Name columns in `questions`.")
+    return list(found.values())
+
+
+def _every_question(table: Table) -> Iterator[Mapping[str, Any]]:
+    """The columns that look like closed questions; ids, weights and free text do not."""
+    for name in table.names:
+        try:
+            levels = table.categories(name)
+        except InputError:  # cells such as lists
+            continue
+        labelled = table.value_labels(name) and not table.is_numeric(name)
+        if (levels.codes >= 0).any() and (labelled or 1 < len(levels.labels) <= _LONGEST_SCALE):
+            yield {"column": name}
+
+
+def _expanded(table: Table, questions: Sequence[Any]) -> Iterator[Mapping[str, Any]]:
+    for given in questions:
+        spec = {"column": given} if isinstance(given, str | int) else given
+        kinds = [kind for kind in _KEYS if isinstance(spec, Mapping) and kind in spec]
+        if len(kinds) != 1:
+            raise InputError(
+                'A question is a column\'s name, or a mapping with one of "column", "flags" and '
+                f'"mentions", not {given!r:.100}.'
+            )
+        (kind,) = kinds
+        check_keys(spec, (kind, *_COMMON_KEYS, *_KEYS[kind]), "question")
+        names = [name for each in as_list(spec[kind]) for name in _matching(table, each)]
+        if not names:
+            raise InputError(f"The question {given!r:.100} names no column.")
+        for columns in names if kind == "column" else [list(dict.fromkeys(names))]:
+            yield {**spec, kind: columns}
+
+
+def _matching(table: Table, pattern: Any) -> list[Any]:
+    if not isinstance(pattern, str | int):
+        raise InputError(f"A question's columns are given by name, not as {pattern!r:.80}.")
+    if pattern in table.names or "*" not in str(pattern):
+        return [pattern]
+    shape = str(pattern).replace("[", "[[]").casefold()
+    if not (names := [name for name in table.names if fnmatchcase(str(name).casefold(), shape)]):
+        raise InputError(f"No column fits the pattern {pattern!r:.60}.")
+    return names
+
+
+def _read(
+    table: Table, weights: Vector, spec: Mapping[str, Any], chosen: Mask, rule: Withholding
+) -> Asked:
+    inside, filtered = read_filter(table, weights, spec.get("where"))
+    inside = inside & chosen
+    if "column" in spec:
+        name, title = str(spec["column"]), title_of(table, spec["column"])
+        if _is_quantity(table, spec):
+            asked = _quantity(table, spec, inside)
+        else:
+            asked = _single(read_answers(table, spec), spec, inside, rule)
+    else:
+        columns = spec.get("flags") or spec["mentions"]
+        titles = [title_of(table, column) for column in columns]
+        name = _shared_start(list(map(str, columns))).rstrip(_SEPARATORS) or str(columns[0])
+        title, labels = _split_titles(titles)
+        if "mentions" in spec:
+            asked, title = _mentions(table, spec, inside), title or titles[0]
+        else:
+            asked = _flags(table, spec, labels, inside)
+    base = "all" if "gaps" in spec else "all who answered"
+    base += (
+        f", but for {listed(list(map(str, as_list(spec['exclude']))))}" if "exclude" in spec else ""
+    )
+    return attrs.evolve(
+        asked,
+        name=str(spec.get("name", name)),
+        title=str(spec.get("title") or title or name),
+        base=base + (f", where {filtered}" if filtered else ""),
+    )
+
+
+def _shared_start(texts: Sequence[str]) -> str:
+    alike = itertools.takewhile(lambda each: len(set(each)) == 1, zip(*texts, strict=False))
+    return "".join(each[0] for each in alike)
+
+
+def _split_titles(titles: list[str]) -> tuple[str, list[str]]:
+    """Take the wording that a set's columns share off each, up to the last mark in it."""
+    shared = _shared_start(titles) if len(titles) > 1 else ""
+    end = max(
+        shared.rfind(mark) + len(mark) if mark in shared else 0 for mark in (": ", "? ", " - ")
+    )
+    labels = [title[end:].strip() for title in titles]
+    return (shared[:end].rstrip(_SEPARATORS), labels) if all(labels) else ("", titles)
+
+
+def _is_quantity(table: Table, spec: Mapping[str, Any]) -> bool:
+    mean, column = spec.get("mean"), spec["column"]
+    if not (mean is None or mean == "only" or isinstance(mean, bool | Mapping)):
+        raise InputError(
+            f'mean must be true, false, "only" or a score for each level, not {mean!r:.60}.'
+        )
+    of_levels = [key for key in ("bands", "merge", "levels", "gaps", "nets") if key in spec]
+    if mean == "only" and of_levels:
+        raise InputError(f'With mean "only", {column!r} has no levels for {of_levels[0]}.')
+    if of_levels or mean is False or isinstance(mean, Mapping):
+        return False
+    if mean == "only" or not table.is_numeric(column):
+        return bool(mean == "only")
+    numbers = table.numbers(column)
+    return len(np.unique(numbers[~np.isnan(numbers)])) > _LONGEST_SCALE
+
+
+def _quantity(table: Table, spec: Mapping[str, Any], inside: Mask) -> Asked:
+    numbers = np.where(inside, read_numbers(table, spec)[0], np.nan)
+    _check_answered(~np.isnan(numbers), spec["column"])
+    codes = [
+        f"{level_key(code)} ({label})"
+        for code, label in table.value_labels(spec["column"]).items()
+        if isinstance(code, Real) and (numbers == code).any()
+    ]
+    notes = [f"The mean counts {listed(codes, _LONGEST_SCALE)} as numbers."] if codes else []
+    return Asked([Stub("Mean", "mean")], Measures.of_numbers(numbers), notes)
+
+
+def _single(answers: Answers, spec: Mapping[str, Any], inside: Mask, rule: Withholding) -> Asked:
+    codes, count = np.where(inside, answers.codes, -1), len(answers.labels)
+    _check_answered(codes >= 0, answers.name)
+    nets = _nets(answers, spec)
+    rare = np.flatnonzero(rule.parts(np.bincount(codes + 1, minlength=count + 1)[1:] * 1.0))
+    given = len(np.unique(codes[codes >= 0])) if len(rare) else 0
+    if rule.scope == "cells" and 1 < len(rare) < given:  # their sum is no secret, and is of use
+        nets.setdefault("Withheld answers together", rare.tolist())
+    stubs = [Stub(label, "answer") for label in answers.labels]
+    stubs += [Stub(name, "net") for name in nets]
+    columns = [*np.eye(count), *(np.isin(np.arange(count), each) for each in nets.values())]
+    notes = []
+    if spec.get("mean"):
+        columns.append(scores := _scores(answers, spec["mean"]))
+        stubs.append(Stub("Mean", "mean"))
+        pairs = [(x, label) for x, label in zip(scores, answers.labels, strict=True) if x == x]
+        if len(pairs) < count or any(level_key(x) != label for x, label in pairs):
+            notes.append(f"The mean scores {'; '.join(f'{y} as {x:g}' for x, y in pairs)}.")
+    matrix = np.column_stack(columns).astype(float)
+    return Asked(stubs, Measures.of_levels(codes, matrix), notes, scores=matrix)
+
+
+def _scores(answers: Answers, mean: Any) -> Vector:
+    if not isinstance(mean, Mapping):
+        if np.isnan(answers.numbers).any():
+            raise InputError(
+                f"The level {answers.labels[np.isnan(answers.numbers).argmax()]!r} of "
+                f'{answers.name} has no number. Give "mean" a score for each level that counts; '
+                'or, for the mean of a banded column, add a question with mean "only".'
+            )
+        return answers.numbers
+    if not all(isinstance(score, Real) and np.isfinite(float(score)) for score in mean.values()):
+        raise InputError(f"The scores in mean must be numbers, not {mean!r:.80}.")
+    scores = np.full(len(answers.labels), np.nan)
+    scores[answers.find(list(mean), "mean")] = list(mean.values())
+    return scores
+
+
+def _nets(answers: Answers, spec: Mapping[str, Any]) -> dict[str, list[int]]:
+    nets = named_lists(spec.get("nets", {}), "nets")
+    return {name: answers.find(levels, f"The net {name!r}") for name, levels in nets.items()}
+
+
+def _flags(table: Table, spec: Mapping[str, Any], labels: list[str], inside: Mask) -> Asked:
+    columns = spec["flags"]
+    if "counted" in spec:
+        parts = Answers.shared([Answers.read(table, column) for column in columns])
+        counted = np.isin(parts.codes, parts.find(as_list(spec["counted"]), "counted"))
+        ticks = np.where(parts.codes < 0, np.nan, counted)
+    else:
+        ticks = np.column_stack([_ticks(table, column) for column in columns])
+    answered, notes = ~np.isnan(ticks).all(axis=1), []
+    if (ticks == 0).any() and np.isnan(ticks[answered & inside]).any():
+        notes.append("A row with a value for only some options counts as not choosing the others.")
+    # A net may name an option by its column or by its label.
+    by_column = dict(zip(map(str, columns), labels, strict=True))
+    nets = {
+        name: [by_column.get(str(each), each) for each in members]
+        for name, members in named_lists(spec.get("nets", {}), "nets").items()
+    }
+    name = listed(list(by_column), 3)
+    options = Answers(name, np.zeros(0, np.intp), labels, np.full(len(labels), np.nan))
+    return _several(options, ticks == 1, answered, {**spec, "nets": nets}, inside, notes)
+
+
+def _ticks(table: Table, column: Any) -> Vector:
+    levels = table.categories(column)
+    try:
+        return read_flags(Column(table, column), "Each of flags")
+    except InputError as error:
+        if len(levels.labels) == 1 and (levels.codes < 0).any():  # its own text, or else blank
+            return np.where(levels.codes < 0, np.nan, 1.0)
+        raise InputError(f'{error} Name the level that counts with "counted".') from None
+
+
+def _mentions(table: Table, spec: Mapping[str, Any], inside: Mask) -> Asked:
+    answers = Answers.shared([Answers.read(table, each) for each in spec["mentions"]]).recoded(spec)
+    ticks = np.zeros((table.rows, len(answers.labels) + 1), dtype=bool)
+    ticks[np.arange(table.rows)[:, None], answers.codes] = True
+    answered = ticks[:, :-1].any(axis=1)
+    if "exclude" in spec:  # a row that gave only excluded answers is no gap
+        inside = inside & (answered | ~answers.excluded.any(axis=1))
+    return _several(answers, ticks[:, :-1], answered, spec, inside, [])
+
+
+def _several(
+    options: Answers,
+    ticks: Mask,
+    answered: Mask,
+    spec: Mapping[str, Any],
+    inside: Mask,
+    notes: list[str],
+) -> Asked:
+    nets, stubs = _nets(options, spec), [Stub(label, "answer") for label in options.labels]
+    columns, base = [ticks], inside & answered
+    if "gaps" in spec:
+        stubs.append(Stub(str(spec["gaps"]), "answer"))
+        columns, base = [ticks, ~answered], inside
+    _check_answered(base, options.name)
+    members = dict(enumerate(nets.values(), len(stubs)))
+    stubs += [Stub(name, "net") for name in nets]
+    columns += [ticks[:, each].any(axis=1) for each in nets.values()]
+    notes = ["A row may give several answers, so the shares need not add up to 100%.", *notes]
+    return Asked(stubs, Measures.of_flags(np.column_stack(columns), base), notes, members=members)
+
+
+def _check_answered(base: Mask, name: Any) -> None:
+    if not base.any():
+        raise InputError(f"No row of the tables has a value of {name}.")

@@ -1,0 +1,214 @@
+"""Which figures to withhold, so that no group of very few rows can be read or worked out.
+
+A table's figures are tied by sums: the answers of a column make its base, and the columns of a
+banner variable make the total. So a small group is hidden with enough others that the sums give
+only all of them together. A small cell is hidden with the other corners of a rectangle, around
+which weight could be moved without changing any sum. Every figure that such a move would
+change is withheld, nets and means too.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self, TypeAlias
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from wdro_core.errors import InputError
+from wdro_core.numerics import Codes, Vector, as_count
+
+MIN_ROWS = 5
+"""Fewer rows than this give away a respondent."""
+
+Mask: TypeAlias = NDArray[np.bool_]
+Withhold: TypeAlias = Literal["cells", "bases"]
+
+_CANDIDATES = 64  # the lines and columns tried for a rectangle; it bounds the work on huge tables
+
+
+@attrs.frozen(eq=False)
+class Splits:
+    """How the columns of a table add up. Column 0 is the total, and a variable of its own.
+
+    Attributes:
+        variables: The columns of each variable. They share no row.
+        parents: For a variable and another that merges its levels, the other's column that holds
+            each of its own, or −1.
+    """
+
+    variables: list[Codes]
+    parents: dict[tuple[int, int], Codes]
+
+    @classmethod
+    def of(cls, variables: Sequence[tuple[Codes, int]]) -> Self:
+        """Read each variable's codes, −1 for none, and its number of columns, none empty."""
+        starts = np.cumsum([0, *(count for _, count in variables)])
+        parents = {}
+        for fine, (codes, count) in enumerate(variables):
+            inside = codes >= 0
+            for coarse, (others, _) in enumerate(variables):
+                parent = np.zeros(count, dtype=np.intp)
+                parent[codes[inside]] = others[inside]
+                if fine != coarse and (parent[codes[inside]] == others[inside]).all():
+                    parents[fine, coarse] = np.where(parent < 0, -1, parent + starts[coarse])
+        return cls(list(map(np.arange, starts, starts[1:])), parents)
+
+    @classmethod
+    def single(cls, groups: int) -> Self:
+        return cls([np.arange(1), np.arange(1, groups + 1)], {(1, 0): np.zeros(groups, np.intp)})
+
+    def sums(self) -> list[tuple[int, Codes]]:
+        """Each column that holds others, with those; the total's come last."""
+        found = [
+            (parent, self.variables[fine][parents == parent])
+            for (fine, _), parents in self.parents.items()
+            for parent in np.unique(parents[parents >= 0]).tolist()
+            if fine
+        ]
+        return sorted(found, key=lambda each: each[0] == 0)
+
+
+@attrs.frozen
+class Withholding:
+    """The rule.
+
+    Attributes:
+        min_rows: The fewest rows that a figure may rest on. 0 or 1 withholds nothing.
+        scope: With "cells", a share also rests on the rows that it counts, and on the others.
+    """
+
+    min_rows: int = attrs.field(default=MIN_ROWS, converter=lambda n: as_count("min_rows", n))
+    scope: Withhold = attrs.field(default="cells")
+
+    @scope.validator
+    def _check_scope(self, _: object, scope: object) -> None:
+        if scope not in ("cells", "bases"):
+            raise InputError(f'withhold must be "cells" or "bases", not {scope!r:.60}.')
+
+    def is_few(self, rows: Any) -> Any:
+        return (rows > 0) & (rows < self.min_rows)
+
+    def parts(self, rows: Vector) -> Mask:
+        """Of the parts of a known whole, choose the small ones, and the least that hide them."""
+        hidden: Mask = self.is_few(rows)
+        if self.is_few(rows[hidden].sum()) and (others := np.flatnonzero(rows * ~hidden)).size:
+            hidden[others[rows[others].argmin()]] = True
+        return hidden
+
+    def columns(self, rows: Vector, splits: Splits) -> Mask:
+        """Choose the columns to withhold whole, from the rows of each one's base."""
+        hidden: Mask = self.is_few(rows)
+        sums, before = splits.sums(), -1
+        while before < (before := int(hidden.sum())):
+            for parent, children in sums:
+                outside = rows[parent] - rows[children].sum()
+                unknown = outside + rows[children][hidden[children]].sum()
+                terms = hidden[children].sum() + hidden[parent]
+                if self.is_few(unknown) or (terms == 1 and not outside):
+                    shown = children[~hidden[children] & (rows[children] > 0)]
+                    hidden[shown[rows[shown].argmin()] if len(shown) else parent] = True
+        return hidden
+
+    def cells(self, counts: Vector, scores: Vector, splits: Splits, columns: Mask) -> Mask:
+        """Return figures × columns: what to withhold of a question's figures.
+
+        Args:
+            counts: Answers × columns: the rows that gave each. A row gives one answer.
+            scores: Answers × figures: what each answer is worth in each share, net or mean.
+            splits: How the columns add up.
+            columns: Those that are withheld whole.
+        """
+        if self.scope == "bases" or not self.is_few(counts).any() or columns[0]:
+            return np.tile(columns, (scores.shape[1], 1))
+        return _Pattern(self, counts, scores, splits, columns).completed()
+
+    def share(self, counts: Vector, rows: Vector, splits: Splits, columns: Mask) -> Mask:
+        """Do as `cells` does for one share, whose other answer is the rest of its base."""
+        both = np.array([counts, rows - counts])
+        return np.asarray(self.cells(both, np.eye(2, 1), splits, columns)[0])
+
+
+class _Pattern:
+    """The cells withheld so far. Answers that are withheld whole count as one line."""
+
+    def __init__(
+        self, rule: Withholding, counts: Vector, scores: Vector, splits: Splits, columns: Mask
+    ) -> None:
+        self._rule, self._splits, self._columns = rule, splits, columns
+        self._scores = np.nan_to_num(scores, nan=np.inf)
+        self._figures = np.tile(columns, (scores.shape[1], 1))
+        rare = rule.parts(counts[:, 0])
+        self._answers = [np.array([at]) for at in np.flatnonzero(~rare)]
+        if rare.any():
+            self._answers.append(np.flatnonzero(rare))
+            self._figures[self._changed([-1])] = True
+        self._counts = np.array([counts[each].sum(axis=0) for each in self._answers])
+        self._hidden = np.tile(columns, (len(self._answers), 1))
+        # A net is lost with any rectangle that crosses its edge, so lines know their nets.
+        nets = self._scores[:, np.count_nonzero(self._scores, axis=0) > 1]
+        self._nets = nets[[each[0] for each in self._answers]]
+
+    def completed(self) -> Mask:
+        variables = self._splits.variables
+        for variable in sorted(range(1, len(variables)), key=lambda at: -len(variables[at])):
+            self._protect(variable)
+        return self._figures
+
+    def _changed(self, lines: Sequence[int]) -> Mask:
+        """The figures that change when weight moves between these lines."""
+        scores = self._scores[np.concatenate([self._answers[line] for line in lines])]
+        return np.asarray((scores != scores[0]).any(axis=0))
+
+    def _protect(self, variable: int) -> None:
+        own = self._splits.variables[variable]
+        shown = own[~self._columns[own]]
+        # The last column holds the rows of no shown one, which are known only by subtraction.
+        counts = self._counts[:, shown]
+        counts = np.column_stack([counts, self._counts[:, 0] - counts.sum(axis=1)])
+        small = self._rule.is_few(counts)
+        small[:, -1] &= len(shown) < len(own)
+        for line, column in np.argwhere(small).tolist():
+            lines, columns = self._rectangle(counts, shown, line, column)
+            self._hide(variable, lines, shown[columns[columns < len(shown)]], len(shown) in columns)
+
+    def _rectangle(
+        self, counts: Vector, shown: Codes, line: int, column: int
+    ) -> tuple[list[int], Codes]:
+        """Find the cheapest corners, each with enough rows to make up the small cell's number."""
+        needed = self._rule.min_rows - counts[line, column]
+        lines, columns = (
+            (each := np.flatnonzero(along >= needed))[each != own][:_CANDIDATES]
+            for along, own in ((counts[:, column], line), (counts[line], column))
+        )
+        block = np.ix_([line, *lines], [column, *columns])
+        is_open = ~self._hidden[block[0], np.append(shown, 0)[block[1]]] & (block[1] < len(shown))
+        per_figure = counts[line].sum() + counts[lines].sum()  # fewer figures first, then rows
+        costs = is_open * (counts[block] + per_figure)
+        broken = 2 * per_figure * (self._nets[lines] != self._nets[line]).sum(axis=1)
+        total = costs[1:, 1:] + costs[:1, 1:] + (costs[1:, 0] + broken)[:, None]
+        total[counts[block][1:, 1:] < needed] = np.inf
+        if np.isfinite(total).any():
+            other, partner = np.unravel_index(total.argmin(), total.shape)
+            return [line, lines[other]], np.array([column, columns[partner]])
+        # No one column will do, so the two lines are hidden all the way across.
+        everywhere = np.arange(counts.shape[1])
+        room = np.minimum(counts[lines], counts[line])[:, everywhere != column].sum(axis=1)
+        if len(able := lines[room >= needed]):
+            return [line, able[counts[able].sum(axis=1).argmin()]], everywhere
+        return list(range(len(counts))), everywhere
+
+    def _hide(self, variable: int, lines: list[int], columns: Codes, with_rest: bool) -> None:
+        """Withhold these cells, and those of other variables that would give them away."""
+        splits, touched = self._splits, columns.tolist()
+        for (fine, coarse), parents in splits.parents.items():
+            if fine == variable and coarse:
+                above = {*parents[columns - splits.variables[fine][0]].tolist(), *[-1] * with_rest}
+                touched += sorted(above - {-1}) if len(above) > 1 else []
+            elif coarse == variable and fine:
+                for column in columns:
+                    children = splits.variables[fine][parents == column]
+                    cells = np.ix_(lines, children)
+                    if len(children) and not self._hidden[cells].all(axis=0).any():
+                        touched.append(children[self._counts[cells].min(axis=0).argmax()])
+        self._hidden[np.ix_(lines, touched)] = True
+        self._figures[np.ix_(self._changed(lines), touched)] = True
