@@ -1,5 +1,6 @@
 """Turns the hooks of a loss or a regularizer into what solvers need."""
 
+from wdro_core.convex._boxes import Box
 from wdro_core.convex._distances import (
     LINEAR,
     RAKING,
@@ -28,6 +29,7 @@ __all__ = [
     "OPEN",
     "RAKING",
     "TOLERANCE",
+    "Box",
     "Distance",
     "Divergence",
     "DivergenceBall",

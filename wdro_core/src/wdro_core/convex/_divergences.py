@@ -98,12 +98,14 @@ class SmoothedWorst:
         shares: The gradient. They lie within the ball.
         slopes: The Hessian's diagonal, before it is made to keep the shares' sum.
         at_radius: Whether the Hessian must keep the divergence too.
+        steepness: The tilt, from which the search for similar values can start.
     """
 
     bound: float
     shares: Vector
     slopes: Vector
     at_radius: bool
+    steepness: float = 0.0
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -140,30 +142,31 @@ class DivergenceBall:
 
     def worst(self, values: Vector) -> Vector:
         """Return the shares under which the units' values have the greatest mean."""
-        if self._box is not None:
-            return self._box.worst(values)
+        if self.box is not None:
+            return self.box.worst(values)
         if len(values) > _BINNED_FROM and (shares := self._from_bins(values)) is not None:
             return shares
         return self._tilt(self._standardised(values)[0], math.inf).weights
 
-    def smoothed(self, values: Vector, smoothing: float) -> SmoothedWorst:
+    def smoothed(self, values: Vector, smoothing: float, guess: float = 0.0) -> SmoothedWorst:
         """Round off the worst mean's corners, over about `smoothing` in the values."""
-        if self._box is not None:
-            return SmoothedWorst(*self._box.smoothed(values, smoothing), at_radius=False)
+        if self.box is not None:
+            return SmoothedWorst(*self.box.smoothed(values, smoothing), at_radius=False)
         assert self.divergence.radius is not None
         scores, _, spread = self._standardised(values)
         steepest = self._tilts.curvature * spread / smoothing
-        tilt = self._tilt(scores, steepest)
+        tilt = self._tilt(scores, steepest, guess)
         bound, slopes = float(tilt.weights @ values), np.zeros(len(values))
         if 0 < tilt.steepness < math.inf:
             bound += spread * (self.divergence.radius - tilt.radius) / tilt.steepness
             slopes = self._tilts.slopes(scores, tilt) * (tilt.steepness / spread)
-        return SmoothedWorst(bound, tilt.weights, slopes, tilt.steepness < steepest)
+        at_radius = tilt.steepness < steepest
+        return SmoothedWorst(bound, tilt.weights, slopes, at_radius, at_radius and tilt.steepness)
 
     def balanced(self) -> Vector:
         """Return equal shares, or go as far toward them as the ball allows."""
-        if self._box is not None:
-            return self._box.nearest(np.zeros(len(self.prior)))
+        if self.box is not None:
+            return self.box.nearest(np.zeros(len(self.prior)))
         rarity = self._standardised(-np.log(self.prior))
         return self._tilt(rarity[0], self._tilts.curvature * rarity[2]).weights
 
@@ -173,18 +176,19 @@ class DivergenceBall:
         A box's worst shares jump from corner to corner, so there the step is one of mirror
         ascent. Elsewhere it is Frank and Wolfe's.
         """
-        if self._box is None:
+        if self.box is None:
             return shares + min(rate, 1.0) * (self.worst(values) - shares)
         scale = float(shares @ np.abs(values)) or 1.0
         steps = (rate * (values - shares @ values) / scale).clip(-1, 1)
-        return self._box.nearest(np.log(np.maximum(shares, _LEAST_SHARE * self.prior)) + steps)
+        return self.box.nearest(np.log(np.maximum(shares, _LEAST_SHARE * self.prior)) + steps)
 
     @cached_property
     def _component(self) -> Any:
         return make("regularizers", self.divergence.spec, offered={"prior": self.prior})
 
     @cached_property
-    def _box(self) -> Box | None:
+    def box(self) -> Box | None:
+        """The limits on the shares, if they are all that the divergence asks."""
         if self.divergence.radius is not None:
             return None
         lower, upper = (self._sized(end) for end in self._component.interval())
@@ -229,7 +233,7 @@ class DivergenceBall:
         spread = largest * math.sqrt(self.prior @ np.square(scores / largest))
         return scores / spread, centre, spread
 
-    def _tilt(self, scores: Vector, steepest: float) -> Tilt:
+    def _tilt(self, scores: Vector, steepest: float, guess: float = 0.0) -> Tilt:
         """Follow the path until it reaches the radius, or the steepest tilt allowed."""
         tilts, radius = self._tilts, self.divergence.radius
         assert radius is not None
@@ -242,7 +246,7 @@ class DivergenceBall:
         if not scores.any() or (by_ratio and radius <= least + TOLERANCE**2):
             flat = not scores.any() and radius > least and steepest < math.inf
             return attrs.evolve(tilts.untilted, steepness=steepest if flat else 0.0)
-        tilt = Path(tilts, scores).to_radius(max(radius, least))
+        tilt = Path(tilts, scores).to_radius(max(radius, least), guess)
         steepest = min(steepest, _STEEPEST) if by_ratio else steepest
         has_room = radius - tilt.radius > 2 * TOLERANCE * tilt.steepness
         if tilt.steepness > steepest or (has_room and steepest < math.inf):

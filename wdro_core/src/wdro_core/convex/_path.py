@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Protocol
 
 import attrs
-import numpy as np
 
 from wdro_core.errors import ConvergenceError
 from wdro_core.numerics import Vector
@@ -67,10 +66,13 @@ class Path:
         self.start = attrs.evolve(start, mean=float(start.weights @ values))
         self._duals = [(0.0, start.duals)]
 
-    def to_radius(self, radius: float) -> Tilt:
-        """Return the point of greatest mean within a radius, which must reach the start's."""
+    def to_radius(self, radius: float, guess: float = 0.0) -> Tilt:
+        """Return the point of greatest mean within a radius, which must reach the start's.
+
+        `guess` is the steepness found for similar values.
+        """
         least = self.start.radius
-        first = math.sqrt(2 * (radius - least) * self._tilts.curvature)
+        first = guess or math.sqrt(2 * (radius - least) * self._tilts.curvature)
         # The root of the radius is nearly linear in the tilt.
         return self._follow(
             lambda point: point.radius - radius,
@@ -112,14 +114,17 @@ class Path:
                 rising = low.steepness < steepness < _GROWTH * low.steepness
                 steepness = steepness if rising else _GROWTH * low.steepness
                 continue
-            mixed = _mixture(low, high, excess(low) / (excess(low) - excess(high)))
+            mixed = _mixture(low, high, part := excess(low) / (excess(low) - excess(high)))
             tangent = max(p.radius + p.steepness * (mixed.mean - p.mean) for p in (low, high))
             last_gap, gap = gap, mixed.radius - tangent
             if (
                 gap <= TOLERANCE * mixed.steepness
                 or not low.steepness < mixed.steepness < high.steepness
             ):
-                return mixed
+                # The answer may be all but one end, and the chord's steepness far from that end's.
+                steepness = low.steepness + part * (high.steepness - low.steepness)
+                duals = low.duals + part * (high.duals - low.duals)
+                return attrs.evolve(mixed, steepness=steepness, duals=duals)
             if gap > last_gap / 4 or not low.steepness < steepness < high.steepness:
                 steepness = mixed.steepness  # which is sure to make progress, even at a kink
         raise ConvergenceError(
@@ -144,11 +149,12 @@ class Path:
 
 def _root(points: list[tuple[float, float]]) -> float:
     """Return the tilt at which the polynomial through these (excess, tilt) pairs has excess 0."""
-    excesses, tilts = np.transpose(points)
-    with np.errstate(all="ignore"):
-        factors = excesses / (excesses - excesses[:, None])
-        np.fill_diagonal(factors, 1)
-        return float(factors.prod(axis=1) @ tilts)
+    if len({excess for excess, _ in points}) < len(points):
+        return math.nan
+    return sum(
+        tilt * math.prod(other / (other - own) for other, _ in points if other != own)
+        for own, tilt in points
+    )
 
 
 def _mixture(low: Tilt, high: Tilt, part: float) -> Tilt:

@@ -141,9 +141,9 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
     def _training_task(
         self, X: Any, y: Any, sample_weight: ArrayLike | None
     ) -> tuple[Task, Settings]:
-        self._settings()  # a wrong parameter is named before a large table is read
+        settings = self._settings()  # a wrong parameter is named before a large table is read
         sample = self._training_sample(X, y, sample_weight)
-        settings = self._fitted_settings()
+        settings = self._with_columns(settings)
         self._learn_method(sample, settings)
         return self._task(sample, settings), settings
 
@@ -172,9 +172,8 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         parameters = self.get_params(deep=False)
         return _settings.read_settings(parameters, self._loss(), self._default_power)
 
-    def _fitted_settings(self) -> Settings:
+    def _with_columns(self, settings: Settings) -> Settings:
         """The settings once the columns are known, which a named cost needs."""
-        settings = self._settings()
         if not settings.sampled:
             return settings
         target = "classes" if is_classifier(self) else "numeric" if is_regressor(self) else None
@@ -235,7 +234,7 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         target = self._read_target(y, source.rows)
         weights = self._weighted(target, row_weights(paired_rows(X, y, source.rows), sample_weight))
         sample = _sample(self._read(source, weights), target, weights)
-        settings = self._fitted_settings()
+        settings = self._with_columns(self._settings())
         return with_divergence(self._task(sample, settings), settings.divergence, X, y, groups)
 
     def _auto_radius(self, task: Task, settings: Settings) -> float:

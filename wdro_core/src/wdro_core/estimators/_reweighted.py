@@ -17,6 +17,7 @@ from wdro_core.estimators._engine import (
     Squares,
     attack,
     attack_multinomial,
+    certified,
     row_losses,
     under_weights,
 )
@@ -74,7 +75,8 @@ def solve_reweighted(task: Task, ball: Ball) -> list[Solution]:
     for part in _parts(task, ball):
         saddle = Minimax(task.problems[part], ball, task.shares).solve()
         attacks = _attacks(task, task.problems[part], ball, saddle.models)
-        gap, steps = max(sum(each.risk for each in attacks) - saddle.lower_bound, 0.0), saddle.steps
+        risk, steps = sum(each.risk for each in attacks), saddle.steps
+        gap = certified(risk, saddle.lower_bound)
         for model, found in zip(saddle.models, attacks, strict=True):
             solutions.append(Solution(model, found, gap, steps))
             gap, steps = 0.0, 0  # a joint problem's are counted once

@@ -17,8 +17,8 @@ class Design:
     def __init__(self, problem: Problem, free_levels: Codes) -> None:
         rows, numeric = problem.numeric.shape
         # Against a column of zeros, the solver's ridge holds the intercept at 0.
-        constant = np.full(rows, float(problem.has_intercept))
-        self.matrix: Matrix = np.column_stack([problem.numeric, constant])
+        self.matrix: Matrix = np.empty((rows, numeric + 1), order="F")  # rows scale fastest so
+        self.matrix[:, :-1], self.matrix[:, -1] = problem.numeric, problem.has_intercept
         self._factors = None
         if not len(free_levels):
             return

@@ -72,6 +72,9 @@ class Squares:
     def slope(self, z: Vector) -> Vector:
         return 2 * z
 
+    def derivatives(self, z: Vector) -> tuple[Vector, Vector, Vector]:
+        return z * z, 2 * z, np.full(len(z), 2.0)
+
     def under_squared_cost(self, z: Vector, reach: float) -> tuple[Vector, Vector]:
         """As for `TwoPiece`, given reach < 1."""
         return z * z / (1 - reach), z * (reach / (1 - reach))

@@ -19,12 +19,17 @@ from wdro_core.estimators._engine._design import Design
 from wdro_core.estimators._engine._losses import Logistic, Squares, TwoPiece
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
 from wdro_core.estimators._engine._solve import ACCEPTED_GAP, check_size, solve
+from wdro_core.estimators._engine._threshold import settle
 from wdro_core.numerics import Vector
 
 _SMOOTHINGS = 0.3 * 0.2 ** np.arange(14)
 _MAX_STEPS = 150  # at one smoothing; about four are usual
 _ROUGHLY = 0.05  # of the smoothing's own error: nearer than this, a centre is no better a start
+_CLOSELY = 1e-7  # a step that promises less leaves the coefficients about six digits
 _EXACTLY = 1e-14
+_LEAST_SCALE = 1e-4  # of the smoothing, where the plain fit is nearly perfect
+_NEAR = 2.5  # times √(rows · coefficients): the rows that noise in a fit moves across a threshold
+_SETTLING_ROUNDS = 4
 _RIDGE = 1e-13  # of the largest curvature, for columns that repeat others
 _SUFFICIENT_DECREASE = 0.1
 _LONGEST_STEP = 10.0  # in standardised coefficients, where a corner leaves almost no curvature
@@ -74,7 +79,7 @@ class Minimax:
 
     def __init__(self, problems: Sequence[Problem], ball: Ball, shares: DivergenceBall) -> None:
         self._problems, self._problem, self._ball = problems, problems[0], ball
-        self._shares, self._steps = shares, 0
+        self._shares, self._steps, self._steepness = shares, 0, 0.0
         problem = problems[0]
         check_size(problem)
         self._free = np.setdiff1d(np.arange(problem.starts[-1]), problem.starts[:-1])
@@ -85,30 +90,65 @@ class Minimax:
 
     def solve(self) -> Saddle:
         """Return a model whose risk is within the accepted gap of the bound."""
-        coef = last = np.zeros((len(self._problems), self._design.matrix.shape[1]))
-        gap, error = math.inf, float(_SMOOTHINGS[0])
-        for number, smoothing in enumerate(_SMOOTHINGS):
-            starts = [coef, coef + (coef - last) * smoothing / _SMOOTHINGS[number - 1]]
+        coef, scale = self._start()
+        gap, error, last = math.inf, float(_SMOOTHINGS[0]), coef
+        for number, smoothing in enumerate(scale * _SMOOTHINGS):
+            if (number > 1 or scale < 1) and (saddle := self._settled(coef)):
+                return saddle
+            starts = [coef, coef + (coef - last) * _SMOOTHINGS[1] / _SMOOTHINGS[0]]
             tried = (self._at(start, smoothing) for start in starts[: 1 + (number > 1)])
             point = min(tried, key=lambda point: point.objective)
-            point = self._centred(point, _ROUGHLY * min(error, smoothing) / 25)
+            point, decrease = self._centred(point, _ROUGHLY * min(error, smoothing) / 25)
             last, coef = coef, point.coef
             losses = row_losses(self._problems, self._models(coef))
             mean = self._with_moves(float(point.worst.shares @ self._shares.means(losses)), coef, 0)
             error, accepted = point.objective - mean, ACCEPTED_GAP * (abs(mean) + 0.1)
             if error > accepted / 4:
                 continue
-            point = self._centred(point, _EXACTLY)
-            coef, models = point.coef, self._models(point.coef)
-            risk = self._with_moves(self._shares.risk(row_losses(self._problems, models)), coef, 0)
-            risk, bound = risk**2 if self._rooted else risk, self._lower_bound(point)
+            if decrease > (tolerance := _CLOSELY * (smoothing / _SMOOTHINGS[0] / scale)):
+                point, _ = self._centred(point, tolerance)
+            coef = point.coef
+            risk, bound = point.objective ** (1 + self._rooted), self._lower_bound(point)
             if abs(gap := risk - bound) <= ACCEPTED_GAP * (abs(risk) + 0.1):
-                return Saddle(models, bound, self._steps)
+                return Saddle(self._models(coef), bound, self._steps)
         raise ConvergenceError(
             f"The fitted model's worst-case risk is {gap:.2g} from the bound on the optimum. Look "
             "for columns of extreme values. A divergence with corners needs the `interval` hook "
             "here; `Robust` takes any."
         )
+
+    def _start(self) -> tuple[Vector, float]:
+        """Return first coefficients, the plain fit for squares, and the size of their losses."""
+        problem, matrix = self._problem, self._design.matrix
+        if not isinstance(problem.loss, Squares) or self._price:
+            return np.zeros((len(self._problems), matrix.shape[1])), 1.0
+        pulls = (problem.weights * problem.signs * problem.offsets) @ matrix
+        coef = -_solver(self._gram(problem.weights))(pulls)
+        error = float(problem.weights @ problem.offsets**2 + pulls @ coef)
+        return coef[None], min(max(error, _LEAST_SCALE), 1 - _LEAST_SCALE)
+
+    def _settled(self, start: Vector) -> Saddle | None:
+        """Under a box on the rows' weights, try to finish on those near its threshold."""
+        problem, matrix, box = self._problem, self._design.matrix, self._shares.box
+        smooth = len(start) == 1 and not (self._price or isinstance(problem.loss, TwoPiece))
+        if box is None or self._shares.codes is not None or not smooth or sparse.issparse(matrix):
+            return None
+        coef, gap, count = start[0], math.inf, _NEAR * math.sqrt(matrix.size)
+        for _ in range(_SETTLING_ROUNDS):
+            if not (found := settle(problem, matrix, box, coef, int(count), ACCEPTED_GAP / 100)):
+                break
+            coef, weights, steps = found
+            self._steps += steps
+            losses, slopes, bends = self._losses((matrix @ coef)[None], 0.0)
+            worst = SmoothedWorst(self._shares.risk(losses), weights, weights, at_radius=False)
+            point = _Iterate(coef[None], worst.bound, worst, losses, slopes, bends, 0.0)
+            bound = self._lower_bound(point)
+            if abs(worst.bound - bound) <= ACCEPTED_GAP * (worst.bound + 0.1) / 4:
+                return Saddle(self._models(point.coef), bound, self._steps)
+            if not worst.bound - bound < gap / 10:
+                break
+            gap, count = worst.bound - bound, max(count / 2, 4 * len(coef))
+        return None
 
     def _models(self, coef: Vector) -> list[Coefficients]:
         count, effects = len(self._problem.metric), np.zeros((len(coef), self._problem.starts[-1]))
@@ -136,25 +176,25 @@ class Minimax:
             size = np.sqrt(z * z + smoothing**2)
             value, slope = middle * z + half * size, middle + half * z / size
             bend = half * smoothing**2 / (size * size * size)
-        elif isinstance(loss, Logistic):
-            value, slope, bend = loss.derivatives(z)
         else:
-            value, slope, bend = loss.value(z), loss.slope(z), np.full(len(z), 2.0)
+            value, slope, bend = loss.derivatives(z)
         return value, (signs * slope)[None], bend
 
     def _at(self, coef: Vector, smoothing: float) -> _Iterate:
         losses, slopes, bends = self._losses((self._design.matrix @ coef.T).T, smoothing)
         means = self._shares.means(losses)
-        worst = self._shares.smoothed(means, smoothing)
+        worst = self._shares.smoothed(means, smoothing, self._steepness)
+        self._steepness = worst.steepness
         objective = self._with_moves(worst.bound, coef, smoothing)
         return _Iterate(coef, objective, worst, means, slopes, bends, smoothing)
 
-    def _centred(self, point: _Iterate, tolerance: float) -> _Iterate:
+    def _centred(self, point: _Iterate, tolerance: float) -> tuple[_Iterate, float]:
+        """Also return the decrease that the last step promised."""
         for _ in range(_MAX_STEPS):
             gradient, hessian = self._derivatives(point)
             step = -_solver(hessian)(gradient)
             decrease, self._steps = -float(gradient @ step), self._steps + 1
-            if decrease <= max(tolerance, _EXACTLY):
+            if decrease <= _EXACTLY:
                 break
             length = min(1.0, _LONGEST_STEP / np.abs(step).max())
             while length * decrease > _EXACTLY:
@@ -169,7 +209,9 @@ class Minimax:
             else:
                 break
             point = trial
-        return point
+            if decrease <= tolerance:
+                break
+        return point, decrease
 
     def _gradient(self, point: _Iterate, row_weights: Vector) -> Vector:
         return np.ravel((point.slopes * row_weights) @ self._design.matrix)
