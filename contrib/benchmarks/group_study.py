@@ -77,8 +77,10 @@ def balanced(groups):
 def linear(method, classifying, X, y, groups, new, seed):
     from wdro_core.estimators import RobustLinearRegression, RobustLogisticRegression
 
-    # All get the same slight moves, which keep a rare level from separating the classes.
-    model = (RobustLogisticRegression if classifying else RobustLinearRegression)(0.005)
+    # Slight moves keep a rare level from separating the classes, where "auto" would make none.
+    rho = "auto" if method in ("plain", "balanced", "worst-group") else 0.005
+    model = (RobustLogisticRegression if classifying else RobustLinearRegression)(rho, seed=seed)
+    method = method.removeprefix("exact ")
     if method in ADVERSARIES:
         divergence, radius = ADVERSARIES[method]
         model.set_params(divergence=divergence, divergence_radius=radius)
@@ -160,18 +162,30 @@ def measured(scores, classifying, y, groups, training_groups):
 
 def study(learner, cases):
     others, lines = peer_scores(cases) if learner is trees else [{}] * len(cases), []
+    methods = METHODS + ["exact worst-group"] * (learner is linear)
     for seed, ((name, classifying, train, test), peers) in enumerate(
         zip(cases, others, strict=True)
     ):
-        own = {method: learner(method, classifying, *train, test[0], seed) for method in METHODS}
+        own = {method: learner(method, classifying, *train, test[0], seed) for method in methods}
         for method, scores in (own | peers).items():
             figures = measured(np.array(scores), classifying, *test[1:], train[2])
-            lines.append({"task": name, "method": method, **figures})
-    means = pd.DataFrame(lines).groupby(["task", "method"], sort=False).mean()
+            lines.append({"case": seed, "task": name, "method": method, **figures})
+    results = pd.DataFrame(lines).set_index(["case", "task", "method"])
+    means = results.groupby(["task", "method"], sort=False).mean()
     for measure in means:
         table = means[measure].unstack(sort=False).dropna()
         table.loc["mean"] = table.mean()
         print_table(f"{learner.__name__}: {measure}", table.reset_index().to_dict("records"))
+    worst = results["worst-group loss"].unstack()
+    changes = 100 * (worst.filter(like="worst-group").div(worst["balanced"], axis=0) - 1)
+    tasks = [*changes.groupby("task", sort=False), ("all", changes)]
+    print_table(
+        f"{learner.__name__}: worst-group loss against balanced weights, in percent",
+        [
+            {"task": name} | {key: f"{own[key].mean():+.1f} ± {own[key].sem():.1f}" for key in own}
+            for name, own in tasks
+        ],
+    )
 
 
 LEARNERS = {"linear": linear, "trees": trees, "network": network}

@@ -66,7 +66,7 @@ def settings(name):
 def test_agrees_with_cvxpy(kind, name, grouped):
     X, y, weights, groups = data(kind)
     groups, coef = groups if grouped else None, cp.Variable(4)
-    model = kind(**settings(name)).fit(X, y, weights, groups)
+    model = kind(0, **settings(name)).fit(X, y, weights, groups)
     exact = optimum(LOSSES[kind](X @ coef[:3] + coef[3], y), name, weights, groups)
     assert model.robust_risk_ == pytest.approx(exact, 1e-6)
     assert model.robust_risk_ - model.optimality_gap_ <= exact + 1e-7
@@ -113,7 +113,7 @@ def test_three_classes_share_one_worst_case():
     X, y, weights, groups = data(RobustLinearRegression)
     y, scores = np.digitize(y, [-1, 1]), np.c_[X, np.ones(ROWS)] @ cp.Variable((4, 3))
     losses = cp.log_sum_exp(scores, axis=1) - cp.sum(cp.multiply(np.eye(3)[y], scores), axis=1)
-    model = RobustLogisticRegression(divergence="worst-group").fit(X, y, weights, groups)
+    model = RobustLogisticRegression(0, divergence="worst-group").fit(X, y, weights, groups)
     assert model.robust_risk_ == pytest.approx(
         optimum(losses, "worst-group", weights, groups), 1e-6
     )
@@ -141,3 +141,40 @@ def test_what_cannot_be_solved_is_named(given, message):
     X, y, _, groups = data(RobustSVC)
     with pytest.raises(InputError, match=message):
         RobustSVC(**given).fit(X, y, groups=groups)
+
+
+@pytest.mark.parametrize("kind", [RobustLinearRegression, RobustLogisticRegression])
+def test_cvar_on_many_rows_agrees_with_cvxpy(kind):
+    random, coef = np.random.default_rng(1), cp.Variable(3)
+    X, weights = random.normal(size=(700, 2)), random.uniform(0.5, 2, 700)
+    y = X @ [6, -3] + random.standard_t(4, 700) * (1 + (X[:, 0] > 1))
+    y = np.sign(y) if kind is RobustLogisticRegression else y
+    exact = optimum(LOSSES[kind](X @ coef[:2] + coef[2], y), "cvar", weights)
+    assert kind(**settings("cvar")).fit(X, y, weights).robust_risk_ == pytest.approx(exact, 1e-6)
+
+
+def test_the_default_solves_the_problem_that_it_states():
+    (X, y, weights, groups), coef = data(RobustLogisticRegression), cp.Variable(4)
+    model = RobustLogisticRegression(divergence="worst-group", standardize=False)
+    own, equal = model.fit(X, y, weights, groups).reserved_shares_
+    members = (groups == np.arange(4)[:, None]) * weights
+    losses = LOSSES[RobustLogisticRegression](X @ coef[:3] + coef[3], y)
+    means, moves = members / members.sum(1)[:, None] @ losses, model.rho_ * cp.norm2(coef[:3])
+    held = own * members.sum(1) / members.sum() + equal / 4
+    risk = held @ means + (1 - own - equal) * cp.max(means) + moves
+    exact = cp.Problem(cp.Minimize(risk)).solve(**TIGHT)
+    least = cp.Problem(cp.Minimize(cp.max(means) + moves)).solve(**TIGHT)
+    coef.value = np.append(model.coef_, model.intercept_)
+    assert 0 < own + equal < 1
+    assert risk.value == pytest.approx(exact, 1e-6)
+    assert model.robust_risk_ == pytest.approx(means.value.max() + moves.value)
+    assert model.robust_risk_ - model.optimality_gap_ == pytest.approx(least, 1e-6)
+
+
+def test_the_default_does_not_chase_a_small_noisy_group():
+    random, groups = np.random.default_rng(0), np.arange(400) < 20
+    X, truth = random.normal(size=(400, 8)), np.ones(8)
+    y = X @ truth + (1 + 2 * groups) * random.normal(size=400)
+    models = (RobustLinearRegression(rho, divergence="worst-group") for rho in ("auto", 0))
+    default, exact = (model.fit(X, y, groups=groups).coef_ - truth for model in models)
+    assert default @ default < exact @ exact / 4

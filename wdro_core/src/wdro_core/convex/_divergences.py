@@ -116,12 +116,14 @@ class DivergenceBall:
         prior: Each unit's share before any shift.
         codes: Each row's group, if there are groups.
         within: Each row's share of its group.
+        held: Shares that the units keep. Only the rest of the weight then moves within a box.
     """
 
     divergence: Divergence
     prior: Vector
     codes: Codes | None = None
     within: Vector | None = None
+    held: Vector | None = None
 
     def means(self, losses: Vector) -> Vector:
         """Return each unit's mean loss."""
@@ -199,7 +201,10 @@ class DivergenceBall:
         if not -TOLERANCE <= spare <= room.sum() + TOLERANCE:
             name = divergence_name(self.divergence.spec)
             raise InputError(f"No weights that {name} allows sum to 1.")
-        return Box(lower, room, spare)
+        if self.held is None:
+            return Box(lower, room, spare)
+        free = max(1 - float(self.held.sum()), 0.0)
+        return Box(self.held + free * lower, room if not free else free * room, free * spare)
 
     def _sized(self, own: Any) -> Vector:
         if np.ndim(own) and np.shape(own) != self.prior.shape:

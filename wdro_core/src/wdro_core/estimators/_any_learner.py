@@ -16,6 +16,7 @@ from wdro_core.convex import Divergence, DivergenceBall
 from wdro_core.errors import InputError
 from wdro_core.estimators._layout import as_input_errors
 from wdro_core.estimators._pairing import paired_rows, row_weights
+from wdro_core.estimators._reserved_shares import stratified_folds
 from wdro_core.numerics import Codes, Vector, as_count
 from wdro_core.registry import Spec
 from wdro_core.tables import as_table, read_groups
@@ -146,12 +147,9 @@ class Robust(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         }
 
     def _folds(self, target: np.ndarray, groups: Codes | None, count: int) -> Codes:
-        keys: list[Codes] = [
-            np.random.default_rng(as_count("seed", self.seed)).permutation(len(target))
-        ]
-        keys += [] if groups is None else [groups]
+        keys = [] if groups is None else [groups]
         keys += [as_table({"y": target}).groups("y").codes] if is_classifier(self) else []
-        return np.asarray(np.argsort(np.lexsort(keys)) % count)
+        return stratified_folds(keys, len(target), count, as_count("seed", self.seed))
 
     def _fitted(self, X: Any, target: np.ndarray, weights: Vector) -> Any:
         last, keyword = self.estimator, ""

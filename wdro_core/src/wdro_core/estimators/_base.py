@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
@@ -29,7 +30,13 @@ from wdro_core.estimators._engine import (
 from wdro_core.estimators._layout import Features, Layout, Source, as_input_errors, learn_layout
 from wdro_core.estimators._named_cost import with_named_cost
 from wdro_core.estimators._pairing import paired_rows, row_weights
-from wdro_core.estimators._reweighted import attack_reweighted, solve_reweighted, with_divergence
+from wdro_core.estimators._reweighted import (
+    allows_moves,
+    attack_reweighted,
+    balanced,
+    solve_reweighted,
+    with_divergence,
+)
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Sample, Task
 from wdro_core.estimators._worst_case import WorstCase, describe
@@ -55,12 +62,15 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
             after a fit by sampling.
         worst_case_: Which rows and columns the worst case moves, as a `WorstCase`.
         n_iter_: The solver's steps.
+        reserved_shares_: With a divergence, the parts of the weight that training held at the
+            groups' own shares and at equal ones. Only "worst-group" under `rho="auto"` holds any.
     """
 
     _default_power: ClassVar[int] = 1
     _takes_missing: ClassVar[bool] = True
     coef_: Vector
     intercept_: Any
+    seed: int | None
     _layout: Layout
 
     def __sklearn_tags__(self) -> Any:
@@ -132,7 +142,8 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
             solutions: list[Solution] = []
             for given in radii:
                 rho = self._auto_radius(task, settings) if given == "auto" else float(given)
-                solutions = self._fit_at(task, settings, rho, solutions)
+                asked = attrs.evolve(settings, rho=None if given == "auto" else rho)
+                solutions = self._fit_at(task, asked, rho, solutions)
                 yield
         except BaseException:
             self._forget()
@@ -153,7 +164,9 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         ball = self._ball(task, settings, rho)
         starts: Sequence[Solution | None] = previous or [None] * len(task.problems)
         if task.shares is not None:
-            solutions = solve_reweighted(task, ball)
+            seed = (self.seed or 0) if self._guards_groups(settings) else None
+            solutions, reserved = solve_reweighted(task, ball, seed)
+            self.reserved_shares_ = np.squeeze(reserved)
         elif task.joint:
             solutions = solve_multinomial(task.problems, ball, starts[0])
         else:
@@ -238,7 +251,17 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         return with_divergence(self._task(sample, settings), settings.divergence, X, y, groups)
 
     def _auto_radius(self, task: Task, settings: Settings) -> float:
-        return 0.0 if settings.divergence else auto_radius(task, settings, self._reference_slopes)
+        if settings.divergence is None:
+            return auto_radius(task, settings, self._reference_slopes)
+        if self._guards_groups(settings) and allows_moves(task, settings.ball(1.0, 1, 1.0)):
+            return auto_radius(balanced(task), settings, self._reference_slopes)
+        return 0.0
+
+    def _guards_groups(self, settings: Settings) -> bool:
+        """Whether "auto" must guard against noise, as nothing keeps weight off a small group."""
+        divergence = settings.divergence
+        unlimited = divergence is not None and divergence.needs_groups and divergence.radius is None
+        return unlimited and settings.rho is None
 
     def _solve(
         self, task: Task, problem: Problem, ball: Ball, last: Solution | None, settings: Settings

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from wdro_core.convex import Divergence
 from wdro_core.errors import InputError
@@ -22,7 +23,9 @@ from wdro_core.estimators._engine import (
     under_weights,
 )
 from wdro_core.estimators._pairing import paired_rows
+from wdro_core.estimators._reserved_shares import reserved_parts, reserving
 from wdro_core.estimators._task import Task
+from wdro_core.numerics import Vector, effective_size
 from wdro_core.tables import read_groups
 
 
@@ -38,12 +41,27 @@ def with_divergence(task: Task, divergence: Divergence | None, X: Any, y: Any, g
     return attrs.evolve(task, shares=divergence.around(sample.weights, codes))
 
 
-def _parts(task: Task, ball: Ball) -> list[slice]:
-    """Return the problems that share a worst case, once sure that moves only add a norm to it."""
+def allows_moves(task: Task, ball: Ball) -> bool:
+    """Whether moving the rows only adds a norm to the risk."""
     problem = task.problems[0]
     power = 2 if isinstance(problem.loss, Squares) else 1
     adds_norm = (ball.p, ball.power, ball.label_cost) == (2, power, None)
-    if ball.rho and (task.joint or len(problem.movable) or not adds_norm):
+    return adds_norm and not task.joint and not len(problem.movable)
+
+
+def balanced(task: Task) -> Task:
+    """Return the task with its groups' shares made equal."""
+    assert task.shares is not None
+    weights = task.shares.row_weights(task.shares.balanced())
+    sample = attrs.evolve(task.sample, weights=weights, size=effective_size(weights))
+    return attrs.evolve(
+        task, sample=sample, problems=[under_weights(each, weights) for each in task.problems]
+    )
+
+
+def _parts(task: Task, ball: Ball) -> list[slice]:
+    """Return the problems that share a worst case, once sure that moves only add a norm to it."""
+    if ball.rho and not allows_moves(task, ball):
         raise InputError(
             "Beside a divergence, rho above 0 needs p=2, the default power, no label_cost, "
             'category_cost="one-hot" or None, and with more than two classes multi_class="ovr". '
@@ -69,15 +87,25 @@ def attack_reweighted(task: Task, ball: Ball, models: list[Coefficients]) -> lis
     return [each for at in parts for each in _attacks(task, task.problems[at], ball, models[at])]
 
 
-def solve_reweighted(task: Task, ball: Ball) -> list[Solution]:
+def solve_reweighted(
+    task: Task, ball: Ball, seed: int | None = None
+) -> tuple[list[Solution], list[Vector]]:
+    """Also return each worst case's reserved parts. Only a `seed` for the folds reserves any."""
     assert task.shares is not None
-    solutions = []
+    solutions, reserved = [], []
     for part in _parts(task, ball):
-        saddle = Minimax(task.problems[part], ball, task.shares).solve()
-        attacks = _attacks(task, task.problems[part], ball, saddle.models)
-        risk, steps = sum(each.risk for each in attacks), saddle.steps
-        gap = certified(risk, saddle.lower_bound)
+        problems = task.problems[part]
+        saddle = Minimax(problems, ball, task.shares).solve()
+        bound, steps = saddle.lower_bound, saddle.steps
+        attacks = _attacks(task, problems, ball, saddle.models)
+        gap = certified(sum(each.risk for each in attacks), bound)
+        held = np.zeros(2) if seed is None else reserved_parts(problems, ball, task.shares, seed)
+        if held.any():  # the risk and the gap remain those of the whole ball
+            saddle = Minimax(problems, ball, reserving(task.shares, held)).solve()
+            attacks = _attacks(task, problems, ball, saddle.models)
+            gap = max(sum(each.risk for each in attacks) - bound, 0.0)
+        reserved.append(held)
         for model, found in zip(saddle.models, attacks, strict=True):
             solutions.append(Solution(model, found, gap, steps))
             gap, steps = 0.0, 0  # a joint problem's are counted once
-    return solutions
+    return solutions, reserved

@@ -156,7 +156,10 @@ class Problem:
 
     def thinned(self, rows: int) -> "Problem":
         """The same problem on a fixed random choice of its rows."""
-        kept = np.sort(np.random.default_rng(0).choice(len(self.weights), rows, replace=False))
+        kept = np.random.default_rng(0).choice(len(self.weights), rows, replace=False)
+        return self.on_rows(np.sort(kept))
+
+    def on_rows(self, kept: Codes) -> "Problem":
         allocation = self.allocation
         if allocation and allocation.room is not None:
             allocation = attrs.evolve(allocation, room=allocation.room[kept])
