@@ -10,6 +10,8 @@ import pandas as pd
 from assessment_tasks import fresh, tuning
 from harness import options, print_table
 from shifts import load, ridge
+from sklearn import datasets
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold
 
 from wdro_core.estimators import (
@@ -68,6 +70,22 @@ def radius(quick):
                 means.setdefault(f"{size} rows", []).append(100 * (ours.mean() / theirs.mean() - 1))
         rows.append({"task": "mean"} | {size: f"{np.mean(of):+.2f}" for size, of in means.items()})
         print_table('Test loss of rho="auto" against cross-validated ridge, in percent', rows)
+
+
+def separable(quick):
+    """Several classes that a linear model nearly separates, from scikit-learn's own tables."""
+    rows = []
+    for name, size in ("digits", 200), ("wine", 60), ("iris", 60), ("breast_cancer", 100):
+        X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+        X, losses = pd.DataFrame(X).add_prefix("x"), []
+        for seed in range(1 if quick else 5):
+            train, test = np.split(np.random.default_rng(seed).permutation(len(y)), [size])
+            models = RobustLogisticRegression(), ridge(classifying=True)
+            fits = (model.fit(X.iloc[train], y[train]) for model in models)
+            losses.append([log_loss(y[test], fit.predict_proba(X.iloc[test])) for fit in fits])
+        means = dict(zip(("auto", "ridge"), np.mean(losses, axis=0), strict=True))
+        rows.append({"table": name, "rows": size} | means)
+    print_table("Test log loss where the classes are nearly separable", rows)
 
 
 def corruptions(X, y, classifying, random):
@@ -191,7 +209,9 @@ def newsvendor(quick):
 
 
 def main():
-    sections = {part.__name__: part for part in (radius, corrupted, portfolio, newsvendor)}
+    sections = {
+        part.__name__: part for part in (radius, separable, corrupted, portfolio, newsvendor)
+    }
     arguments = options(__doc__, sections)
     warnings.simplefilter("ignore", UnseenLevelWarning)
     for name in arguments.sections:

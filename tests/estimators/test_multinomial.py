@@ -6,8 +6,10 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_digits, load_iris
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.preprocessing import scale
 
 from wdro_core import InputError
 from wdro_core.estimators import RobustLogisticRegression, radius_path
@@ -88,3 +90,14 @@ def test_refusals(options, classes, message):
     y = np.arange(3 * classes) // 3
     with pytest.raises(InputError, match=message):
         RobustLogisticRegression(**options).fit(y[:, None], y)
+
+
+def test_the_automatic_radius_leaves_nearly_separable_classes_sharp():
+    X, y = load_digits(return_X_y=True)
+    kept = np.random.default_rng(0).permutation(np.flatnonzero(y % 3 == 2))
+    X, y = scale(X[kept]), y[kept]
+    ours, ridge = (
+        log_loss(y[90:], model.fit(X[:90], y[:90]).predict_proba(X[90:]))
+        for model in (RobustLogisticRegression(), LogisticRegression())
+    )
+    assert ours < 1.2 * ridge

@@ -13,15 +13,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from wdro_core.estimators._engine import Logistic, Problem, Squares, gram
+from wdro_core.estimators._engine import Problem, Squares, gram
+from wdro_core.estimators._ridge import RidgeFit, ridge_fits
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Sample, Task
 from wdro_core.numerics import Vector
 
 _MAX_REGRESSED = 2000  # columns or rows, whichever are fewer: the work grows with their cube
-_MAX_NEWTON_STEPS = 30
-_SETTLED = 0.02  # a relative change in the radius that no test loss would show
-_PENALTIES = np.geomspace(1e-4, 1e4, 400)  # times the mean curvature of one observation
 # In a table of counts, most combinations of features have a row for most values of y.
 _FILLED_CELLS = 0.6
 _ROWS_PER_TABULATED_PATTERN = 1.5
@@ -37,9 +35,9 @@ def auto_radius(
     slopes = [reference_slopes(problem) for problem in task.problems]
     pairs = list(zip(task.problems, slopes, strict=True))
     if euclidean and regressed and not first.allocation and size > 2:
-        features = _in_cost_units(first)
-        fits = [_ridge(features, *pair, size, settings.power) for pair in pairs]
-        radii, models = (np.array(part) for part in zip(*fits, strict=True))
+        fits = ridge_fits(_in_cost_units(first), task.problems, slopes, size)
+        radii = np.array([_matching_radius(first, fit, settings.power) for fit in fits])
+        models = np.array([fit.coefficients for fit in fits])
         radius = float(radii.mean())
         if task.joint and (steepest := pdist(models).max()):
             # The penalty that does as much work against these coefficients as the separate ones.
@@ -56,71 +54,10 @@ def _in_cost_units(problem: Problem) -> Vector:
     return features if columns <= rows else np.asarray(np.linalg.qr(features.T, mode="r")).T
 
 
-def _ridge(
-    features: Vector, problem: Problem, slopes: Vector, size: float, power: int
-) -> tuple[float, Vector]:
-    """Return the radius that matches the likeliest ridge penalty, and that fit's coefficients."""
-    if problem.target_unit is None:
-        radius, coefficients, slopes = _logistic_ridge(features, problem, size)
-    else:
-        fit = _RidgePath(features, problem.weights, problem.weights * slopes, problem.has_intercept)
-        total = float(problem.weights @ slopes**2) - fit.mass * fit.mean**2
-        penalty, coefficients = fit.likeliest(size, total)
-        radius = penalty * float(np.linalg.norm(coefficients))
-        slopes = slopes - features @ coefficients - fit.intercept(coefficients)
+def _matching_radius(problem: Problem, fit: RidgeFit, power: int) -> float:
     if power == 2:
-        return radius / (math.sqrt(problem.weights @ slopes**2) or 1.0), coefficients
-    return radius / min(problem.loss.lipschitz, 1.0), coefficients
-
-
-def _logistic_ridge(
-    features: Vector, problem: Problem, size: float
-) -> tuple[float, Vector, Vector]:
-    """Newton's method, with the penalty chosen afresh for each quadratic approximation."""
-    weights, signs, radius = problem.weights, problem.signs, 0.0
-    scores = np.zeros(len(weights))
-    for _ in range(_MAX_NEWTON_STEPS):
-        _, slopes, bends = Logistic().derivatives(signs * scores)
-        pulls = weights * (bends * scores - signs * slopes)
-        fit = _RidgePath(features, weights * bends, pulls, problem.has_intercept)
-        penalty, coefficients = fit.likeliest(size)
-        scores = features @ coefficients + fit.intercept(coefficients)
-        last, radius = radius, penalty * float(np.linalg.norm(coefficients))
-        if abs(radius - last) <= _SETTLED * radius:
-            break
-    return radius, coefficients, slopes
-
-
-class _RidgePath:
-    """Weighted least squares at every ridge penalty. `pulls` are the weights times the target."""
-
-    def __init__(self, features: Vector, weights: Vector, pulls: Vector, centred: bool) -> None:
-        self.mass = float(weights.sum())
-        self.mean = centred * float(pulls.sum()) / self.mass
-        self._centre = centred * (weights @ features) / self.mass
-        spread = gram(features, weights) - self.mass * np.outer(self._centre, self._centre)
-        sizes, axes = np.linalg.eigh(spread)
-        kept = sizes > max(1e-12 * sizes[-1], 0.0)
-        self._sizes, self._axes = sizes[kept], axes[:, kept]
-        self._pulls = (pulls @ features - self.mass * self.mean * self._centre) @ self._axes
-
-    def intercept(self, coefficients: Vector) -> float:
-        return self.mean - float(self._centre @ coefficients)
-
-    def likeliest(self, size: float, total: float | None = None) -> tuple[float, Vector]:
-        """`total` is the target's variance. Without it, the weights are the rows' precisions."""
-        if not len(self._sizes) or (total is not None and total <= 0):
-            return 0.0, np.zeros(len(self._axes))
-        penalties = _PENALTIES * self._sizes.mean() / size
-        inverses = 1 / (self._sizes + penalties[:, None])
-        explained = inverses @ self._pulls**2
-        fit = size * explained
-        if total is not None:
-            fit = -(size - 1) * np.log(np.maximum(total - explained, 1e-14 * total))
-        # A prior on the degrees of freedom keeps the penalty finite.
-        prior = np.log(inverses @ self._sizes)
-        best = np.argmax(fit + np.log(penalties[:, None] * inverses).sum(axis=1) + prior)
-        return float(penalties[best]), self._axes @ (self._pulls * inverses[best])
+        return fit.pull / (math.sqrt(problem.weights @ fit.slopes**2) or 1.0)
+    return fit.pull / min(problem.loss.lipschitz, 1.0)
 
 
 def _james_stein(problem: Problem, slopes: Vector, size: float, settings: Settings) -> float:
