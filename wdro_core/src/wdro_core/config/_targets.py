@@ -25,7 +25,7 @@ from wdro_core.files import (
 )
 from wdro_core.inference import WeightedSample
 from wdro_core.tables import match_levels
-from wdro_core.targets import MAX_LEVELS
+from wdro_core.targets import MAX_LEVELS, read_recodings
 from wdro_core.weighting import targets_from
 
 _MOST_CODES = 100  # more different numbers than this are seldom codes
@@ -57,7 +57,7 @@ class TargetSources:
 
     @classmethod
     def read(cls, step: Targeted, by: str | None = None) -> "TargetSources":
-        listed = [read_targets(t) if isinstance(t, TableFile) else t for t in step.targets]
+        listed = [read_targets(t, by) if isinstance(t, TableFile) else t for t in step.targets]
         population = None
         if step.population:
             population = read_table(step.population, _matched_columns(step))
@@ -82,11 +82,15 @@ class TargetSources:
         """
         targets: list[Mapping[str, Any]] = []
         for each in self.listed:
-            targets += targets_in(each, names, sample) if isinstance(each, FileTable) else [each]
+            targets += (
+                targets_in(each, names, sample, self.by) if isinstance(each, FileTable) else [each]
+            )
         population = None
         if self.population:
             # The population's totals set the sum of the weights, unless something else does.
-            sized = self.step.population_size or any("totals" in t for t in targets)
+            sized = self.step.population_size or any(
+                "totals" in t and not t.get("per") for t in targets
+            )
             with rows_as_in(self.population):
                 population = self._population_sample(self.population, sample)
                 if self.is_reference and not (population.is_weighted or sized):
@@ -179,8 +183,11 @@ class TargetSources:
                 for column, parts in zip(columns, zip(*cells, strict=True), strict=True)
             ]
             spec[key] = {tuple(map(dict.get, spellings, cell)): cells[cell] for cell in cells}
-        for column in columns if key else ():
-            levels.setdefault(column, [])
+        recodings = read_recodings(spec, columns, f"the target on {' × '.join(columns)}")
+        for column, recoding in zip(columns, recodings, strict=True) if key else ():
+            # Listed, they can be given by their SPSS codes, and words such as N/A are not gaps.
+            others = [*recoding.members, *recoding.free]
+            _spelling([str(level) for level in others], levels.setdefault(column, []))
         return spec
 
     def _grouped(self, specs: list[dict[str, Any]], levels: dict[str, list[str]]) -> Any:

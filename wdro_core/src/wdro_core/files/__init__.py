@@ -9,7 +9,7 @@ with needs_extra("files", "Reading table files"):
     from wdro_core.files._folder import read_folder
     from wdro_core.files._formats import check_format, read_table, write_table
     from wdro_core.files._gaps import MISSING_WORDS
-    from wdro_core.files._names import find_name
+    from wdro_core.files._names import find_name, split_columns
     from wdro_core.files._replicates import (
         coefficients_path,
         read_coefficients,
@@ -20,7 +20,6 @@ with needs_extra("files", "Reading table files"):
     from wdro_core.files._sheet import (
         columns_named,
         read_targets,
-        split_columns,
         targets_in,
     )
     from wdro_core.files._source import TableFile

@@ -33,3 +33,15 @@ def choices(given: str, valid: Iterable[str], noun: str) -> str:
         shown += f" and {len(by_fold) - _SHOWN:,} more"
     hint = f"Did you mean {quoted(by_fold[near[0]])}? " if near else ""
     return f"{hint}The {noun} are {shown}."
+
+
+def cross_in(text: str) -> str | None:
+    """The sign that joins an interaction. The rarer ones come first, for names with a colon."""
+    return next((sign for sign in "×*:" if sign in text), None)
+
+
+def split_columns(text: str, names: Iterable[str]) -> tuple[str, ...]:
+    """Split an interaction such as `stype:awards`, unless that is the name of a column."""
+    if find_name(text, names) or not (cross := cross_in(text)):
+        return (tidy(text),)
+    return tuple(map(tidy, text.split(cross)))

@@ -10,16 +10,22 @@ import attrs
 
 from wdro_core.errors import InputError
 from wdro_core.files._formats import read_table
-from wdro_core.files._names import choices, find_name, quoted
+from wdro_core.files._names import choices, cross_in, find_name, quoted, split_columns
+from wdro_core.files._sheet_recodings import Recoded, recoded
 from wdro_core.files._source import TableFile
 from wdro_core.files._summaries import SUMMARY_WORDS
 from wdro_core.files._table import FileTable
-from wdro_core.tables import fold, tidy
+from wdro_core.files._wide_sheet import names_in_headers, wide_rows
+from wdro_core.tables import fold, read_band, tidy
 from wdro_core.targets import MAX_LEVELS
 
-_TEXTS = ("column", "level", "group", "loss", "missing")
+_TEXTS = ("column", "level", "group", "loss", "missing", "per", "merge", "free")
 _VALUES = ("total", "share", "mean", "quantile")
-_NUMBERS = (*_VALUES, "value", "tolerance", "se")
+_NUMBERS = (*_VALUES, "value", "tolerance", "se", "sd", "collapse")
+_SHORT = ("se", "sd", "per", "free", "merge")  # "sex" and "fee" are no misspellings of these
+_NO = ("no", "n", "false", "0")
+_YES = ("yes", "y", "true", "1", "x", "free")
+_NAMES_A_DEVIATION = re.compile(r"s\.d\.?|(std?|standard).{0,2}dev.*|std")
 _NAMES_AN_ERROR = re.compile(r"s\.e\.?|moe|se\W.*|(std?|standard|margin).{0,4}err(ors?)?\b.*")
 _ROUNDED_SHARE = 0.0051  # how far a share in whole percents can be from the true one
 _ROUNDED_SUM = 0.02  # and how far, in proportion, a sum of rounded figures
@@ -36,31 +42,35 @@ class _Row:
         raise InputError(f"{self.place}: {problem}")
 
 
-def _cross(text: str) -> str | None:
-    """The sign that joins an interaction. The rarer ones come first, for names with a colon."""
-    return next((sign for sign in "×*:" if sign in text), None)
+def read_targets(file: TableFile, by: str | None = None) -> FileTable:
+    """Read a targets sheet and check its header. `targets_in` interprets its rows.
 
-
-def split_columns(text: str, names: Iterable[str]) -> tuple[str, ...]:
-    """Split an interaction such as `stype:awards`, unless that is the name of a column."""
-    if find_name(text, names) or not (cross := _cross(text)):
-        return (tidy(text),)
-    return tuple(map(tidy, text.split(cross)))
-
-
-def read_targets(file: TableFile) -> FileTable:
-    """Read a targets sheet and check its header. `targets_in` interprets its rows."""
-    sheet = read_table(file, (*_TEXTS, *_NUMBERS), records=False)
+    A sheet with no column called "column" is wide, if it has one called `by`, or "group".
+    """
+    sheet = read_table(file, (*_TEXTS, *_NUMBERS, *filter(None, [by])), records=False)
     if len(sheet) > MAX_LEVELS:
         raise InputError(f"{file.path} has {len(sheet):,} targets; the limit is {MAX_LEVELS:,}.")
+    if _area_column(sheet, by):
+        return sheet
+    if not any(map(sheet.has, ("column", "level", *_VALUES[1:]))) and len(sheet.names) > 2:
+        raise InputError(
+            f"{file.path} has no column 'column'. If it has a row for each area, call the areas' "
+            "column as the sample does, and name it with --by (in a job: by, under [weigh]). "
+            f"{choices('column', map(tidy, sheet.names), 'columns')}"
+        )
     absent = [name for name in (*_TEXTS, *_NUMBERS) if not sheet.has(name)]
-    spelt_out = [name for name in absent if name != "se"]  # too short: "sex" is no misspelling
+    spelt_out = [name for name in absent if name not in _SHORT]
     for name in sheet.names:
         if _NAMES_AN_ERROR.fullmatch(fold(name)) and "se" in absent:
             sheet.notes.append(
                 f"The column {quoted(name)} of {file.path.name} was not used, so its figures count "
                 "as exact. Call a column of standard errors 'se'. Divide a margin of error by 1.96 "
                 "first, or by 1.645 if it is at 90%."
+            )
+        if _NAMES_A_DEVIATION.fullmatch(fold(name)) and "sd" in absent:
+            sheet.notes.append(
+                f"The column {quoted(name)} of {file.path.name} was not used. To match standard "
+                "deviations, call it 'sd'."
             )
         if near := difflib.get_close_matches(fold(name)[:100], spelt_out, n=1, cutoff=0.8):
             raise InputError(f"{file.path} has a column {quoted(name)}. Did you mean {near[0]!r}?")
@@ -76,14 +86,23 @@ def read_targets(file: TableFile) -> FileTable:
     return sheet
 
 
+def _area_column(sheet: FileTable, by: str | None) -> str | None:
+    """The column of a wide sheet's areas, or None for a long sheet."""
+    if sheet.has("column") or sheet.has("level"):
+        return None
+    return next((name for name in (by, "group") if name and sheet.has(name)), None)
+
+
 def columns_named(sheet: FileTable) -> list[str]:
     """The sample's columns that a sheet may mean, by which to find the sample's header."""
+    if not sheet.has("column"):
+        return names_in_headers(sheet)
     texts = dict.fromkeys(sheet.text("column"))
     return [name for text in texts for name in (text, *split_columns(text, ())) if name]
 
 
 def targets_in(
-    sheet: FileTable, names: Iterable[str], sample: FileTable | None = None
+    sheet: FileTable, names: Iterable[str], sample: FileTable | None = None, by: str | None = None
 ) -> list[dict[str, Any]]:
     """Turn a sheet into targets for a sample with the given column names.
 
@@ -94,26 +113,77 @@ def targets_in(
     names = list(names)
     blocks: dict[tuple[Any, ...], list[_Row]] = {}
     columns_of: dict[str, tuple[str, ...]] = {}
-    for row in _rows(sheet):
+    rules: dict[Recoded, _Row] = {}
+    if area := _area_column(sheet, by):
+        empty = dict.fromkeys((*_TEXTS, *_NUMBERS))
+        all_rows = [_Row(at, empty | cells) for at, cells in wide_rows(sheet, area, names, sample)]
+    else:
+        all_rows = _rows(sheet)
+    for row in all_rows:
         text = row.cells["column"]
         if text not in columns_of:
-            columns_of[text] = _columns(row, names)
+            columns_of[text] = _columns(row, text, names)
+        if row.cells["per"]:
+            row.cells["per"] = _columns(row, row.cells["per"], names)
+        has_number = any(row.cells[name] is not None for name in (*_VALUES, "sd"))
+        if not has_number and (own := _rules(row, columns_of[text])):
+            rules |= dict.fromkeys(own, row)
+            continue
         group = row.cells["group"] and fold(row.cells["group"])
         blocks.setdefault((group, columns_of[text], _kind(row)), []).append(row)
-    targets = []
-    for (_, columns, kind), rows in blocks.items():
-        if kind == "levels" and (sums := _line_of_sums(columns, rows, sample)):
-            rows.remove(sums)
-            sheet.notes.append(
-                f"{quoted(sums.cells['level'])} in {sheet.file.path.name} is the sum of the other "
-                f"levels of {quoted(sums.cells['column'])}, and was left out."
-            )
-        targets.append(_target(columns, kind, rows))
+    targets, idle = [], dict(rules)
+    for (_, columns, kind), block in blocks.items():
+        for rows in _by_unit(block):
+            own = [rule for row in rows for rule in _rules(row, columns)]
+            made = {rule.into for rule in (*rules, *own)}
+            if (
+                kind == "levels"
+                and not area
+                and (sums := _line_of_sums(columns, rows, sample, made))
+            ):
+                rows.remove(sums)
+                sheet.notes.append(
+                    f"{quoted(sums.cells['level'])} in {sheet.file.path.name} is the sum of the "
+                    f"other levels of {quoted(sums.cells['column'])}, and was left out."
+                )
+            target, used = recoded(_target(columns, kind, rows), [*rules, *own])
+            targets.append(target)
+            idle = {rule: row for rule, row in idle.items() if rule not in used}
+    for rule, row in idle.items():
+        lacks = f"has the level {quoted(rule.into)}" if rule.into else "can leave it free"
+        row.refuse(f"{quoted(rule.level)} has no number, and no target on {rule.column} {lacks}.")
     return targets
 
 
+def _by_unit(rows: list[_Row]) -> list[list[_Row]]:
+    """Keep a column's households apart from its people, where the sheet counts both."""
+    if len(
+        {(row.cells["level"], row.cells["quantile"], row.cells["sd"] is None) for row in rows}
+    ) == len(rows):
+        return [rows]
+    units = dict.fromkeys(row.cells["per"] for row in rows)
+    return [[row for row in rows if row.cells["per"] == unit] for unit in units]
+
+
+def _rules(row: _Row, columns: tuple[str, ...]) -> list[Recoded]:
+    """What a row says under `merge` and `free`."""
+    merge, group, word = row.cells["merge"], row.cells["group"], fold(row.cells["free"] or "no")
+    if word not in (*_YES, *_NO):
+        row.refuse(f"write yes or no under 'free', not {quoted(row.cells['free'])}.")
+    if merge is None and word in _NO:
+        return []
+    if row.cells["level"] is None:
+        row.refuse("'merge' and 'free' are about a level. Give each level a row of its own.")
+    if word in _YES:
+        if merge or len(columns) > 1 or any(row.cells[name] is not None for name in _VALUES):
+            row.refuse("a free level has one column, and neither a number nor a 'merge'.")
+        return [Recoded(columns[0], row.cells["level"], None, group)]
+    parts = zip(columns, _level(row, len(columns)), _level(row, len(columns), "merge"), strict=True)
+    return [Recoded(column, level, into, group) for column, level, into in parts if level != into]
+
+
 def _line_of_sums(
-    columns: tuple[str, ...], rows: list[_Row], sample: FileTable | None
+    columns: tuple[str, ...], rows: list[_Row], sample: FileTable | None, made: set[str | None]
 ) -> _Row | None:
     """The line that opens or closes a census table: the others' sum, and no respondent's level."""
     name = "total" if _all_give(rows, "total") else "share"
@@ -124,6 +194,8 @@ def _line_of_sums(
         level, value = row.cells["level"], row.cells[name]
         if not math.isclose(value, whole - value, rel_tol=_ROUNDED_SUM):
             continue
+        if level in made or row.cells["merge"] or _is_one_of_the_bands(row, rows):
+            continue
         named = fold(level).rstrip(":") in SUMMARY_WORDS
         if sample is None or len(columns) > 1:
             if named:
@@ -133,6 +205,15 @@ def _line_of_sums(
             if level not in sample.levels(columns[0], listed).categories:
                 return row
     return None
+
+
+def _is_one_of_the_bands(row: _Row, rows: list[_Row]) -> bool:
+    """Whether a level is a band beside the others, unlike "18 and over" above its parts."""
+    band = read_band(row.cells["level"])
+    others = filter(None, (read_band(each.cells["level"]) for each in rows if each is not row))
+    if not (band and band.is_range):
+        return False
+    return not any(each.low < band.high and band.low < each.high for each in others)
 
 
 def _rows(sheet: FileTable) -> list[_Row]:
@@ -168,9 +249,9 @@ def _check_units(sheet: FileTable, rows: list[_Row], name: str) -> None:
             row.refuse(f"write {what} in its target's units: with % only if the share has %.")
 
 
-def _columns(row: _Row, names: list[str]) -> tuple[str, ...]:
+def _columns(row: _Row, text: str, names: list[str]) -> tuple[str, ...]:
     columns = []
-    for name in split_columns(row.cells["column"], names):
+    for name in split_columns(text, names):
         if not (found := find_name(name, names)):
             hint = choices(name, map(tidy, names), "columns")
             row.refuse(f"the sample has no column {quoted(name)}. {hint}")
@@ -182,6 +263,10 @@ def _kind(row: _Row) -> str:
     given = [name for name in _VALUES if row.cells[name] is not None]
     if (row.cells["value"] is None) != (row.cells["quantile"] is None):
         row.refuse("a quantile needs both its probability under 'quantile' and its 'value'.")
+    if row.cells["sd"] is not None:
+        if given not in ([], ["mean"]) or row.cells["level"]:
+            row.refuse("an sd goes with the mean of a whole column.")
+        return "mean"
     if not given:
         row.refuse(f"{quoted(row.cells['level'] or row.cells['column'])} has no number.")
     if row.cells["level"] is None:
@@ -202,10 +287,16 @@ def _target(columns: tuple[str, ...], kind: str, rows: list[_Row]) -> dict[str, 
     elif kind == "quantile":
         target["quantiles"] = _unique(rows, [row.cells["quantile"] for row in rows], "value")
     else:
-        target[kind] = _unique(rows, [kind] * len(rows), kind)[kind]
+        if (sd := _shared(rows, "sd")) is not None:
+            target["sd"] = sd
+        if not (valued := [row for row in rows if row.cells[kind] is not None]):
+            rows[0].refuse("an sd needs the mean beside it.")
+        target[kind] = _unique(valued, [kind] * len(valued), kind)[kind]
     if any(row.cells["se"] is not None for row in rows):
         target["se"] = _errors(columns, kind, rows)
-    shared = {name: _shared(rows, name) for name in ("loss", "missing")}
+    shared = {name: _shared(rows, name) for name in ("loss", "missing", "per", "collapse")}
+    if shared["collapse"] is not None and shared["collapse"].is_integer():
+        shared["collapse"] = int(shared["collapse"])
     if (tolerance := _shared(rows, "tolerance")) is not None:
         if shared["loss"] not in (None, "inequality"):
             rows[0].refuse("a tolerance makes the loss an interval, so leave 'loss' empty.")
@@ -225,6 +316,9 @@ def _margin(columns: tuple[str, ...], rows: list[_Row]) -> dict[str, Any]:
 
 
 def _errors(columns: tuple[str, ...], kind: str, rows: list[_Row]) -> Any:
+    if kind == "mean":  # an sd may have a row of its own, and then an error of its own
+        named = {"sd" if row.cells["mean"] is None else "mean": row.cells["se"] for row in rows}
+        return named if named.get("sd") is not None else named["mean"]
     for row in rows:
         if kind == "quantile":
             row.refuse("a quantile cannot carry a standard error. Give the shares of bands.")
@@ -248,9 +342,9 @@ def _check_shares_agree(rows: list[_Row]) -> None:
                 row.refuse(f"the total is {implied:.1%} of its margin, but the share is {share:g}.")
 
 
-def _level(row: _Row, depth: int) -> tuple[str, ...]:
-    level: str = row.cells["level"]
-    cross = _cross(row.cells["column"])
+def _level(row: _Row, depth: int, name: str = "level") -> tuple[str, ...]:
+    level: str = row.cells[name]
+    cross = cross_in(row.cells["column"])
     if depth == 1 or not cross:
         return (level,)
     if len(parts := level.split(cross)) != depth:

@@ -18,7 +18,7 @@ _NUMBER = re.compile(
 _END = r"([-+]?(?:inf|\d+(?:\.\d+)?(?:e[-+]?\d+)?))"
 _INTERVAL = re.compile(rf"([\[(]) ?{_END} ?[,;] ?{_END} ?([\])])")
 _CURRENCY = re.compile(r"[$€£¥₹]")
-_DASH = re.compile(r"[\u2010-\u2015\u2212~]")
+_DASH = re.compile(r"[\u2010-\u2015\u2212~]|(?<=\d)_(?=\d)")
 _FACTORS = {"k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6}
 _TIME_UNIT = re.compile(r"\b(minute|hour|day|week|month|year)s?\b")
 
@@ -63,7 +63,7 @@ def read_band(level: object) -> Band | None:
 
 @lru_cache(maxsize=4096)
 def _read(key: str) -> Band | None:
-    text = _DASH.sub("-", fold(key))
+    text = _DASH.sub("-", fold(key)).replace("_", " ")
     if interval := _INTERVAL.fullmatch(text):
         low, high = float(interval[2]), float(interval[3])
         return Band(low, high, interval[1] == "[", interval[4] == "]") if low < high else None

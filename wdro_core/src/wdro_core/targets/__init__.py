@@ -1,5 +1,6 @@
 """What a target is, whether from Python, a job or a sheet, and how rows count toward it."""
 
+from wdro_core.targets._collapsing import CollapsedCell, collapsed, describe_collapsed, level_counts
 from wdro_core.targets._encoding import Encoded, encode
 from wdro_core.targets._families import (
     BLANK,
@@ -9,14 +10,16 @@ from wdro_core.targets._families import (
     find_families,
 )
 from wdro_core.targets._fills import Filler
-from wdro_core.targets._goals import Goal, resolve
+from wdro_core.targets._goals import Goal, as_published, resolve, rewritten
+from wdro_core.targets._households import shared_unit
+from wdro_core.targets._recoding import Recoding, read_recodings
 from wdro_core.targets._schema import (
     MAX_LEVELS,
     TARGET_KEYS,
     TARGET_KINDS,
-    Target,
     parse_targets,
 )
+from wdro_core.targets._target import Target, describe_free
 from wdro_core.targets._uncertainty import Uncertainty
 
 __all__ = [
@@ -25,15 +28,25 @@ __all__ = [
     "MAX_LEVELS",
     "TARGET_KEYS",
     "TARGET_KINDS",
+    "CollapsedCell",
     "Encoded",
     "Family",
     "Filler",
     "Goal",
+    "Recoding",
     "Target",
     "Uncertainty",
+    "as_published",
+    "collapsed",
+    "describe_collapsed",
+    "describe_free",
     "distinct_columns",
     "encode",
     "find_families",
+    "level_counts",
     "parse_targets",
+    "read_recodings",
     "resolve",
+    "rewritten",
+    "shared_unit",
 ]

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from wdro_core.errors import InputError
 from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
-from wdro_core.tables import Categories, Table, match_levels
-from wdro_core.targets._schema import Target
+from wdro_core.tables import Table
+from wdro_core.targets._households import once_per_unit
+from wdro_core.targets._target import Target
 
 
 @attrs.frozen(eq=False)
@@ -38,30 +39,39 @@ class Encoded:
 
 def encode(table: Table, targets: Sequence[Target], rows: Codes | None = None) -> Encoded:
     """Encode the given rows of a table, or all of them."""
-    columns = [
-        _codes(table, target, rows)
-        if target.kind in ("shares", "totals")
-        else _values(table, target, rows)
-        for target in targets
-    ]
+    columns = [_column(table, target, rows) for target in targets]
     parts = {}
     for index, (target, codes) in enumerate(zip(targets, columns, strict=True)):
-        if len(target.columns) > 1 and len(gaps := np.flatnonzero(codes == len(target.levels))):
+        if target.has_parts and len(gaps := np.flatnonzero(codes == len(target.levels))):
             parts[index] = _known_parts(table, target, gaps if rows is None else rows[gaps])
     return Encoded(targets, columns, parts)
 
 
+def _column(table: Table, target: Target, rows: Codes | None) -> NDArray[Any]:
+    if target.uncollapsed:
+        before, pools = target.uncollapsed
+        lookup = np.append(pools, len(target.levels)).astype(np.min_scalar_type(len(target.levels)))
+        return np.asarray(lookup[_column(table, before, rows)])
+    column = (_codes if target.kind in ("shares", "totals") else _values)(table, target, rows)
+    if target.per is not None:
+        column = once_per_unit(table, target, column, rows)
+    if target.kind != "sd":
+        return column
+    if not target.ignores_gaps:
+        column = np.nan_to_num(column)
+    return np.asarray(((column - target.centre) ** 2 / target.given[0] + target.given[0]) / 2)
+
+
 def _known_parts(table: Table, target: Target, rows: Codes) -> Codes:
     known = np.empty((len(rows), len(target.columns)), dtype=np.int32)
-    for own, name, part in zip(known.T, target.columns, target.parts(), strict=True):
-        column = table.categories(name)
-        own[:] = _positions(Categories(column.codes[rows], column.labels), part.labels)
-        own[own >= len(part.labels)] = -1
+    for at, (name, part) in enumerate(zip(target.columns, target.parts(), strict=True)):
+        own = target.recoding(at).positions(table, name, part.labels, rows).astype(np.int32)
+        known[:, at] = np.where(own < len(part.labels), own, -1)
     return known
 
 
 def _values(table: Table, target: Target, rows: Codes | None) -> NDArray[Any]:
-    values: Vector = table.numbers(target.columns[0])
+    values: Vector = target.recoding().numbers(table, target.columns[0])
     values = values if rows is None else values[rows]
     if target.cuts:
         codes = np.searchsorted(target.cuts, values).astype(np.min_scalar_type(len(target.levels)))
@@ -74,44 +84,40 @@ def _values(table: Table, target: Target, rows: Codes | None) -> NDArray[Any]:
 
 
 def _codes(table: Table, target: Target, rows: Codes | None) -> Codes:
-    columns = [table.categories(name) for name in target.columns]
-    if rows is not None:
-        columns = [Categories(column.codes[rows], column.labels) for column in columns]
-    codes = _positions(columns[0], target.levels) if len(columns) == 1 else _cells(columns, target)
+    if len(target.columns) == 1:
+        codes = target.recoding().positions(table, target.columns[0], target.levels, rows)
+    else:
+        codes = _cells(table, target, rows)
     if codes.max(initial=0) > len(target.levels):
-        strays = np.flatnonzero(codes > len(target.levels))
-        names = []
-        for cell in np.unique([column.codes[strays[:10_000]] for column in columns], axis=1).T:
+        strays = np.flatnonzero(codes > len(target.levels))[:10_000]
+        strays = strays if rows is None else rows[strays]
+        columns, names = [table.categories(name) for name in target.columns], []
+        for cell in np.unique([column.codes[strays] for column in columns], axis=1).T:
             parts = zip(columns, cell, strict=True)
             names.append(" × ".join(f"{column.labels[code]!r:.60}" for column, code in parts))
         raise InputError(
             f"{target.name} has rows with {listed(names)}, for which its {target.kind} give no "
             f"target. They name {listed([repr(level) for level in target.levels])}. Add a target "
-            "for each level in the table (it may be 0), or recode those rows."
+            'for each level in the table (it may be 0), "merge" it into one that has a target, or '
+            'list it under "free".'
         )
     return codes
 
 
-def _positions(column: Categories, levels: Sequence[Any]) -> Codes:
-    """Code the L levels as 0 to L − 1, gaps as L, and labels that match no level as L + 1."""
-    stray = len(levels) + 1
-    found = [stray if at is None else at for at in match_levels(column.labels, levels)]
-    return column.recoded(np.array([*found, len(levels)], dtype=np.min_scalar_type(stray)))
-
-
-def _cells(columns: Sequence[Categories], target: Target) -> Codes:
-    """Do as `_positions` does for an interaction. A gap in any column is a gap."""
+def _cells(table: Table, target: Target, rows: Codes | None) -> Codes:
+    """Code an interaction's L cells as 0 to L − 1, a gap in any column as L, a stray as L + 1."""
     cells = target.levels
-    of_rows = np.zeros(len(columns[0].codes), dtype=np.intp)
+    of_rows = np.zeros(table.rows if rows is None else len(rows), dtype=np.intp)
     of_cells = np.zeros(len(cells), dtype=np.intp)
     gaps = np.zeros(len(of_rows), dtype=bool)
-    for column, wanted in zip(columns, target.parts(), strict=True):
+    for part, (name, wanted) in enumerate(zip(target.columns, target.parts(), strict=True)):
         width = len(wanted.labels) + 2
-        of_rows = of_rows * width + _positions(column, wanted.labels)
+        positions = target.recoding(part).positions(table, name, wanted.labels, rows)
+        of_rows = of_rows * width + positions
         known, of_cells = np.unique(of_cells * width + wanted.codes, return_inverse=True)
         at = np.searchsorted(known, of_rows).clip(max=len(known) - 1)
         of_rows = np.where(known[at] == of_rows, at, len(known))
-        gaps |= column.codes < 0
+        gaps |= positions == len(wanted.labels)
     stray = len(cells) + 1
     codes = np.append(np.argsort(of_cells), stray).astype(np.min_scalar_type(stray))[of_rows]
     codes[gaps] = len(cells)

@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import connected_components
 
 from wdro_core.numerics import Codes
 from wdro_core.targets._encoding import Encoded
-from wdro_core.targets._schema import Target
+from wdro_core.targets._target import Target
 
 COMPLETE, BLANK, FIRST_PATTERN = range(3)
 """A row's code in a family: it has every value, has none, or has the first pattern of gaps."""
@@ -116,7 +116,7 @@ class Family:
 
 def part_count(target: Target) -> int:
     """Return how many parts a gap can have: none, unless it is in an interaction."""
-    return len(target.columns) if len(target.columns) > 1 else 0
+    return len(target.columns) if target.has_parts else 0
 
 
 def distinct_columns(codes: Codes) -> tuple[Codes, Codes]:
@@ -175,7 +175,9 @@ def find_families(
         total: Called with a function and its arguments after the first. It adds up the
             function's results over every `Encoded` piece of the rows.
     """
-    coded = [index for index, t in enumerate(targets) if t.levels and t.ignores_gaps]
+    coded = [
+        index for index, t in enumerate(targets) if t.levels and t.ignores_gaps and t.per is None
+    ]
     if not any(gaps[index] for index in coded):
         return ()
     pairs = [(one, other) for one, other in combinations(coded, 2) if gaps[one] or gaps[other]]

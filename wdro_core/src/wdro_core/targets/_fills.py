@@ -10,7 +10,7 @@ from scipy import sparse
 
 from wdro_core.numerics import Codes, Vector
 from wdro_core.targets._families import Family, Tie, part_count
-from wdro_core.targets._schema import Target
+from wdro_core.targets._target import Target
 
 _TRACE = 1e-100
 """Stands in for a share of 0, so that a row that can only be in such levels is put in them."""

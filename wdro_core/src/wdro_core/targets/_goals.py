@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -11,7 +11,7 @@ import numpy as np
 from wdro_core.errors import InputError, WdroError
 from wdro_core.numerics import Vector, as_positive
 from wdro_core.registry import has_hooks, make
-from wdro_core.targets._schema import Target
+from wdro_core.targets._target import Target
 
 ROUNDING = 0.02
 """Sums that differ by up to this fraction are taken to differ through rounding."""
@@ -21,6 +21,9 @@ _DIGITS = 11
 
 _COARSEST_COUNT = 1e-3
 """Counts are not rounded to more than this share of their sum: further zeros are just zeros."""
+
+_NO_SPREAD = 1e-6
+"""With this part of its sd left, a mean is at its column's extreme, which leaves no sd to ask."""
 
 
 @attrs.frozen(eq=False)
@@ -94,6 +97,7 @@ def resolve(
 ) -> Resolved:
     """Reconcile the margins. `fallback_size` serves where nothing gives or implies a size."""
     size = _population_size(targets, population_size) or fallback_size
+    units = _common_sum(_sums(each for each in targets if each.counts_units))
     goals, adjustments = [], []
     for target in targets:
         total = math.fsum(target.given)
@@ -105,12 +109,13 @@ def resolve(
                     f"The shares of {target.name} sum to {total:.10g}, but must sum to 1 or to "
                     '100. Give every level its share, or give counts as "totals".'
                 )
-        if target.levels and target.ignores_gaps:
-            goals.append(Goal(target, target.given / total, unit))
-            if not math.isclose(total, unit, rel_tol=1e-9):
+        if (target.levels and target.ignores_gaps) or (target.counts_units and total):
+            whole = units if units and target.counts_units else unit
+            goals.append(Goal(target, target.given / total * (whole / unit), unit))
+            if not math.isclose(total, whole, rel_tol=1e-9):
                 adjustments.append(
                     f"The {target.kind} of {target.name} summed to {total:.10g} and were rescaled "
-                    f"to {unit:.10g}."
+                    f"to {whole:.10g}."
                 )
         else:
             goals.append(Goal(target, target.given / unit, unit))
@@ -124,11 +129,14 @@ def _population_size(targets: Sequence[Target], given: object) -> float | None:
                 f"The totals of {target.name} are all 0. That is fine only for a group under "
                 "`by` in which everything else is 0 too."
             )
-    sums = [
-        (math.fsum(target.given), f"the totals of {target.name} sum to")
-        for target in targets
-        if target.implies_size
-    ]
+    return _common_sum(_sums(each for each in targets if each.implies_size), given)
+
+
+def _sums(targets: Iterable[Target]) -> list[tuple[float, str]]:
+    return [(math.fsum(each.given), f"the totals of {each.name} sum to") for each in targets]
+
+
+def _common_sum(sums: list[tuple[float, str]], given: object = None) -> float | None:
     if given is not None:
         size = as_positive("population_size", given)
         sums.append((size, "population_size is"))
@@ -144,3 +152,28 @@ def _population_size(targets: Sequence[Target], given: object) -> float | None:
             'Correct one of them, or give it as "shares".'
         )
     return size
+
+
+def as_published(goals: Sequence[Goal]) -> list[Vector]:
+    """Return each goal's shares or mean, and for an "sd" the standard deviation itself."""
+    return [
+        np.array([goal.target.deviation(goal.wanted[0], goals[at - 1].wanted[0])])
+        if goal.target.kind == "sd"
+        else goal.wanted
+        for at, goal in enumerate(goals)
+    ]
+
+
+def rewritten(specs: Sequence[Any], goals: Sequence[Goal]) -> list[Mapping[str, Any]]:
+    """Return the user's targets, with those that these goals came from written anew."""
+    specs = list(specs)
+    for goal, values in zip(goals, as_published(goals), strict=True):
+        target = goal.target
+        spec = target.spec(values * goal.unit)
+        if target.kind != "sd":
+            specs[target.source] = spec
+        elif values[0] > _NO_SPREAD * target.given[0]:
+            mean = specs[target.source]
+            errors = {"se": {"mean": mean.get("se"), "sd": spec["se"]}} if "se" in spec else {}
+            specs[target.source] = mean | spec | errors
+    return specs

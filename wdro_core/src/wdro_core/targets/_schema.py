@@ -1,8 +1,9 @@
 """Reads the targets that users write."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from numbers import Integral
 from typing import Any
 
 import attrs
@@ -10,118 +11,32 @@ import numpy as np
 
 from wdro_core.display import level_text
 from wdro_core.errors import InputError
-from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics import Vector
 from wdro_core.phrases import did_you_mean
-from wdro_core.tables import Categories, level_key, match_levels
-from wdro_core.targets._uncertainty import EstimatedNumber, Uncertainty, uncertainty_of
+from wdro_core.tables import level_key, match_levels
+from wdro_core.targets._recoding import read_recodings
+from wdro_core.targets._target import Target, default_missing
+from wdro_core.targets._uncertainty import uncertainty_of
 
 MAX_LEVELS = 100_000
 TARGET_KINDS = ("shares", "totals", "mean", "total", "quantiles")
-TARGET_KEYS = ("column", *TARGET_KINDS, "se", "loss", "missing")
+_ECHOED = ("merge", "free", "per", "collapse")
+TARGET_KEYS = ("column", *TARGET_KINDS, "sd", "se", "loss", "missing", *_ECHOED)
 
 
-@attrs.frozen(eq=False)
-class Target:
-    """One target, as given.
+def parse_targets(specs: object, collapse: int | None = None) -> tuple[Target, ...]:
+    """Check a list of target mappings. One with an "sd" gives two targets.
 
-    Attributes:
-        columns: One column, or several for an interaction.
-        kind: "shares", "totals", "quantiles", "mean" or "total".
-        levels: The labels, which are tuples for an interaction. A mean or a total has none.
-        given: The number for each level, or the one mean or total.
-        loss: The spec of the loss, or None if the target names none.
-        missing: "ignore" or "zero", or None for totals that do not say.
-        cuts: For quantiles, the upper end of each level but the last.
-        se: The published standard error of each number, if any.
-        uncertainties: If some numbers as written are estimates, the error of each, or None.
+    `collapse` serves the shares and totals that have none of their own.
     """
-
-    columns: tuple[Hashable, ...]
-    kind: str
-    levels: tuple[Any, ...]
-    given: Vector
-    loss: object = None
-    missing: str | None = None
-    cuts: tuple[float, ...] = ()
-    se: Vector | None = None
-    uncertainties: tuple[Uncertainty | None, ...] = ()
-
-    @property
-    def name(self) -> str:
-        return " × ".join(map(str, self.columns))
-
-    @property
-    def implies_size(self) -> bool:
-        """Whether its numbers sum to the population size."""
-        return self.kind == "totals" and self.missing != "zero"
-
-    @property
-    def ignores_gaps(self) -> bool:
-        """Whether a gap is an unknown value, and not a 0."""
-        return self.missing != "zero"
-
-    @property
-    def is_zero(self) -> bool:
-        """Whether it counts nothing at all."""
-        return self.kind in ("total", "totals") and not self.given.any()
-
-    def parts(self) -> list[Categories]:
-        """Return, for each column of an interaction, the level that each cell has in it."""
-        cells: Codes = np.arange(len(self.levels))
-        return [Categories.merged(cells, part) for part in zip(*self.levels, strict=True)]
-
-    def label(self, entry: int) -> str:
-        """Name one of the target's numbers, as in "stype E" or "the mean of api99"."""
-        if not self.levels:
-            return f"the {self.kind} of {self.name}"
-        return f"{self.name} {level_text(self.levels[entry])}"
-
-    def check_gaps(self, count: int) -> None:
-        """Refuse a total over a column with gaps, unless the target says how to treat them."""
-        if count and self.missing is None:
-            zero = "puts those rows in no level" if self.levels else "counts each gap as 0"
-            raise InputError(
-                f"{self.name} has no value in {count} of its rows, so the meaning of its "
-                f'{self.kind} is unclear. Add "missing": "ignore" to the target, which lets the '
-                f'rows with a value stand for the rest, or "missing": "zero", which {zero}.'
-            )
-
-    def spec(self, values: Vector) -> dict[str, Any]:
-        """Write the target as a user would, with other values and no loss."""
-        numbers = (values.cumsum().clip(0, 1)[:-1] if self.cuts else values).tolist()
-        if self.uncertainties:
-            numbers = list(map(EstimatedNumber.of, numbers, self.uncertainties))
-        column = list(self.columns) if len(self.columns) > 1 else self.columns[0]
-        spec = {"column": column, self.kind: self._shaped(numbers)}
-        if self.se is not None:
-            spec["se"] = self._shaped(self.se.tolist())
-        if self.missing != _default_missing(self.kind):
-            spec["missing"] = self.missing
-        return spec
-
-    def _shaped(self, numbers: list[float]) -> Any:
-        if self.cuts:
-            return dict(zip(numbers, self.cuts, strict=True))
-        if not self.levels:
-            return numbers[0]
-        content: dict[Any, Any] = {}
-        for level, number in zip(self.levels, numbers, strict=True):
-            *path, last = level if len(self.columns) > 1 else (level,)
-            branch = content
-            for part in path:
-                branch = branch.setdefault(part, {})
-            branch[last] = number
-        return content
-
-
-def parse_targets(specs: object) -> tuple[Target, ...]:
-    """Check a list of target mappings."""
     if isinstance(specs, str) or not isinstance(specs, Sequence) or not specs:
         raise InputError(
             'targets must be a non-empty list, such as [{"column": "sex", "shares": '
             f'{{"F": 0.51, "M": 0.49}}}}], not {specs!r:.80}.'
         )
-    targets = tuple(_parse(spec, number) for number, spec in enumerate(specs, 1))
+    targets = tuple(
+        target for number, spec in enumerate(specs, 1) for target in _parse(spec, number, collapse)
+    )
     if (levels := sum(len(target.given) for target in targets)) > MAX_LEVELS:
         raise InputError(
             f"The targets have {levels:,} levels, and the limit is {MAX_LEVELS:,}. "
@@ -130,7 +45,7 @@ def parse_targets(specs: object) -> tuple[Target, ...]:
     return targets
 
 
-def _parse(spec: object, number: int) -> Target:
+def _parse(spec: object, number: int, collapse: int | None) -> list[Target]:
     if not isinstance(spec, Mapping):
         raise InputError(f"Target {number} must be a mapping with a column, not {spec!r:.80}.")
     for key in spec:
@@ -143,10 +58,14 @@ def _parse(spec: object, number: int) -> Target:
         raise InputError(f'Target {number} needs a "column": a name, or a list of names.')
     where = f"the target on {' × '.join(map(str, columns))}"
     kinds = [kind for kind in TARGET_KINDS if kind in spec]
+    if "sd" in spec and kinds != ["mean"]:
+        raise InputError(f'The "sd" of {where} needs the "mean" beside it, and nothing else.')
     if len(kinds) != 1:
         raise InputError(f"Give exactly one of {', '.join(TARGET_KINDS)} in {where}.")
     kind = kinds[0]
-    missing = spec.get("missing", _default_missing(kind))
+    recodings = read_recodings(spec, columns, where)
+    has_free = any(each.free for each in recodings)
+    missing = spec.get("missing", "ignore" if has_free else default_missing(kind))
     allowed = ("ignore",) if kind in ("shares", "quantiles") else ("ignore", "zero")
     if "missing" in spec and missing not in allowed:
         raise InputError(
@@ -162,8 +81,95 @@ def _parse(spec: object, number: int) -> Target:
         levels, given, cuts = _quantiles(spec[kind], where)
     else:
         given = np.array([_number(spec[kind], f"The {kind} of {where}")])
-    target = Target(columns, kind, levels, given, spec.get("loss"), missing, cuts)
-    return _with_errors(target, spec[kind], spec.get("se"), where)
+    target = Target(
+        columns,
+        kind,
+        levels,
+        given,
+        spec.get("loss"),
+        missing,
+        cuts,
+        recodings=recodings if any(each.merged or each.free for each in recodings) else (),
+        per=_unit(spec.get("per"), where),
+        collapse=_fewest_rows(spec, kind, collapse, where),
+        source=number - 1,
+        echoed={key: spec[key] for key in _ECHOED if key in spec},
+    )
+    if "sd" in spec:
+        return _with_deviation(target, spec, where)
+    return [_merged(_with_errors(target, spec[kind], spec.get("se"), where), where)]
+
+
+def _unit(per: Any, where: str) -> Any:
+    names = tuple(per) if isinstance(per, list | tuple) else (per,)
+    if per is not None and not (names and all(isinstance(name, str | int) for name in names)):
+        raise InputError(
+            f'"per" in {where} must name the column that identifies each household or other '
+            f"unit, not {per!r:.60}."
+        )
+    return names[0] if len(names) == 1 else names
+
+
+def _fewest_rows(spec: Mapping[str, Any], kind: str, default: int | None, where: str) -> int:
+    if kind not in ("shares", "totals"):
+        if key := next((key for key in ("merge", "collapse") if spec.get(key)), None):
+            raise InputError(f'Only shares and totals have levels to "{key}", unlike {where}.')
+        return 0
+    rows = spec.get("collapse", default)
+    if rows is None or rows is False:
+        return 0
+    if isinstance(rows, bool) or not isinstance(rows, Integral) or int(rows) < 0:
+        raise InputError(
+            f"collapse must be the fewest rows that a level may have, such as 30, but is "
+            f"{rows!r:.60} for {where}."
+        )
+    return int(rows)
+
+
+def _with_deviation(mean: Target, spec: Mapping[str, Any], where: str) -> list[Target]:
+    if (sd := _number(spec["sd"], f"The sd of {where}")) <= 0:
+        raise InputError(f"The sd of {where} must be positive, not {sd:g}.")
+    errors = spec["se"] if isinstance(spec.get("se"), Mapping) else {"mean": spec.get("se")}
+    if errors.keys() - {"mean", "sd"}:
+        raise InputError(
+            f'The "se" of {where} must be the mean\'s, or map "mean" and "sd" to theirs.'
+        )
+    spread = attrs.evolve(mean, kind="sd", given=np.array([sd]), centre=float(mean.given[0]))
+    return [_with_errors(t, spec[t.kind], errors.get(t.kind), where) for t in (mean, spread)]
+
+
+def _merged(target: Target, where: str) -> Target:
+    """Add up the listed levels that are merged, and check that merged and free ones make sense."""
+    if not target.recodings or target.kind not in ("shares", "totals"):
+        return target
+    cells = target.levels if len(target.columns) > 1 else [(level,) for level in target.levels]
+    parts = []
+    for recoding, labels in zip(target.recodings, zip(*cells, strict=True), strict=True):
+        parts.append(renamed := recoding.renamed(labels))
+        for level, at in zip(recoding.free, match_levels(recoding.free, labels), strict=True):
+            if at is not None:
+                raise InputError(f"{level!r} is free in {where}, so it can have no number there.")
+        names = [name for _, name in recoding.merged]
+        for name, at in zip(names, match_levels(names, renamed), strict=True):
+            if at is None:
+                raise InputError(
+                    f"{name!r} is made by merging in {where}, but has no number. Give it one, or "
+                    f"give each of its members one.{did_you_mean(name, map(str, labels))}"
+                )
+    position: dict[Any, int] = {}
+    pools = np.array(
+        [position.setdefault(cell, len(position)) for cell in zip(*parts, strict=True)]
+    )
+    merged = target.pooled(pools, [cell if len(cell) > 1 else cell[0] for cell in position])
+    for at in np.flatnonzero(np.bincount(pools)[pools] > 2):
+        level, number = target.levels[at], target.given[at]
+        is_sum = number > 0 and math.isclose(2 * number, merged.given[pools[at]], rel_tol=1e-3)
+        if is_sum and level == merged.levels[pools[at]]:
+            raise InputError(
+                f"{level_text(level)} is the sum of its members in {where}, which would be counted "
+                "twice. Give its number, or theirs."
+            )
+    return merged
 
 
 def _with_errors(target: Target, content: Any, se: object, where: str) -> Target:
@@ -197,10 +203,6 @@ def _with_errors(target: Target, content: Any, se: object, where: str) -> Target
             f"{errors.max():g}. Give both as fractions, or both in percent."
         )
     return attrs.evolve(target, se=errors)
-
-
-def _default_missing(kind: str) -> str | None:
-    return None if kind in ("total", "totals") else "ignore"
 
 
 def _number(value: Any, what: str) -> float:

@@ -1,6 +1,8 @@
 """Target numbers that are estimates, and so have a sampling error of their own."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from typing import Any, Self
 
 import attrs
@@ -37,3 +39,15 @@ def uncertainty_of(number: object) -> Uncertainty | None:
     if isinstance(number, EstimatedNumber):
         return number.uncertainty
     return Uncertainty(lambda: number) if hasattr(number, "se") else None
+
+
+def summed(parts: Iterable[Uncertainty | None]) -> Uncertainty | None:
+    """Return the error of the sum of some numbers."""
+    known = [each for each in parts if each]
+    if len(known) < 2:
+        return known[0] if known else None
+    return Uncertainty(partial(_sum_of, known), all(each.is_stated for each in known))
+
+
+def _sum_of(parts: Iterable[Uncertainty]) -> Any:
+    return reduce(operator.add, (each.estimate() for each in parts))

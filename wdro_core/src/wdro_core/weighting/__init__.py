@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wdro_core.inference import Breakdown, Estimate, Replicates
+from wdro_core.targets import CollapsedCell
 from wdro_core.weighting._chain import WeightSummary, weight_summaries
 from wdro_core.weighting._diagnostics import FAR, BalanceRow
 from wdro_core.weighting._display import BalanceTable
@@ -29,6 +30,7 @@ __all__ = [
     "Balancing",
     "Breakdown",
     "ChosenTargets",
+    "CollapsedCell",
     "Diagnostics",
     "DivergenceBounds",
     "Effect",

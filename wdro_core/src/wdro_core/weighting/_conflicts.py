@@ -9,6 +9,7 @@ import numpy as np
 
 from wdro_core.numerics import Vector
 from wdro_core.phrases import listed
+from wdro_core.targets import as_published, rewritten
 from wdro_core.weighting._layout import Demand, Place
 from wdro_core.weighting._posing import Posed
 from wdro_core.weighting._solver._bounds import Bounds
@@ -34,10 +35,11 @@ _LARGEST_SLIP = 1e-4
 def changes(asked: Sequence[Demand], met: Sequence[Demand], places: Sequence[Place]) -> str:
     """List the numbers that differ, the largest changes first."""
     found: list[tuple[float, int, str]] = []
-    for old, new, place in zip(asked, met, places, strict=True):
-        if new is old:
+    numbers = as_published([demand.goal for demand in met])
+    for old, new, reached, place in zip(asked, met, numbers, places, strict=True):
+        if new is old and old.goal.target.kind != "sd":
             continue
-        reached, unit = new.goal.wanted, old.goal.unit
+        unit = old.goal.unit
         before = np.clip(reached, old.lower, old.upper)
         sizes = np.abs(reached - before) / place.scale
         for entry in np.flatnonzero(sizes > 1e-9):
@@ -86,7 +88,9 @@ class Conflict:
     @property
     def names(self) -> tuple[str, ...]:
         """The names of a minimal set of targets in conflict."""
-        return tuple(self.asked[owner].goal.target.name for owner in self.diagnosis.conflict)
+        names = (self.asked[owner].goal.target.name for owner in self.diagnosis.conflict)
+        sources = (self.asked[owner].goal.target.source for owner in self.diagnosis.conflict)
+        return tuple(dict(zip(sources, names, strict=True)).values())
 
     @cached_property
     def nearest(self) -> Posed | None:
@@ -96,8 +100,10 @@ class Conflict:
             return None
         for inset in _INSETS:
             demands = list(posed.demands)
-            for owner in nearest.moved:
-                demands[owner] = _moved(posed, owner, nearest.means)
+            sources = {demands[owner].goal.target.source for owner in nearest.moved}
+            for owner, demand in enumerate(posed.demands):
+                if demand.goal.target.source in sources:  # a mean and its sd move together
+                    demands[owner] = _moved(posed, owner, nearest.means)
             if any(d.goal.target.levels and d.goal.wanted.min() < 0 for d in demands):
                 # Weights may be negative, but no target's shares can be.
                 posed = posed.again(bounds=attrs.evolve(posed.problem.bounds, floor=0.0))
@@ -142,10 +148,9 @@ class Conflict:
     def specs(self, originals: Sequence[Any]) -> list[Any]:
         """Return the user's targets, with those that must change written anew."""
         assert self.nearest is not None
-        return [
-            spec if new is old else new.goal.target.spec(new.goal.wanted * new.goal.unit)
-            for spec, old, new in zip(originals, self.asked, self.nearest.demands, strict=True)
-        ]
+        pairs = list(zip(self.asked, self.nearest.demands, strict=True))
+        sources = {new.goal.target.source for old, new in pairs if new is not old}
+        return rewritten(originals, [n.goal for _, n in pairs if n.goal.target.source in sources])
 
     def wider_bounds(self, names: Sequence[str]) -> Bounds | None:
         """Return the tightest bounds that end this conflict, if changing these attributes can.
@@ -181,10 +186,11 @@ class Conflict:
         if empty := self._empty_levels():
             sentences.append(
                 f"There is a positive target but no row for {listed(empty)}: check the spelling, "
-                "or merge levels in both the table and the target."
+                'or merge levels, by name with "merge" or by their size with "collapse".'
             )
         targets = {owner: self.asked[owner].goal.target for owner in diagnosis.conflict}
-        if gappy := [t.name for o, t in targets.items() if o in self.posed.layout.gap_shares]:
+        held = (t for o, t in targets.items() if o in self.posed.layout.gap_shares)
+        if gappy := list(dict.fromkeys(t.name for t in held if t.per is None)):
             sentences.append(
                 f"The rows without a value of {listed(gappy)} keep their share of the weight."
             )

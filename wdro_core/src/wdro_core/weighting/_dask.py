@@ -19,7 +19,14 @@ from wdro_core.inference.partitioned import (
     total_of,
 )
 from wdro_core.outputs import write_folder
-from wdro_core.targets import Target, parse_targets
+from wdro_core.targets import (
+    Target,
+    collapsed,
+    describe_collapsed,
+    describe_free,
+    level_counts,
+    parse_targets,
+)
 from wdro_core.weighting._advice import Trial, infeasible
 from wdro_core.weighting._conflicts import Conflict
 from wdro_core.weighting._dask_rows import Partitions, Reader, Weigher
@@ -28,7 +35,7 @@ from wdro_core.weighting._diagnostics import spread_of
 from wdro_core.weighting._estimation._calibration import Calibration
 from wdro_core.weighting._estimation._start import check_no_base_weight
 from wdro_core.weighting._fingerprint import Runs, joined
-from wdro_core.weighting._fit import Fit, Options, fit_rows
+from wdro_core.weighting._fit import Fit, Options, fit_rows, normalized, rows_and_size
 from wdro_core.weighting._result import Diagnostics
 
 
@@ -116,15 +123,36 @@ def weigh_partitions(
         refuse("same_within")
     if by is not None:
         refuse("by", "Filter the table to each group, and weigh those one at a time.")
-    start, targets = _starting_sample(given, base_weight), parse_targets(specs)
-    # A reference sample stays here: the workers need only the numbers.
-    reader = Reader([attrs.evolve(each, uncertainties=()) for each in targets], start.base)
-    reader.sample(start.dask_frame._meta)  # names a missing column before any work is sent out
-    partitions = Partitions(start.dask_frame, reader)
+    start, targets = _starting_sample(given, base_weight), parse_targets(specs, options.collapse)
+    if any(target.per is not None for target in targets):
+        refuse('A target with "per"')
+    reader, partitions = _partitions(start, targets)
+    targets, cells = collapsed(targets, partial(partitions.total, level_counts))
+    if cells:
+        reader, partitions = _partitions(start, targets)
+    notes = [*describe_free(targets), *describe_collapsed(cells)]
+    if options.normalize:
+        options, note = normalized(options, [rows_and_size(partitions, population_size)])
+        notes += filter(None, [note])
     refit = partial(fit_rows, partitions, population_size)
     if isinstance(fit := refit(options), Conflict):
         raise infeasible([Trial(None, specs, refit, fit)], options)
-    return DaskWeighting(start, reader, fit, partitions, targets, population_size is not None)
+    fit = attrs.evolve(fit, adjustments=[*notes, *fit.adjustments])
+    result = DaskWeighting(start, reader, fit, partitions, targets, population_size is not None)
+    result.collapsed = tuple(cells)
+    return result
+
+
+def _partitions(start: DaskSample, targets: Sequence[Target]) -> tuple[Reader, Partitions]:
+    reader = Reader([_as_numbers(each) for each in targets], start.base)
+    reader.sample(start.dask_frame._meta)  # names a missing column before any work is sent out
+    return reader, Partitions(start.dask_frame, reader)
+
+
+def _as_numbers(target: Target) -> Target:
+    """A reference sample stays here: the workers need only the numbers."""
+    before = target.uncollapsed and (_as_numbers(target.uncollapsed[0]), target.uncollapsed[1])
+    return attrs.evolve(target, uncertainties=(), uncollapsed=before)
 
 
 def _starting_sample(given: Any, base_weight: object) -> DaskSample:

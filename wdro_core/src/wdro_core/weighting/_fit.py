@@ -1,5 +1,6 @@
 """Weighs one population, whether its rows are in memory or on a cluster."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -12,6 +13,7 @@ from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
 from wdro_core.targets import Target, find_families, resolve
 from wdro_core.weighting._conflicts import Conflict, changes, empty_levels
+from wdro_core.weighting._deviations import with_deviations
 from wdro_core.weighting._diagnostics import BalanceRow, balance_rows, far_from_aim
 from wdro_core.weighting._layout import Demand, Layout
 from wdro_core.weighting._posing import Posed, Stages, base_means, lay_out, orders_of
@@ -26,7 +28,11 @@ from wdro_core.weighting._solver._optimise import optimise
 
 @attrs.frozen
 class Options:
-    """The arguments of `weigh` that every group shares."""
+    """The arguments of `weigh` that every group shares.
+
+    Attributes:
+        scale: The factor that gives the weights a mean of 1, once every group's size is known.
+    """
 
     regularizer: object
     lam: float
@@ -34,6 +40,9 @@ class Options:
     method: str
     accept_nearest: bool
     progress: Progress | None
+    collapse: int | None = None
+    normalize: bool = False
+    scale: float = 1.0
 
 
 class Rows(Protocol):
@@ -84,7 +93,7 @@ class Fit:
 
     def balance(self, group: object) -> list[BalanceRow]:
         goals = [demand.goal for demand in self.demands]
-        return balance_rows(goals, self.layout, self.optimum.means, group)
+        return with_deviations(balance_rows(goals, self.layout, self.optimum.means, group), goals)
 
 
 @attrs.frozen(eq=False)
@@ -137,13 +146,12 @@ def fit_rows(rows: Rows, population_size: object, options: Options) -> Fit | Con
     if not summary.rows:
         raise InputError(f"There are no rows{' with a positive base weight' * rows.has_base}.")
     resolved = resolve(targets, population_size, summary.base_sum)
-    size, places = resolved.population_size, summary.places(targets)
+    size, places = resolved.population_size * options.scale, summary.places(targets)
     estimated = population_size is None and not any(t.implies_size for t in targets)
     asked = [Demand.of(goal) for goal in resolved.goals]
     families = find_families(targets, summary.gaps.tolist(), rows.total)
-    plan = Plan(
-        places, size, summary.rows, summary.base_sum if rows.has_base else size, families=families
-    )
+    base_sum = summary.base_sum * options.scale if rows.has_base else size
+    plan = Plan(places, size, summary.rows, base_sum, families=families, scale=options.scale)
     varies = summary.base_range[0] < summary.base_range[1]
     setting = _setting(rows, plan, varies, options)
     notes = [*resolved.adjustments, *_notes(setting, asked, varies)]
@@ -188,8 +196,32 @@ def fit_rows(rows: Rows, population_size: object, options: Options) -> Fit | Con
         None if gap is None else max(options.lam * gap, 0.0),
         estimated,
         notes,
-        {t.name: int(gaps) for t, gaps in zip(targets, summary.gaps, strict=True) if gaps},
+        _missing(rows, summary),
     )
+
+
+def normalized(options: Options, populations: Sequence[tuple[int, float]]) -> tuple[Options, str]:
+    """Scale the weights of populations with these rows and sizes to a mean of 1, and say so."""
+    rows, size = map(sum, zip(*populations, strict=True))
+    if math.isclose(rows, size) or not rows:
+        return options, ""
+    return attrs.evolve(options, scale=rows / size), (
+        "The weights were scaled to a mean of 1, so estimated totals count weighted rows. "
+        f"Multiply them by {size / rows:.7g} for the population of {size:.10g}."
+    )
+
+
+def rows_and_size(rows: Rows, population_size: object) -> tuple[int, float]:
+    summary = rows.summary()
+    return summary.rows, resolve(rows.targets, population_size, summary.base_sum).population_size
+
+
+def _missing(rows: Rows, summary: Summary) -> dict[str, int]:
+    # All but one of a household's rows are gaps to a target that counts it once.
+    spare = 0 if rows.groups is None else summary.rows - int(rows.groups.max()) - 1
+    pairs = zip(rows.targets, summary.gaps.tolist(), strict=True)
+    counts = {target.name: gaps - spare * (target.per is not None) for target, gaps in pairs}
+    return {name: count for name, count in counts.items() if count}
 
 
 def _setting(rows: Rows, plan: Plan, base_varies: bool, options: Options) -> _Setting:

@@ -80,7 +80,7 @@ class Demand:
     def tilt(self) -> float:
         """The penalty's mean slope at the wanted shares, if they have a fixed sum."""
         target, wanted = self.goal.target, self.goal.wanted
-        if self.penalty is None or not target.levels or target.missing == "zero":
+        if self.penalty is None or not target.levels or not target.ignores_gaps:
             return 0.0
         return float(wanted @ (wanted - checked_prox(self.penalty, wanted, 1e-10))) / 1e-10
 

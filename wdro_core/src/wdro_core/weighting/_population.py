@@ -12,11 +12,7 @@ from wdro_core.numerics import Codes, Vector
 from wdro_core.tables import Columns, Table, as_table, read_weights
 from wdro_core.targets import (
     FIRST_PATTERN,
-    MAX_LEVELS,
-    TARGET_KINDS,
     Filler,
-    Target,
-    distinct_columns,
     encode,
     find_families,
     parse_targets,
@@ -24,8 +20,9 @@ from wdro_core.targets import (
 from wdro_core.weighting._estimation._start import starting_sample
 from wdro_core.weighting._groups import split_rows
 from wdro_core.weighting._reference import Reference
+from wdro_core.weighting._target_request import TargetRequest
 
-_KINDS = tuple(kind for kind in TARGET_KINDS if kind != "quantiles")
+_DECIDING = ("kind", "quantiles", "bands", "merge", "sd")
 
 _FEW_VALUES, _FEW_FROM_ONE = 30, 60
 """So few whole numbers may well be codes. Lists from 0 or 1, as of states, run longer."""
@@ -56,7 +53,9 @@ def targets_from(
             gaps. Whole numbers that may be codes are refused until they are given a kind.
             A mapping chooses for itself: `{"column": "region", "kind": "totals"}`, where
             the kind is "shares", "totals", "mean" or "total", or
-            `{"column": "age", "quantiles": [0.25, 0.5]}`. Its "loss" and "missing" are passed on.
+            `{"column": "age", "quantiles": [0.25, 0.5]}`. It may list "bands", or ask for a
+            mean's `"sd": True`. Its "merge", "free", "per", "collapse", "loss" and "missing" are
+            used and passed on.
         weight: The population's own weights, as a column's name or an array.
         by: A column, or a list of them. Each of its groups gets its own targets.
         weight_is: Whether the table holds "counts" of the population, or is a "sample" of rows
@@ -68,13 +67,18 @@ def targets_from(
     table, weights, reference = _read(population, weight, by, weight_is)
     if isinstance(columns, str | Mapping) or not len(columns):
         raise InputError(f"columns must be a non-empty list, not {columns!r:.80}.")
-    requests = [_settled(table, request) for request in columns]
+    requests = [TargetRequest.read(table, _settled(table, request)) for request in columns]
 
     def targets_of(group: Any, rows: Codes) -> list[dict[str, Any]]:
         rows = rows[weights[rows] > 0]
-        specs = [_target(table, request, rows, weights[rows]) for request in requests]
+        specs = [request.spec(rows, weights[rows]) for request in requests]
         specs = _with_gaps_filled(table, specs, rows, weights[rows])
-        return [reference.attached(spec, group) for spec in specs] if reference else specs
+        if not reference:
+            return specs
+        return [
+            reference.attached(spec, group, rows if request.is_recoded else None)
+            for spec, request in zip(specs, requests, strict=True)
+        ]
 
     if by is None:
         return targets_of(None, np.arange(table.rows))
@@ -104,7 +108,7 @@ def _settled(table: Table, request: Any) -> Any:
     name = options.get("column")
     if isinstance(name, list | tuple) and len(name) == 1:
         (name,) = name
-    undecided = options.get("kind") is None and options.get("quantiles") is None
+    undecided = not any(options.get(key) is not None for key in _DECIDING)
     if not (undecided and isinstance(name, str | int) and table.is_numeric(name)):
         return request
     values = table.numbers(name)
@@ -127,58 +131,6 @@ def _settled(table: Table, request: Any) -> Any:
     )
 
 
-def _target(table: Table, request: Any, rows: Codes, weights: Vector) -> dict[str, Any]:
-    options = dict(request) if isinstance(request, Mapping) else {"column": request}
-    column = options.pop("column", None)
-    names = tuple(column) if isinstance(column, list | tuple) else (column,)
-    kind, quantiles = options.pop("kind", None), options.pop("quantiles", None)
-    if (
-        options.keys() - {"loss", "missing"}
-        or kind not in ((None,) if quantiles is not None else (None, *_KINDS))
-        or (len(names) != 1 and (not names or quantiles is not None or kind in _KINDS[2:]))
-    ):
-        raise InputError(
-            f'Cannot take a target from {request!r:.120}. Give a "column" and either a "kind" '
-            f'({", ".join(_KINDS)}) or a list of "quantiles", and optionally "loss" and '
-            '"missing". Only shares and totals can span several columns.'
-        )
-    if kind is None and len(names) == 1 and (quantiles is not None or table.is_numeric(names[0])):
-        kind = "mean"
-    numeric = kind in ("mean", "total")
-    if numeric:
-        values = table.numbers(names[0])[rows]
-        present = ~np.isnan(values)
-    else:
-        parts = [table.categories(name) for name in names]
-        codes = np.array([part.codes[rows] for part in parts], dtype=np.intp)
-        present = codes.min(axis=0) >= 0
-        kind = kind or ("totals" if present.all() else "shares")
-    target = Target(names, kind, (), np.empty(0), missing=options.get("missing"))
-    if not present.any():
-        raise InputError(f"The population has no values of {target.name}.")
-    if kind in ("total", "totals"):
-        target.check_gaps(int((~present).sum()))
-    size = weights.sum()
-    weights = weights[present]
-    scale = 1.0 if target.missing == "zero" else size / weights.sum()
-    scale /= size if kind in ("mean", "shares") else 1
-    if quantiles is not None:
-        return {
-            "column": names[0],
-            "quantiles": _quantiles(values[present], weights, quantiles),
-        } | options
-    if numeric:
-        return {"column": names[0], kind: float(weights @ values[present] * scale)} | options
-    cells, of_rows = distinct_columns(codes[:, present])
-    if len(cells) > MAX_LEVELS:
-        raise InputError(f"{target.name} has {len(cells):,} levels; the limit is {MAX_LEVELS:,}.")
-    levels = [tuple(p.labels[code] for p, code in zip(parts, cell, strict=True)) for cell in cells]
-    labels = tuple(level if len(names) > 1 else level[0] for level in levels)
-    sums = np.bincount(of_rows, weights) * scale
-    written = Target(names, kind, labels, sums).spec(sums)
-    return {"column": written["column"], kind: written[kind]} | options
-
-
 def _with_gaps_filled(
     table: Table, specs: list[dict[str, Any]], rows: Codes, weights: Vector
 ) -> list[dict[str, Any]]:
@@ -187,11 +139,15 @@ def _with_gaps_filled(
     The fills depend on the shares and the shares on the fills, so this is the EM algorithm.
     """
     margins = [at for at, spec in enumerate(specs) if not {"mean", "total"} & spec.keys()]
+    margins = [at for at in margins if "per" not in specs[at]]
     names = [np.ravel(np.array(specs[at]["column"], object)).tolist() for at in margins]
     if sum(map(len, names)) < 2 or not any(
-        np.isnan(table.numbers(name)[rows]).any()
-        if "quantiles" in specs[at]
-        else (table.categories(name).codes[rows] < 0).any()
+        specs[at].get("free")
+        or (
+            np.isnan(table.numbers(name)[rows]).any()
+            if "quantiles" in specs[at]
+            else (table.categories(name).codes[rows] < 0).any()
+        )
         for at, own in zip(margins, names, strict=True)
         for name in own
     ):
@@ -218,17 +174,3 @@ def _with_gaps_filled(
             written = target.spec(shares[member] * target.given.sum())[target.kind]
             specs[margins[member]] = specs[margins[member]] | {target.kind: written}
     return specs
-
-
-def _quantiles(values: Vector, weights: Vector, probabilities: Any) -> dict[float, float]:
-    """Give each quantile the share that really lies at or below it, which ties can raise."""
-    try:
-        cuts = np.quantile(values, probabilities, weights=weights, method="inverted_cdf")
-    except (TypeError, ValueError):
-        raise InputError(
-            f"quantiles must be a list of probabilities from 0 to 1, not {probabilities!r:.80}."
-        ) from None
-    return {
-        min(float(weights[values <= cut].sum() / weights.sum()), 1.0): cut
-        for cut in np.unique(cuts).tolist()
-    }

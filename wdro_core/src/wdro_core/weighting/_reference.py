@@ -2,15 +2,16 @@
 
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
 
 from wdro_core.inference import Estimate, WeightedSample
 from wdro_core.inference.steps import first_order
+from wdro_core.numerics import Codes
 from wdro_core.tables import Columns
-from wdro_core.targets import Target, Uncertainty, parse_targets
+from wdro_core.targets import Target, Uncertainty, encode, parse_targets
 
 
 @attrs.frozen(eq=False, getstate_setstate=False)
@@ -25,14 +26,39 @@ class Reference:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.sample, self.by, self.is_stated)
 
-    def attached(self, spec: dict[str, Any], group: Any) -> dict[str, Any]:
-        """Return the spec with numbers that carry their errors."""
-        (target,) = parse_targets([spec])
-        entries = range(len(target.cuts) or len(target.given))
-        estimates = (partial(self._estimate, target, group, entry) for entry in entries)
-        errors = tuple(Uncertainty(each, self.is_stated) for each in estimates)
-        written = attrs.evolve(target, uncertainties=errors).spec(target.given)
-        return spec | {target.kind: written[target.kind]}
+    def attached(self, spec: dict[str, Any], group: Any, rows: Codes | None) -> dict[str, Any]:
+        """Return the spec with numbers that carry their errors.
+
+        The group's `rows` are given if the target is not of the table's columns as they stand.
+        """
+        for target in parse_targets([spec]):
+            estimate = partial(self._estimate, target, group)
+            if rows is not None:
+                estimate = partial(self._of_encoded, target, rows)
+            entries = range(len(target.cuts) or len(target.given))
+            errors = tuple(Uncertainty(partial(estimate, at), self.is_stated) for at in entries)
+            written = attrs.evolve(target, uncertainties=errors).spec(target.given)
+            spec = spec | {target.kind: written[target.kind]}
+        return spec
+
+    def _of_encoded(self, target: Target, rows: Codes, entry: int) -> Estimate:
+        if (key := (target, entry)) in self._found:
+            return cast(Estimate, self._found[key])
+        if target not in self._found:
+            self._found[target] = encode(self.sample.table, [target], rows)
+        encoded, sample = self._found[target], self.sample
+        values, inside = np.full(sample.table.rows, np.nan), np.zeros(sample.table.rows)
+        own = encoded.columns[0]
+        own = own <= entry if target.cuts else own == entry if target.levels else own
+        values[rows] = np.where(encoded.gaps(0), np.nan if target.ignores_gaps else 0, own)
+        inside[rows] = 1
+        figure: Any = sample.mean(values)
+        if target.kind in ("total", "totals"):
+            whole: Any = sample.total(inside)
+            slopes = [(figure, whole.value), (whole, figure.value)]
+            figure = first_order(figure.value * whole.value, slopes)
+        self._found[key] = figure
+        return cast(Estimate, figure)
 
     def _estimate(self, target: Target, group: Any, entry: int) -> Estimate:
         sample, table, names = self.sample, self.sample.table, list(target.columns)

@@ -11,6 +11,7 @@ from wdro_core.display import level_text, shown
 from wdro_core.inference import WeightedSample
 from wdro_core.numerics import Vector
 from wdro_core.tables import Columns
+from wdro_core.targets import CollapsedCell
 from wdro_core.weighting._diagnostics import BalanceRow, Spread
 from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._estimation._step import CalibrationStep
@@ -44,12 +45,17 @@ class Diagnostics:
         rows_at_bound: The rows held at a bound, or at 0.
         adjustments: A sentence on each thing that was not taken just as given.
         missing: For each target's column that has gaps, the number of rows without a value.
+        collapsed: The small cells that were merged, on request.
+        weight_scale: What `normalize` multiplied the weights by, or else 1.
     """
+
+    collapsed: tuple[CollapsedCell, ...] = ()
 
     def __init__(
         self, fits: Sequence[tuple[Any, Fit]], spread: Spread, notes: Sequence[str] = ()
     ) -> None:
         self.population_size: float = sum(fit.plan.size for _, fit in fits)
+        self.weight_scale: float = fits[0][1].plan.scale
         statuses = {fit.status for _, fit in fits}
         self.status: str = min(statuses, key=("nearest", "heuristic", "optimal").index)
         self.method: str = fits[0][1].optimum.method

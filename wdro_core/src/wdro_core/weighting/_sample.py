@@ -80,7 +80,7 @@ class Summary:
                 )
             if scale <= 1e-13 * abs(centre):
                 scale = abs(centre) or 1.0
-            gap = start + 2 if gaps and target.missing == "ignore" else None
+            gap = start + 2 if gaps and target.ignores_gaps else None
             places.append(Place(start, 1, gap, gap, centre, scale))
         return tuple(places)
 
@@ -96,6 +96,7 @@ class Plan:
         base_sum: The sum of its base weights. Without any, each row has size / rows.
         reference: The regularizer's reference: the base weights, equal weights, or these shares.
         families: Those of the targets with gaps. Their codes have the last columns.
+        scale: What the population's own units were multiplied by, in `size` and `base_sum`.
     """
 
     places: tuple[Place, ...]
@@ -104,6 +105,7 @@ class Plan:
     base_sum: float
     reference: Literal["base", "equal"] | Vector = "base"
     families: tuple[Family, ...] = ()
+    scale: float = 1.0
 
     @property
     def width(self) -> int:
@@ -176,7 +178,7 @@ class Sample:
             if target.levels:
                 continue
             if gaps[index]:
-                column = np.nan_to_num(column) if target.missing == "zero" else column[~absent]
+                column = column[~absent] if target.ignores_gaps else np.nan_to_num(column)
             if len(column):
                 with np.errstate(over="ignore", invalid="ignore"):
                     counts[index], centres[index] = len(column), column.mean()
@@ -212,6 +214,17 @@ class Sample:
         shared = Units(row_weight, sizes / plan.size, least / row_weight, most / row_weight)
         return MatrixBlock(block.matrix() @ averaging, shared)
 
+    def shared_out(self, plan: Plan) -> sparse.csr_array:
+        """Write the columns out, with each row an equal part of its unit in targets per unit."""
+        assert self.groups is not None
+        by_row = self._block(plan, slice(0, self.length), self._patterns(plan)).matrix()
+        by_unit = sparse.csr_array(self.matrix_block(plan).matrix)[:, self.groups]
+        is_shared = np.zeros(plan.width)
+        for target, place in zip(self.targets, plan.places, strict=True):
+            is_shared[place.start : place.stop] = target.per is not None
+        own, shared = sparse.diags_array(1 - is_shared), sparse.diags_array(is_shared)
+        return sparse.csr_array(own @ by_row + shared @ by_unit)
+
     def _patterns(self, plan: Plan) -> list[tuple[Codes, int, int]]:
         return [(f.codes(self.encoded), start, f.size) for f, start in plan.family_starts]
 
@@ -230,7 +243,7 @@ class Sample:
                 continue
             standard = np.subtract(column, place.centre, out=next(unfilled))
             absent = np.isnan(column)
-            standard[absent] = -place.centre if target.missing == "zero" else 0
+            standard[absent] = 0 if target.ignores_gaps else -place.centre
             standard /= place.scale
             if place.gap is not None:
                 indicators.append(Indicators(absent.view(np.uint8), place.gap - 1, 2))
@@ -243,6 +256,8 @@ class Sample:
     def _units(self, plan: Plan, rows: slice) -> Units:
         equal = plan.size / plan.rows
         base: PerUnit = equal if self.base is None else self.base[rows]
+        if self.base is not None and plan.scale != 1:
+            base = base * plan.scale
         if plan.follows_base:
             relative = plan.base_sum / plan.size
             return Units(base / relative, 1 / plan.size, relative, relative)

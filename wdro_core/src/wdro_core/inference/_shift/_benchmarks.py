@@ -51,6 +51,8 @@ def _of_pair(model: ShiftModel, pair: Any, number: int) -> Evidence:
 def _of_target(sample: Estimator, model: ShiftModel, target: Target) -> Evidence:
     if target.loss is not None:
         raise InputError("It is not weighed to, so it takes no loss.")
+    if target.collapse:
+        raise InputError('It is not weighed to, so it takes no "collapse". Use "merge".')
     everyone = sample.domains({})
     rows = np.flatnonzero(everyone.inside)
     encoded = encode(sample.table, [target], rows)

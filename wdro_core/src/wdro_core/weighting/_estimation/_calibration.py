@@ -17,7 +17,7 @@ from wdro_core.weighting._posing import Posed
 from wdro_core.weighting._sample import Sample
 from wdro_core.weighting._solver._aims import Aims
 from wdro_core.weighting._solver._blocks import Blocks, LocalBlocks, MatrixBlock, UnitBlock, moments
-from wdro_core.weighting._solver._bounds import Bounds
+from wdro_core.weighting._solver._bounds import Bounds, Units
 from wdro_core.weighting._solver._coded import CodedBlock
 from wdro_core.weighting._solver._curvature import Curvature
 from wdro_core.weighting._solver._dual import Optimum, Problem
@@ -65,7 +65,14 @@ class Calibration:
     @property
     def base_weights(self) -> Vector:
         base, length = self._sample.base, self._sample.length
-        return np.full(length, self.population_size / self._fit.plan.rows) if base is None else base
+        if base is None:
+            return np.full(length, self.population_size / self._fit.plan.rows)
+        return base if self.scale == 1 else base * self.scale
+
+    @property
+    def scale(self) -> float:
+        """What the weights were multiplied by, to have a mean of 1."""
+        return self._fit.plan.scale
 
     @property
     def base_sum(self) -> float:
@@ -91,8 +98,12 @@ class Calibration:
         There are no bounds, and each row is a unit of its own.
         """
         sample, (aims, mixing) = self._sample, self._stated
+        kept = weights[self.rows] != 0
+        if any(target.per is not None for target in sample.targets):
+            block = MatrixBlock(sample.shared_out(self._fit.plan)[:, kept], Units(1.0, 1.0))
+            return Problem(LocalBlocks([block]), aims, Bounds(), mixing).confined()
         blocks = list(sample.blocks(self._fit.plan))
-        if not (kept := weights[self.rows] != 0).all():
+        if not kept.all():
             ends = np.cumsum([block.length for block in blocks])[:-1]
             blocks = list(map(_with_rows, blocks, np.split(kept, ends)))
         return Problem(LocalBlocks(blocks), aims, Bounds(), mixing).confined()

@@ -88,7 +88,9 @@ def _jacobian(
     on_size = np.zeros(ends[-1])
     sizing = [at for at, goal in enumerate(goals) if goal.target.implies_size]
     if sizing and not calibration.size_is_given and all(any(estimates[at]) for at in sizing):
-        on_size[starts[sizing[0]] : ends[sizing[0]]] = 1 / calibration.population_size
+        on_size[starts[sizing[0]] : ends[sizing[0]]] = (
+            calibration.scale / calibration.population_size
+        )
     wanted = sparse.block_diag([_on_wanted(goal) for goal in goals], format="csr")
     # A total is a mean only once it is divided by the size.
     divided = np.concatenate([-goal.wanted * _is_divided(goal) for goal in goals])

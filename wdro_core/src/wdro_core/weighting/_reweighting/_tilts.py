@@ -93,7 +93,7 @@ class Reweighting:
         rows: list[Any] = [each.blocks for each in problems]
         problem, blocks = problems[0], rows[0].blocks
         if len(problems) > 1 or self._regularization.distance is None:
-            matrices = [sparse.hstack([block.matrix() for block in own.blocks]) for own in rows]
+            matrices = [sparse.hstack(list(map(_matrix_of, own.blocks))) for own in rows]
             blocks = [MatrixBlock(sparse.block_diag(matrices, format="csr"), Units(1.0, 1.0))]
             sizes = np.array([self.weights[each.rows].sum() for each in self.calibrations])
             problem = _side_by_side(problems, sizes / sizes.sum())
@@ -152,6 +152,10 @@ class Reweighting:
             duals = np.zeros(len(self._posed[0].aims.lower))
             return Tilt(0.0, 0.0, self._radius_of_reference, self.prior, duals)
         return self.at(np.zeros(len(self.prior)), 0.0, None)
+
+
+def _matrix_of(block: CodedBlock | MatrixBlock) -> Any:
+    return block.matrix if isinstance(block, MatrixBlock) else block.matrix()
 
 
 def _pieces(blocks: Sequence[UnitBlock], values: Vector) -> list[Vector]:

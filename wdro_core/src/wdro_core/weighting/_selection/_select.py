@@ -9,15 +9,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdro_core.convex import ProbedLoss
-from wdro_core.display import as_html, as_text
 from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.inference.steps import random_stream
 from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
 from wdro_core.tables import as_table
-from wdro_core.targets import Encoded, Goal, encode, find_families, parse_targets, resolve
-from wdro_core.weighting._diagnostics import BalanceRow, far_from_aim
-from wdro_core.weighting._display import balance_cells
+from wdro_core.targets import (
+    Encoded,
+    Goal,
+    collapsed,
+    describe_collapsed,
+    encode,
+    find_families,
+    level_counts,
+    parse_targets,
+    resolve,
+)
+from wdro_core.weighting._deviations import with_deviations
+from wdro_core.weighting._diagnostics import BalanceRow, far_from_aim, goal_rows
+from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._layout import Demand
 from wdro_core.weighting._local import LocalRows
 from wdro_core.weighting._posing import Posed, base_means, lay_out, orders_of
@@ -52,7 +62,7 @@ class Selection:
     rows: Codes
     objective: float
     bound: float
-    balance: tuple[BalanceRow, ...]
+    balance: BalanceTable
     adjustments: tuple[str, ...]
     missing: Mapping[str, int]
 
@@ -72,10 +82,10 @@ class Selection:
         return [heading, *self.adjustments]
 
     def __repr__(self) -> str:
-        return as_text(balance_cells(self.balance), 3, self._sentences())
+        return self.balance.as_text(self._sentences())
 
     def _repr_html_(self) -> str:
-        return as_html(balance_cells(self.balance), self._sentences())
+        return self.balance.as_html(self._sentences())
 
 
 def select(
@@ -107,6 +117,12 @@ def select(
         )
     k, random = int(k), random_stream(seed)
     parsed = parse_targets(targets)
+    if units := [target.name for target in parsed if target.per is not None]:
+        raise InputError(
+            f"select chooses rows one by one, so it cannot meet the target on {units[0]}. Select "
+            "from a table with a row for each household."
+        )
+    parsed, cells = collapsed(parsed, lambda: level_counts(encode(source, parsed)))
     resolved = resolve(parsed, population_size, fallback_size=np.nan)
     goals, encoded = resolved.goals, encode(source, parsed)
     terms = [_term(goal, data, k) for goal, data in zip(goals, encoded.columns, strict=True)]
@@ -132,12 +148,18 @@ def select(
     rows = np.sort(search.chosen)
     rows.flags.writeable = False
     pairs = list(zip(goals, terms, strict=True))
+    balance = [
+        row
+        for (goal, term), column in zip(pairs, encoded.columns, strict=True)
+        for row in _balance(goal, term, column)
+    ]
+    notes = [note for goal, term in pairs for note in _notes(goal, term)]
     return Selection(
         rows,
         float(search.objective),
         float(min(bound, search.objective)),
-        tuple(row for goal, term in pairs for row in _balance(goal, term, source.rows)),
-        (*resolved.adjustments, *(note for goal, term in pairs for note in _notes(goal, term))),
+        BalanceTable(with_deviations(balance, goals)),
+        (*describe_collapsed(cells), *resolved.adjustments, *notes),
         {goal.target.name: term.k - term.size for goal, term in pairs if term.ignored},
     )
 
@@ -243,21 +265,11 @@ def _refine(search: Search, random: np.random.Generator) -> float:
     return bound
 
 
-def _balance(goal: Goal, term: Term, rows: int) -> list[BalanceRow]:
-    target = goal.target
+def _balance(goal: Goal, term: Term, column: NDArray[Any]) -> list[BalanceRow]:
+    rows = len(column)
     everything = term.sums_of(np.arange(rows)) * term.size / (rows - term.ignored)
-    before, after = (term.averages(sums) * goal.unit for sums in (everything, term.sums))
-    return [
-        BalanceRow(
-            target.name,
-            level,
-            target.kind,
-            float(before[j]),
-            float(goal.wanted[j] * goal.unit),
-            float(after[j]),
-        )
-        for j, level in enumerate(target.levels or [None])
-    ]
+    spread = 1.0 if goal.target.levels else float(np.nanstd(column))
+    return goal_rows(goal, term.averages(everything), term.averages(term.sums), spread)
 
 
 def _notes(goal: Goal, term: Term) -> list[str]:

@@ -1,0 +1,158 @@
+"""Levels that a target merges or leaves free."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from wdro_core.errors import InputError
+from wdro_core.numerics import Codes, Vector
+from wdro_core.phrases import listed
+from wdro_core.tables import Categories, Table, level_key, locate, match_levels, read_band
+
+
+@attrs.frozen
+class Recoding:
+    """How a target reads one of its columns.
+
+    Attributes:
+        merged: Each level that is merged into another, with that other's name.
+        free: The levels that count as gaps.
+    """
+
+    merged: tuple[tuple[Any, Any], ...] = ()
+    free: tuple[Any, ...] = ()
+
+    @property
+    def members(self) -> list[Any]:
+        return [member for member, _ in self.merged]
+
+    def renamed(self, labels: Sequence[Any]) -> list[Any]:
+        """Give each label the name of the level that it is merged into, if it is."""
+        names = [name for _, name in self.merged]
+        found = match_levels(labels, [*self.members, *names])
+        pairs = zip(labels, found, strict=True)
+        return [label if at is None else names[at % len(names)] for label, at in pairs]
+
+    def positions(
+        self, table: Table, column: Hashable, levels: Sequence[Any], rows: Codes | None
+    ) -> Codes:
+        """Code the L levels as 0 to L − 1, gaps and free levels as L, and strays as L + 1."""
+        if not (self.merged or self.free):
+            return locate(table, column, levels, rows)
+        gap = len(levels)
+        homes = match_levels([name for _, name in self.merged], levels)
+        others = [(m, at) for m, at in zip(self.members, homes, strict=True) if at is not None]
+        others += [(level, gap) for level in self.free]
+        literal = {
+            at
+            for at, (other, home) in enumerate(others, gap)
+            if not _is_band_of_its_own(other, levels[home] if home < gap else None)
+        }
+        codes = locate(table, column, [*levels, *(other for other, _ in others)], rows, literal)
+        lookup = [*range(gap), *(home for _, home in others), gap, gap + 1]
+        return np.array(lookup, dtype=np.min_scalar_type(gap + 1))[codes]
+
+    def categories(self, table: Table, column: Hashable, bands: Sequence[Any] = ()) -> Categories:
+        """Return the column as it is read, where its own labels are the levels, or these bands."""
+        if not (bands or self.merged or self.free):
+            return table.categories(column)
+        labels = bands or table.categories(column).labels
+        kept = zip(labels, match_levels(labels, self.free), strict=True)
+        levels = tuple(dict.fromkeys(self.renamed([label for label, at in kept if at is None])))
+        codes = self.positions(table, column, levels, None).astype(np.intp)
+        if (strays := codes > len(levels)).any():
+            own = table.categories(column)
+            names = [f"{own.labels[code]!r:.60}" for code in np.unique(own.codes[strays])]
+            raise InputError(
+                f"{column} has rows with {listed(names)}, which is in none of its bands. List it "
+                'among them, or under "free".'
+            )
+        return Categories(np.where(codes == len(levels), -1, codes), levels)
+
+    def numbers(self, table: Table, column: Hashable) -> Vector:
+        """Return a numeric column, with NaN for its gaps and its free values."""
+        if not self.free:
+            return table.numbers(column)
+        own = table.categories(column)
+        is_free = np.array([at is not None for at in match_levels(own.labels, self.free)], bool)
+        try:
+            values = table.numbers(column)
+        except InputError:
+            by_label = table.label_numbers(column)
+            if np.append(np.isnan(by_label) & ~is_free, False)[own.codes].any():
+                raise
+            values = np.append(by_label, np.nan)[own.codes]
+        is_left_out = np.append(is_free, False)[own.codes]
+        for band in filter(None, map(read_band, self.free)):
+            above = values > band.low if band.has_low is False else values >= band.low
+            below = values < band.high if band.has_high is False else values <= band.high
+            is_left_out |= above & below
+        return np.where(is_left_out, np.nan, values)
+
+
+def _is_band_of_its_own(other: Any, home: Any) -> bool:
+    """Say whether a merged or free level is a range, and lies outside the level that it joins."""
+    band, outer = read_band(other), read_band(home)
+    if not (band and band.is_range):
+        return False
+    return not (outer and outer.low <= band.low and band.high <= outer.high)
+
+
+def read_recodings(
+    spec: Mapping[str, Any], columns: Sequence[Hashable], where: str
+) -> tuple[Recoding, ...]:
+    """Read "merge" and "free", for each column. In an interaction, "merge" names the column."""
+    merge, free = spec.get("merge"), spec.get("free")
+    if merge is not None and not isinstance(merge, Mapping):
+        raise InputError(
+            f'"merge" in {where} must map each new level to its members, as in '
+            f'{{"No degree": ["None", "Primary"]}}, not {merge!r:.60}.'
+        )
+    merges = [merge or {}] * len(columns)
+    if merge and (len(columns) > 1 or any(isinstance(each, Mapping) for each in merge.values())):
+        merges = [own or {} for own in _by_column(merge, columns, "merge", where)]
+    frees = [free] * len(columns)
+    if isinstance(free, Mapping):
+        frees = _by_column(free, columns, "free", where)
+    return tuple(_recoding(*pair, where) for pair in zip(merges, frees, strict=True))
+
+
+def _by_column(
+    given: Mapping[Any, Any], columns: Sequence[Hashable], key: str, where: str
+) -> list[Any]:
+    for name, content in given.items():
+        if name not in columns or (key == "merge" and not isinstance(content, Mapping)):
+            example = '{"New": ["A", "B"]}' if key == "merge" else '["Refused"]'
+            raise InputError(
+                f'"{key}" in {where} must be given column by column, as in '
+                f'{{"{columns[0]}": {example}}}, but has the entry {name!r:.60}.'
+            )
+    return [given.get(column) for column in columns]
+
+
+def _recoding(merge: Mapping[Any, Any], free: object, where: str) -> Recoding:
+    merged = [
+        (member, name)
+        for name, members in merge.items()
+        for member in _some_levels(members, f'"merge" in {where}')
+        if level_key(member) != level_key(name)
+    ]
+    recoding = Recoding(tuple(merged), _some_levels(free, f'"free" in {where}'))
+    seen = {level_key(name) for name in merge}
+    for level in (*recoding.members, *recoding.free):
+        if level_key(level) in seen:
+            raise InputError(f'The level {level!r} is twice under "merge" and "free" in {where}.')
+        seen.add(level_key(level))
+    return recoding
+
+
+def _some_levels(given: Any, what: str) -> tuple[Any, ...]:
+    if given is None:
+        return ()
+    levels = (given,) if isinstance(given, str) or not hasattr(given, "__len__") else tuple(given)
+    for level in levels:
+        if isinstance(level, list | Mapping) or level_key(level) is None:
+            raise InputError(f"{what} must list levels, but has {level!r:.60}.")
+    return levels

@@ -1,0 +1,162 @@
+"""Weighs a table in memory, whole or group by group."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import attrs
+import numpy as np
+
+from wdro_core.convex import OPEN
+from wdro_core.display import level_text
+from wdro_core.errors import InputError, WdroError
+from wdro_core.numerics import Codes, Vector
+from wdro_core.phrases import listed
+from wdro_core.tables import Columns, Table
+from wdro_core.targets import (
+    CollapsedCell,
+    Target,
+    collapsed,
+    describe_collapsed,
+    describe_free,
+    encode,
+    level_counts,
+    parse_targets,
+    shared_unit,
+)
+from wdro_core.weighting._advice import Trial, infeasible
+from wdro_core.weighting._conflicts import Conflict
+from wdro_core.weighting._diagnostics import Spread
+from wdro_core.weighting._estimation._calibration import Calibration
+from wdro_core.weighting._estimation._start import starting_sample
+from wdro_core.weighting._estimation._step import CalibrationStep
+from wdro_core.weighting._fit import Fit, Options, fit_rows, normalized, rows_and_size
+from wdro_core.weighting._groups import Population, populations_of
+from wdro_core.weighting._local import LocalRows
+from wdro_core.weighting._result import Weighting, in_group
+from wdro_core.weighting._sample import Sample
+
+
+def weigh_table(
+    given: object,
+    targets: object,
+    base_weight: object,
+    population_size: object,
+    same_within: Columns | None,
+    by: Columns | None,
+    options: Options,
+) -> Weighting:
+    start, base = starting_sample(given, base_weight)
+    table = start.table
+    populations = [Population(None, None, targets, population_size)]
+    if by is not None:
+        populations = populations_of(table, by, targets, population_size, base)
+    empty = [level_text(each.group) for each in populations if each.is_empty]
+    parsed: dict[Population, Sequence[Target]] = {}
+    for population in (each for each in populations if not each.is_empty):
+        with _in_group(population):
+            parsed[population] = parse_targets(population.specs, options.collapse)
+            same_within = shared_unit(parsed[population], same_within, population.size)
+    units = None if same_within is None else table.groups(same_within).codes
+    notes = [] if units is None else _check_units(table, units, same_within, by, base)
+    if empty:
+        notes.append(f"The population of {listed(empty)} is 0, so the rows there get no weight.")
+    samples, cells, sizes = {}, [], []
+    for population, own_targets in parsed.items():
+        with _in_group(population):
+            samples[population], merged = _read(table, own_targets, base, units, population)
+            cells += merged
+            if options.normalize:
+                sizes.append(rows_and_size(LocalRows(samples[population], False), population.size))
+    notes += [*describe_free(chain(*parsed.values())), *describe_collapsed(cells)]
+    if options.normalize:
+        options, note = normalized(options, sizes)
+        notes += filter(None, [note])
+    fits, calibrations, trials, spread = [], [], [], Spread()
+    weights = np.zeros(table.rows)
+    for population, sample in samples.items():
+        with _in_group(population):
+            rows = LocalRows(sample, options.bounds.weight != OPEN)
+            fit = fit_rows(rows, population.size, options)
+        refit = partial(_fit_sample, sample, population.size)
+        conflict = fit if isinstance(fit, Conflict) else None
+        trials.append(Trial(population.group, population.specs, refit, conflict))
+        if isinstance(fit, Conflict):
+            continue
+        own, own_spread = rows.weights(fit)
+        if sample.positions is None:
+            weights = own
+        else:
+            weights[sample.positions] = own
+        spread += own_spread
+        fits.append((population.group, fit))
+        split = by is not None and not isinstance(population_size, Mapping | None)
+        split = split and not any(target.implies_size for target in sample.targets)
+        calibrations.append(Calibration(sample, fit, split, population.size is not None))
+    if len(fits) < len(trials):
+        grouped = None if by is None else {each.group: each.specs for each in populations}
+        raise infeasible(trials, options, grouped)
+    names = dict.fromkeys(demand.goal.target.name for _, fit in fits for demand in fit.demands)
+    description = f"calibration to {listed(list(names))}"
+    groups = [group for group, _ in fits]
+    step = CalibrationStep(
+        description, start.weights, weights, calibrations, same_within, groups=groups
+    )
+    result = Weighting(fits, spread, notes, start, step)
+    result.collapsed = tuple(cells)
+    return result
+
+
+@contextmanager
+def _in_group(population: Population) -> Iterator[None]:
+    try:
+        yield
+    except WdroError as error:
+        if population.positions is not None:
+            error.args = (in_group(population.group) + str(error),)
+            vars(error)["group"] = population.group
+        raise
+
+
+def _read(
+    table: Table,
+    targets: Sequence[Target],
+    base: Vector | None,
+    units: Codes | None,
+    population: Population,
+) -> tuple[Sample, list[CollapsedCell]]:
+    sample = Sample.read(table, targets, base, units, population.positions)
+    targets, cells = collapsed(targets, partial(level_counts, sample.encoded), population.group)
+    if cells:
+        sample = attrs.evolve(sample, encoded=encode(table, targets, sample.positions))
+    return sample, cells
+
+
+def _fit_sample(sample: Sample, size: object, options: Options) -> Fit | Conflict:
+    return fit_rows(LocalRows(sample, options.bounds.weight != OPEN), size, options)
+
+
+def _check_units(
+    table: Table, units: Codes, same_within: Columns, by: Columns | None, base: Vector | None
+) -> list[str]:
+    """Refuse a unit that spans groups, and note those whose base weights differ."""
+
+    def differing(values: Any, rows: Any = slice(None)) -> Codes:
+        some = np.empty(units.max() + 1, values.dtype)
+        some[units[rows]] = values[rows]
+        return np.unique(units[rows][values[rows] != some[units[rows]]])
+
+    if by is not None and len(split := differing(table.groups(by).codes)):
+        label = table.groups(same_within).labels[split[0]]
+        raise InputError(
+            f"The rows with {same_within} {level_text(label)} are to share one weight, but lie in "
+            f"different groups of {by}. Give same_within both columns, or drop `by`."
+        )
+    if base is None or not len(mixed := differing(base, base > 0)):
+        return []
+    return [
+        f"Base weights differ within {len(mixed):,} groups of {same_within}. Each of those "
+        "started from the mean of its own."
+    ]
