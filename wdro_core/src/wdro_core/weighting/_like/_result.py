@@ -28,6 +28,8 @@ class ChosenTargets:
         margins: For each column that is met exactly, "shares" or "mean".
         terms: For each shape or interaction that is balanced softly, how many standard errors
             off it was when it was chosen.
+        beyond_chance: Those of the terms that were probably off by more than chance. Only these
+            have rows in `balance`.
         left_out: For each shared column that was not used, the reason.
         uncorrected: A sentence on each level or range that the weights could not match.
         margins_effective_size: The effective sample size that the margins alone would leave.
@@ -35,6 +37,7 @@ class ChosenTargets:
 
     margins: dict[Any, str]
     terms: dict[str, float]
+    beyond_chance: tuple[str, ...]
     left_out: dict[Any, str]
     uncorrected: tuple[str, ...]
     margins_effective_size: float
@@ -86,7 +89,7 @@ class LikeWeighting(Weighting):
         self.missing = {name: x for name, x in found.missing.items() if name not in chosen.terms}
         weights = start.weights, self.weights, population.weights
         self._own_rows = [row for each in covariates for row in each.balance(*weights, True)]
-        self._term_rows = [_term_row(pull, *weights) for pull in pulls]
+        self._term_rows = [_term_row(pull, *weights) for pull in pulls if pull.is_real]
 
     def _balance_rows(self) -> list[BalanceRow]:
         own = {SIZE, *self.chosen.terms, *map(str, self.chosen.margins)}
@@ -95,11 +98,8 @@ class LikeWeighting(Weighting):
 
 
 def _term_row(pull: Pull, *weights: Any) -> BalanceRow:
-    """A cut is shown as its share. A product of two standardised features is their correlation."""
-    sides, first = [pull.values, term_values(pull.term, True)], pull.term[0]
-    kind = ("mean", "correlation", "moment")[len(pull.term) - 1]
-    if len(pull.term) == 1 and first.kind == "cut":
-        sides, kind = [first.centre + first.scale * values for values in sides], "share"
+    """Features are standardised in the population, where a product of two is a correlation."""
     before, after, theirs = weights
-    (row,) = Covariate(term_name(pull.term), *sides).balance(before, after, theirs, True)
-    return attrs.evolve(row, kind=kind)
+    covariate = Covariate(term_name(pull.term), pull.values, term_values(pull.term, True))
+    (row,) = covariate.balance(before, after, theirs, True)
+    return attrs.evolve(row, kind="interaction" if len(set(pull.term)) > 1 else "shape")

@@ -1,35 +1,42 @@
-"""Finds the shapes and interactions that stay off once the margins are met, and how hard to pull.
+"""Decides which shapes and interactions to balance once the margins are met, and how firmly.
 
-A term's imbalance, less what the targets explain of it, is z standard errors. Terms enter one at a
-time while z² exceeds 2 log(m / k), for the k-th of m candidates: George and Foster's (2000)
-empirical-Bayes threshold. The share 1 − 1 / z² of the imbalance is then taken for real.
+Let an outcome's coefficient on a term have the standard deviation τ, and let n be the effective
+sample size. Removing the share a of an imbalance d leaves the squared bias τ² (1 − a)² d², and adds
+the variance a² d² / n. The sum is least at a = nτ² / (1 + nτ²), which a ridge penalty gives. This
+holds whether or not the imbalance arose by chance.
 
-Removing an imbalance d costs an outcome the variance d² / n, and saves it the squared bias τ² d²,
-if τ is its typical coefficient on such a term. So no more than the share nτ² / (1 + nτ²) goes.
+What drives selection tends to matter to outcomes too. So τ grows with the empirical-Bayes
+probability that a term's imbalance is more than chance (Johnstone and Silverman 2004).
 """
 
-import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
+from scipy import special
 
-from wdro_core.inference.steps import least_norm_solver, weighted_gram
 from wdro_core.numerics import Vector, effective_size
-from wdro_core.weighting._estimation._calibration import Calibration
 from wdro_core.weighting._like._terms import Feature, Term, product_means, term_values
 from wdro_core.weighting._shared._covariate import Side
 
-TYPICAL_EFFECT = 0.15
-"""τ, in standard deviations of what the margins leave of an outcome."""
+_PRIORS = {
+    (1, False): (0.1, 0.1),
+    (1, True): (0.05, 0.1),
+    (2, False): (0.035, 0.06),
+    (2, True): (0.012, 0.02),
+    (3, False): (0.012, 0.01),
+    (3, True): (0.006, 0.01),
+}
+"""By a term's columns, and whether it has a cut: τ, in standard deviations of what the margins
+leave of an outcome; and the most of that variance that all such terms explain together."""
 
-_LEAST_SQUARE = 4.0  # the threshold on z², however few the candidates
-_SHORTLIST = 32  # the terms whose covariances are worked out in one round
-_MOST_TERMS = 40
-_ROWS_PER_TERM = 20  # of effective sample size
-_EXPLAINED = 0.02  # a term with less of its variance left could be moved only by a few rows
+_SELECTING = 0.07  # τ for a term that surely drives selection
+_REAL_SPREAD = 5.0  # in standard errors: the typical size of an imbalance that is not chance
+_EM_STEPS = 20  # for the share of such imbalances, which need only be rough
+_WORTHWHILE = 1e-3  # the least fall in squared error, beside the variance, for a term to enter
+_MOST_TERMS = 24  # in one round; each is a column that every estimate is regressed on
+_LEAST_VARIANCE = 0.02  # a term that varies less in the sample could be moved only by a few rows
 
 
 @attrs.frozen(eq=False)
@@ -40,6 +47,8 @@ class Pull:
         values: The term in each row of the sample, with NaN for gaps.
         wanted: Its mean in the population.
         z: Its imbalance when it entered, in standard errors.
+        is_real: Whether that was probably more than chance.
+        prior: τ².
         firmness: c in the penalty c · imbalance² / 2, beside the weights' divergence.
     """
 
@@ -47,15 +56,9 @@ class Pull:
     values: Vector
     wanted: float
     z: float
+    is_real: bool
+    prior: float
     firmness: float
-
-    def miss(self, weights: Vector) -> float:
-        return _mean(self.values, weights) - self.wanted
-
-
-def expected_error(weights: Vector, pulls: Sequence[Pull]) -> float:
-    """Return a typical outcome's squared error, from chance and from these terms' imbalance."""
-    return 1 / effective_size(weights) + sum((TYPICAL_EFFECT * p.miss(weights)) ** 2 for p in pulls)
 
 
 class TermSearch:
@@ -65,111 +68,102 @@ class TermSearch:
         self._population = population
         self._crossing = [each for each in features if each.crosses]
         self._shapes = [f for f in features if f.kind != "level" and f.covariate.name not in given]
-        self._known: dict[tuple[Term, Feature], float] = {}
+        self._given = given
+        self._wanted: dict[Term, float] = {}
 
-    def further(
-        self, calibration: Calibration, weights: Vector, chosen: Sequence[Pull]
-    ) -> list[Pull]:
-        """Return the terms to add to those `chosen`, which are among the calibration's targets."""
-        rows, effective = calibration.rows, effective_size(weights)
-        shares, columns = weights[rows].clip(0) / weights.clip(0).sum(), calibration.columns()
-        gram = weighted_gram(columns, shares, columns)
-        solve = least_norm_solver(gram, gram.diagonal())
-        # What the soft targets were left to miss is no evidence for the terms that resemble them.
-        met = np.zeros(len(weights))
-        met[rows] = shares * (1 + columns @ solve(calibration.shortfalls()[1][:, None])[:, 0])
-        chance = 1 / effective + 1 / self._population.effective_rows
-        terms, sizes = self._shortlist(met, chosen, chance)
-        if not terms:
+    def expected_error(self, weights: Vector, pulls: Sequence[Pull]) -> float:
+        """Return a typical outcome's squared error, from chance and from these terms."""
+        biases = (pull.prior * (_mean(pull.values, weights) - pull.wanted) ** 2 for pull in pulls)
+        return 1 / effective_size(weights) + sum(biases)
+
+    def further(self, weights: Vector, chosen: Sequence[Pull]) -> list[Pull]:
+        """Return the terms to add to those `chosen`, the most useful first."""
+        if not (candidates := self._candidates(weights, chosen)):
             return []
-        values = [term_values(term, False) for term in terms]
-        wanted = [_mean(term_values(term, True), self._population.weights) for term in terms]
-        misses = np.array([_mean(x, met) for x in values]) - wanted
-        centred = np.column_stack([_centred(x[rows], shares) for x in values])
-        moments = columns.T @ (weighted := shares[:, None] * centred)
-        covariance = centred.T @ weighted
-        least = _EXPLAINED * np.maximum(covariance.diagonal(), 1)
-        covariance -= moments.T @ solve(moments)
-        entered, found = Counter(_family(pull.term) for pull in chosen), []
-        for _ in range(min(_MOST_TERMS, int(effective / _ROWS_PER_TERM)) - len(chosen)):
-            left = covariance.diagonal()
-            squares = np.where(left > least, misses**2 / (chance * np.maximum(left, least)), 0)
-            bars = [_threshold(sizes[f], entered[f]) for f in map(_family, terms)]
-            if (excess := squares - bars)[at := int(excess.argmax())] <= 0:
-                break
-            firmness = min((squares[at] - 1) / left[at], TYPICAL_EFFECT**2 / chance)
-            z = math.copysign(math.sqrt(squares[at]), misses[at])
-            found.append(Pull(terms[at], values[at], wanted[at], z, float(firmness)))
-            entered[_family(terms[at])] += 1
-            slopes = covariance[at] / left[at]
-            misses = misses - slopes * misses[at]
-            covariance = covariance - np.outer(slopes, covariance[at])
-        return found
+        terms, (misses, variances) = list(candidates), np.transpose(list(candidates.values()))
+        chance = 1 / effective_size(weights) + 1 / self._population.effective_rows
+        z = misses / np.sqrt(chance * np.maximum(variances, 1))
+        priors, real = np.empty((2, len(terms)))
+        families = [_family(term) for term in terms]
+        reach = np.array([np.prod([each.reach for each in term]) for term in terms]) ** 2
+        for family in set(families):
+            own, (typical, whole) = np.array([f == family for f in families]), _PRIORS[family]
+            priors[own] = reach[own] * min(typical**2, whole / reach[own].sum())
+            real[own] = _chance_of_real(z[own])
+        # Terms with cuts or three parts mostly echo a plainer one, which should take the pull.
+        plain = np.array([len(term) < 3 and not cut for term, (_, cut) in zip(terms, families)])
+        priors += plain * real * (reach * _SELECTING**2 - priors).clip(0)
+        gains = priors * misses**2 / (1 + chance / (priors * variances.clip(_LEAST_VARIANCE)))
+        taken = {_identity(pull.term) for pull in chosen}
+        gains *= (variances > _LEAST_VARIANCE) & [_identity(term) not in taken for term in terms]
+        return [
+            Pull(
+                terms[at],
+                term_values(terms[at], False),
+                self._wanted[terms[at]],
+                float(z[at]),
+                bool(plain[at] and real[at] > 1 / 2),
+                float(priors[at]),
+                float(priors[at] / chance),
+            )
+            for at in np.argsort(-gains, kind="stable")[:_MOST_TERMS].tolist()
+            if gains[at] > _WORTHWHILE * chance
+        ]
 
-    def _shortlist(
-        self, weights: Vector, chosen: Sequence[Pull], chance: float
-    ) -> tuple[list[Term], Counter[Any]]:
-        """Return the terms that seem furthest off, and the number of candidates in each family."""
-        pairs = [pull.term for pull in chosen if len(pull.term) == 2]
+    def _candidates(self, weights: Vector, chosen: Sequence[Pull]) -> dict[Term, Any]:
+        """Return each term's imbalance and variance. Pairs that drive selection get a third part."""
+        pairs = [pull.term for pull in chosen if pull.is_real and len(pull.term) == 2]
         parents = [*((each,) for each in self._crossing), *pairs]
-        squares: dict[Term, float] = {}
-        seen = {_identity(pull.term) for pull in chosen}
+        found: dict[object, tuple[Term, Any]] = {}
         for own, features in ([()], self._shapes), (parents, self._crossing):
-            for term, square in self._screened(own, features, weights):
-                if _is_sensible(term) and (identity := _identity(term)) not in seen:
-                    seen.add(identity)
-                    squares[term] = square / chance
-        sizes = Counter(map(_family, squares))
-        # What the targets explain of a term's variance is not yet known, and may be most of it.
-        hope = {term: x / _threshold(sizes[_family(term)], 0) for term, x in squares.items()}
-        return sorted(hope, key=hope.__getitem__, reverse=True)[:_SHORTLIST], sizes
+            for term, figures in self._screened(own, features, weights):
+                if self._is_sensible(term):
+                    found.setdefault(_identity(term), (term, figures))
+        return dict(found.values())
 
     def _screened(
         self, parents: Sequence[Term], features: Sequence[Feature], weights: Vector
-    ) -> Iterator[tuple[Term, float]]:
-        """Yield each product, and its squared imbalance over its variance."""
+    ) -> Iterator[tuple[Term, tuple[float, float]]]:
         if not parents or not features:
             return
-        if new := [each for each in parents if (each, features[0]) not in self._known]:
-            wanted = product_means(new, features, self._population.weights, True)[0].tolist()
-            for parent, row in zip(new, wanted, strict=True):
-                self._known.update(zip(((parent, each) for each in features), row, strict=True))
-        means, squares = product_means(parents, features, weights, False)
-        variances = np.maximum(squares - means**2, _EXPLAINED).tolist()
-        for parent, own, spreads in zip(parents, means.tolist(), variances, strict=True):
-            for feature, mean, variance in zip(features, own, spreads, strict=True):
-                yield (*parent, feature), (mean - self._known[parent, feature]) ** 2 / variance
+        if new := [each for each in parents if (*each, features[0]) not in self._wanted]:
+            wanted = product_means(new, features, self._population.weights, True)[0].ravel()
+            terms = ((*parent, each) for parent in new for each in features)
+            self._wanted.update(zip(terms, wanted.tolist(), strict=True))
+        means, squares = (
+            x.ravel().tolist() for x in product_means(parents, features, weights, False)
+        )
+        terms = ((*parent, each) for parent in parents for each in features)
+        for term, mean, square in zip(terms, means, squares, strict=True):
+            yield term, (mean - self._wanted[term], square - mean**2)
+
+    def _is_sensible(self, term: Term) -> bool:
+        """Only a score is worth multiplying by itself."""
+        last = term[-1]
+        repeats = last.kind == "score" and last.covariate.name not in self._given
+        return all(f.covariate is not last.covariate or (f is last and repeats) for f in term[:-1])
 
 
-def _threshold(candidates: int, entered: int) -> float:
-    return max(2 * math.log(candidates / (entered + 1)), _LEAST_SQUARE)
+def _chance_of_real(z: Vector) -> Vector:
+    """Fit the share of imbalances that are more than chance, and give each its posterior."""
+    wider = 1 + _REAL_SPREAD**2
+    evidence, share = (z**2 * (1 - 1 / wider) - np.log(wider)) / 2, 1 / (len(z) + 1)
+    for _ in range(_EM_STEPS):
+        real = special.expit(evidence + special.logit(share))
+        share = (real.sum() + 1 / 2) / (2 * len(z) + 1)  # never 0, and at most a half
+    return np.asarray(real)
 
 
 def _family(term: Term) -> tuple[int, bool]:
-    """Terms with cuts are many, so they compete apart, and do not raise the bar for the others."""
-    return len(term), any(feature.kind == "cut" for feature in term)
+    columns = len({each.covariate for each in term})
+    return 3 if len(term) == 3 else columns, any(each.kind == "cut" for each in term)
 
 
 def _identity(term: Term) -> tuple[int, ...]:
     return tuple(sorted(map(id, term)))
 
 
-def _is_sensible(term: Term) -> bool:
-    """Only a score is worth multiplying by itself."""
-    last = term[-1]
-    return all(
-        f.covariate is not last.covariate or f.kind == last.kind == "score" for f in term[:-1]
-    )
-
-
 def _mean(values: Vector, weights: Vector) -> float:
     present = ~np.isnan(values)
     whole = weights @ present
     return float(weights @ np.where(present, values, 0) / whole) if whole else 0.0
-
-
-def _centred(values: Vector, shares: Vector) -> Vector:
-    """Scaled so that the mean over all rows varies as that over the rows with a value does."""
-    present = ~np.isnan(values)
-    whole = shares @ present or 1.0
-    return np.asarray(np.where(present, values - _mean(values, shares), 0) / whole)

@@ -13,7 +13,7 @@ from wdro_core.numerics import Vector
 from wdro_core.weighting._shared._covariate import BY_CHANCE, Covariate
 
 _QUARTILES = (0.25, 0.5, 0.75)
-_OTHER_CUTS = (0.02, 0.05, 0.1, 0.175, 0.375, 0.625, 0.825, 0.9, 0.95, 0.98)
+_OTHER_CUTS = (0.05, 0.125, 0.375, 0.625, 0.875, 0.95)
 _KNOTS = special.ndtr(np.linspace(-2.4, 2.4, 25))  # a normal score is linear between these
 _MOST_LEVELS = 8  # the commonest levels of a column stand for it in interactions
 _MOST_CROSSED = 150  # the work of a screening grows with the square of this
@@ -26,6 +26,8 @@ class Feature:
 
     Attributes:
         kind: "level", "cut" (lying at or below a value) or "score" (the normal score of a rank).
+        reach: How much of an outcome's variation it can stand for, beside a score's: a rare
+            level's effect is no larger than a common one's, and touches fewer rows.
         crosses: Whether it takes part in interactions.
     """
 
@@ -35,6 +37,7 @@ class Feature:
     function: Callable[[Any], Any]
     centre: float
     scale: float
+    reach: float
     crosses: bool
 
     def at(self, in_population: bool, rows: slice = slice(None)) -> Vector:
@@ -51,6 +54,8 @@ Term: TypeAlias = tuple[Feature, ...]
 def term_name(term: Term) -> str:
     if len(term) == 1 and term[0].kind == "score":
         return f"{term[0].name} (rank)"
+    if len(term) > 1 and len(set(term)) == 1:
+        return term[0].name + "²³"[len(term) - 2]
     return " × ".join(feature.name for feature in term)
 
 
@@ -82,7 +87,9 @@ def _features(covariate: Covariate, theirs: Vector) -> Iterator[Feature]:
     def indicator(
         title: str, kind: str, function: Callable[[Any], Any], share: float, crosses: bool
     ) -> Feature:
-        return Feature(title, covariate, kind, function, share, (share - share**2) ** 0.5, crosses)
+        scale = (share - share**2) ** 0.5
+        reach = scale * (2**0.5 if len(covariate.labels or ()) > 2 else 2)
+        return Feature(title, covariate, kind, function, share, scale, reach, crosses)
 
     if (labels := covariate.labels) is not None:
         shares = covariate.means(covariate.population, theirs)
@@ -107,7 +114,7 @@ def _features(covariate: Covariate, theirs: Vector) -> Iterator[Feature]:
         score = partial(np.interp, xp=values[knots], fp=heights)
         centre = shares @ (scores := score(values))
         scale = (shares @ (scores - centre) ** 2) ** 0.5
-        yield Feature(str(name), covariate, "score", score, centre, scale, True)
+        yield Feature(str(name), covariate, "score", score, centre, scale, 1.0, True)
     own, quartiles = np.sort(covariate.sample), positions(_QUARTILES)
     count = np.count_nonzero(covariate.present(own))
     for at in positions(_QUARTILES + _OTHER_CUTS).tolist():
@@ -125,7 +132,7 @@ def product_means(
 ) -> Vector:
     """Return the means of each parent × feature, and of its square, among rows with a value.
 
-    Single precision is enough to shortlist terms, and twice as fast.
+    Single precision is enough to choose terms, and twice as fast.
     """
     sums = np.zeros((3, len(parents), len(features)))
     needed = dict.fromkeys([*features, *(feature for term in parents for feature in term)])

@@ -15,7 +15,7 @@ from wdro_core.tables import Categories, Columns, is_dask
 from wdro_core.targets import parse_targets
 from wdro_core.weighting._estimation._start import starting_sample
 from wdro_core.weighting._like._result import SIZE, ChosenTargets, LikeWeighting
-from wdro_core.weighting._like._search import Pull, TermSearch, expected_error
+from wdro_core.weighting._like._search import Pull, TermSearch
 from wdro_core.weighting._like._terms import features_of, term_name, term_values
 from wdro_core.weighting._population import targets_from
 from wdro_core.weighting._result import Weighting
@@ -31,7 +31,7 @@ from wdro_core.weighting._shared._extended import ExtendedTable
 from wdro_core.weighting._shared._reach import empty_cells, within_reach
 from wdro_core.weighting._shared._reported import thin_sentence
 
-_ROUNDS = 5  # each searches under the weights of the last; two or three are usual
+_ROUNDS = 2  # the second finds what the first left off, or put off
 _EASINGS = (1.0, 0.25)  # of the new terms' firmness, tried until the expected error falls
 
 
@@ -92,6 +92,7 @@ def weigh_like(
     chosen = ChosenTargets(
         {each.name: "mean" if each.labels is None else "shares" for each in margins},
         {term_name(pull.term): pull.z for pull in pulls},
+        tuple(term_name(pull.term) for pull in pulls if pull.is_real),
         left_out,
         tuple(uncorrected),
         first.effective_sample_size,
@@ -181,7 +182,7 @@ class _Weigher:
         """Add terms for as long as they lower the error that is expected of an outcome."""
         pulls: list[Pull] = []
         for _ in range(_ROUNDS):
-            if not (more := search.further(found.calibrations[0], found.weights, pulls)):
+            if not (more := search.further(found.weights, pulls)):
                 break
             for easing in _EASINGS:
                 tried = pulls + [attrs.evolve(p, firmness=easing * p.firmness) for p in more]
@@ -189,7 +190,8 @@ class _Weigher:
                     other = self._weighed(margins, tried)
                 except (ConvergenceError, InfeasibleError):
                     continue  # the terms' gaps hold shares of the weight, which may be too many
-                if expected_error(other.weights, tried) < expected_error(found.weights, tried):
+                now, was = (search.expected_error(x.weights, tried) for x in (other, found))
+                if now < was:
                     found, pulls = other, tried
                     break
             else:
@@ -228,9 +230,11 @@ def _sentences(chosen: ChosenTargets, margins: list[Covariate], found: Weighting
     if margins:
         yield f"Matched {kinds_of(margins)}."
     if chosen.terms:
+        real = listed(chosen.beyond_chance, 5) or "none"
         yield (
-            f"Also balanced softly: {listed(list(chosen.terms), 5)}. The margins alone leave an "
-            f"effective sample size of {shown(chosen.margins_effective_size, 4)}."
+            f"Shapes and interactions balanced softly: {len(chosen.terms)}; off by more than "
+            f"chance: {real}. The margins alone leave an effective sample size of "
+            f"{shown(chosen.margins_effective_size, 4)}."
         )
     else:
         yield "No interaction or shape was far enough off to be worth correcting."
