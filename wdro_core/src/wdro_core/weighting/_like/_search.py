@@ -91,7 +91,7 @@ class TermSearch:
             priors[own] = reach[own] * min(typical**2, whole / reach[own].sum())
             real[own] = _chance_of_real(z[own])
         # Terms with cuts or three parts mostly echo a plainer one, which should take the pull.
-        plain = np.array([len(term) < 3 and not cut for term, (_, cut) in zip(terms, families)])
+        plain = np.array([size < 3 and not cut for size, cut in families])
         priors += plain * real * (reach * _SELECTING**2 - priors).clip(0)
         gains = priors * misses**2 / (1 + chance / (priors * variances.clip(_LEAST_VARIANCE)))
         taken = {_identity(pull.term) for pull in chosen}
@@ -111,7 +111,7 @@ class TermSearch:
         ]
 
     def _candidates(self, weights: Vector, chosen: Sequence[Pull]) -> dict[Term, Any]:
-        """Return each term's imbalance and variance. Pairs that drive selection get a third part."""
+        """Return each term's imbalance and variance. A pair far off gets a third part."""
         pairs = [pull.term for pull in chosen if pull.is_real and len(pull.term) == 2]
         parents = [*((each,) for each in self._crossing), *pairs]
         found: dict[object, tuple[Term, Any]] = {}

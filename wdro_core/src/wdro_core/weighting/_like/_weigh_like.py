@@ -182,7 +182,10 @@ class _Weigher:
         """Add terms for as long as they lower the error that is expected of an outcome."""
         pulls: list[Pull] = []
         for _ in range(_ROUNDS):
-            if not (more := search.further(found.weights, pulls)):
+            # A term becomes a column, so its name must be new.
+            known = {*self.start.table.names, *found.calibrations[0].target_names}
+            named = {term_name(pull.term): pull for pull in search.further(found.weights, pulls)}
+            if not (more := [pull for name, pull in named.items() if name not in known]):
                 break
             for easing in _EASINGS:
                 tried = pulls + [attrs.evolve(p, firmness=easing * p.firmness) for p in more]
