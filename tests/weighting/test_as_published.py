@@ -1,6 +1,7 @@
 """Bands, merged and free levels, collapsed cells, deviations, households and a mean of 1."""
 
 import pickle
+from pathlib import Path
 
 import cvxpy as cp
 import dask.dataframe as dd
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from reference import DATA
 
 from wdro_core import InfeasibleError, InputError, select, survey, weigh
 from wdro_core.weighting import targets_from
@@ -350,3 +352,23 @@ def test_a_deviation_of_a_reference_sample_carries_its_error(poll):
         for requests in ([{"column": "age", "sd": True}], ["age", "square"])
     )
     assert_allclose([one.value, one.se], [other.value, other.se], rtol=1e-6)
+
+
+@pytest.mark.parametrize("case", ["bands", "sd", "per"])
+def test_against_r(case):
+    table = pd.read_csv(DATA / ("apiclus1.csv" if case == "per" else "apistrat.csv"))
+    if case == "per":
+        table["schools"] = table.groupby("dnum").id.transform("size")
+    design = {"cluster": "dnum"} if case == "per" else {"strata": "stype"}
+    targets = {
+        "bands": [{"column": "meals", "shares": {"under 25": 0.29, "25-74": 0.45, "75+": 0.26}}],
+        "sd": [{"column": "api99", "mean": 631.9, "sd": 132.4}],
+        "per": [
+            {"column": "stype", "totals": {"E": 4421, "H": 755, "M": 1018}},
+            {"column": "schools", "totals": {"1-9": 300, "10+": 240}, "per": "dnum"},
+        ],
+    }[case]
+    result = weigh(survey(table, "pw", **design), targets, population_size=6194)
+    mean = result.mean("api00", variance="classic")
+    answers = pd.read_csv(Path(__file__).with_name("published_answers.csv"), index_col="case")
+    assert_allclose([mean.value, mean.se, result.weights.max()], answers.loc[case], rtol=1e-7)

@@ -121,7 +121,7 @@ def _areas(sheet: FileTable, area: str, sample: FileTable | None) -> dict[int, s
 def _controls(
     sheet: FileTable, area: str, names: Sequence[str], sample: FileTable | None
 ) -> dict[str, _Control]:
-    controls, unused = {}, []
+    controls, unused = {}, {}
     for header in map(tidy, sheet.names):
         if not header or fold(header) == fold(area) or not any(sheet.text(header)):
             continue
@@ -132,8 +132,10 @@ def _controls(
         if control and fold(control.column) != fold(area):
             controls[header] = control
         else:
-            unused.append(header)
-    _refuse_misspelt(sheet, list(filter(sheet.is_numeric, unused)), names)
+            unused[header] = has_numbers
+    _refuse_misspelt(
+        sheet, [header for header, has_numbers in unused.items() if has_numbers], names
+    )
     if not controls:
         raise InputError(f"No header of {sheet.file.path} names a column of the sample. {_FORMS}")
     if unused:
