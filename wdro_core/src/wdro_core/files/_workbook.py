@@ -1,6 +1,7 @@
 """Lays toplines and crosstabs out as a workbook for their reader."""
 
 import functools
+import itertools
 import math
 import textwrap
 import unicodedata
@@ -35,8 +36,8 @@ _STYLES: dict[str, dict[str, Any]] = {
 }
 _STUB_WIDTH, _FIGURE_WIDTH, _TEXT_WIDTH = 46, 12, 80  # in characters
 _LINE, _TALLEST = 13.5, 409  # points: a line of text, and the most that a row can have
-# What A4 and Letter both hold at this scale: columns beside the stubs, and points of height.
-_SCALE, _PAGE_COLUMNS, _LANDSCAPE, _PORTRAIT = 72, 11, 680, 950
+# What A4 and Letter both hold at this scale: banner columns, and points of height.
+_SCALE, _PAGE_COLUMNS, _LANDSCAPE, _PORTRAIT = 72, 10, 680, 950
 _MAX_ROWS, _MAX_LINKS = 1_048_576, 65_530
 # A share is stored to 0.01 of a point. Further digits would tell the weights of single rows.
 _SHARE_DIGITS = 4
@@ -245,15 +246,10 @@ class _BannerSheet(_TableSheet):
         self._decimals, self._of_margins = decimals, sheet.name == "Margins"
         self.edges = {places.start + 1 for _, places in tables.variables}
         sheet.set_landscape()
-        sheet.repeat_columns(0)
+        sheet.repeat_columns(0, 1)  # the stubs and the total
         sheet.print_across()
-        breaks, start = [], 0
-        for _, places in tables.variables:  # a variable stays on one page, if it fits on one
-            if places.stop - start > _PAGE_COLUMNS >= len(places):
-                breaks.append(start := places.start)
-            while places.stop - start > _PAGE_COLUMNS:
-                breaks.append(start := start + _PAGE_COLUMNS)
-        sheet.set_v_pagebreaks([column + 1 for column in breaks])
+        panels = tables.panels(_PAGE_COLUMNS)
+        sheet.set_v_pagebreaks([panel[0][1].start + 1 for panel in panels[1:]])
 
     def key(self) -> str:
         level = f"{100 * self.tables.rules.confidence:g}% confidence"
@@ -264,7 +260,7 @@ class _BannerSheet(_TableSheet):
         self.new_line()
         self.text(0, self.tables.title, "corner")
         self.text(1, "", "head")
-        for title, places in self.tables.variables[1:]:
+        for title, places in itertools.chain(*self.tables.panels(_PAGE_COLUMNS)):
             self.text(places.start + 1, title, "variable", len(places))
         corner = "Margins of error" if self._of_margins else ""
         for first, field in ((corner, "label"), ("", "letter")):

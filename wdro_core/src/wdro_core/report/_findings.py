@@ -1,7 +1,7 @@
 """Estimates, tests and chains of weights, written out for the report's tables."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ from wdro_core.inference import Estimate
 from wdro_core.report import _plots as plots
 from wdro_core.report import _wording as wording
 from wdro_core.report._sensitivity_plots import plot_bounds
+from wdro_core.tabulation import WITHHELD, Withholding
 
 _PLOTTED_ESTIMATES = 24
+_WITHHELD_TEST = {"basis": "", **dict.fromkeys(("statistic", "freedom", "p_value"), WITHHELD)}
 
 
 def _labelled(heading: str, found: Any) -> Mapping[Any, Any]:
@@ -22,22 +24,38 @@ def is_test(found: Any) -> bool:
     return not isinstance(next(iter(_labelled("", found).values()), None), Estimate | None)
 
 
-def finding(heading: str, found: Any, truth: Any, p_value: Any, percent: bool) -> dict[str, Any]:
+def finding(
+    heading: str,
+    found: Any,
+    truth: Any,
+    p_value: Any,
+    percent: bool,
+    is_withheld: Callable[[Any], bool],
+) -> dict[str, Any]:
     """Write out one estimate, or a breakdown with its plot."""
     estimates, truths, tested = (_labelled(heading, each) for each in (found, truth, p_value))
+    shown = {key: estimate for key, estimate in estimates.items() if not is_withheld(estimate)}
     lines = [
         _line(key, estimate, truths.get(key), tested.get(key), percent)
+        if key in shown
+        else _withheld_line(key, estimate)
         for key, estimate in estimates.items()
     ]
     single = not isinstance(found, Mapping)
     # Coefficients are each in their own units, so one axis would mislead.
-    plotted = not (single or tested) and 1 < len(estimates) <= _PLOTTED_ESTIMATES
+    plotted = not (single or tested) and 1 < len(shown) <= _PLOTTED_ESTIMATES
     return {
         "heading": heading,
         "single": single,
         "lines": lines,
-        "plotted": (estimates, truths, percent) if plotted else None,
+        "plotted": (shown, truths, percent) if plotted else None,
     }
+
+
+def _withheld_line(key: Any, estimate: Any) -> dict[str, Any]:
+    blanks = dict.fromkeys(("basis", "interval", "shifted", "p_value", "population"), "")
+    confidence = f"{100 * estimate.confidence:g}%"
+    return blanks | {"name": wording.label(key, ", "), "confidence": confidence, "withheld": True}
 
 
 def _line(key: Any, estimate: Any, truth: Any, p_value: Any, percent: bool) -> dict[str, Any]:
@@ -50,6 +68,7 @@ def _line(key: Any, estimate: Any, truth: Any, p_value: Any, percent: bool) -> d
     shifted = estimate.shift_interval
     return {
         "name": wording.label(key, ", "),
+        "withheld": False,
         "basis": ", ".join(counts),
         "value": text(estimate.value),
         "interval": list(map(text, estimate.interval)),
@@ -62,7 +81,7 @@ def _line(key: Any, estimate: Any, truth: Any, p_value: Any, percent: bool) -> d
     }
 
 
-def tests(heading: str, found: Any) -> list[dict[str, Any]]:
+def tests(heading: str, found: Any, is_withheld: Callable[[Any], bool]) -> list[dict[str, Any]]:
     return [
         {
             "name": heading if key is heading else f"{heading}: {wording.label(key, ', ')}",
@@ -71,8 +90,29 @@ def tests(heading: str, found: Any) -> list[dict[str, Any]]:
             "freedom": " and ".join(map(wording.number, np.ravel(test.degrees_of_freedom))),
             "p_value": wording.p_value(test.p_value),
         }
+        | (_WITHHELD_TEST if is_withheld(test) else {})
         for key, test in _labelled(heading, found).items()
     ]
+
+
+def reweighted(
+    bounds: Sequence[Any], sensitivities: Sequence[Any], rule: Withholding
+) -> tuple[list[Any], list[Any], list[str]]:
+    """Return the bounds and the sensitivities that may be shown, and a note on each other one."""
+
+    def is_few(found: Any) -> bool:
+        return bool(rule.is_few(getattr(found, "rows", 0)))
+
+    titles = dict.fromkeys(each.title for each in (*bounds, *sensitivities) if is_few(each))
+    return (
+        list(itertools.filterfalse(is_few, bounds)),
+        list(itertools.filterfalse(is_few, sensitivities)),
+        [
+            f"How far other weights could move the {title} is withheld, since it rests on fewer "
+            f"than {rule.min_rows} rows."
+            for title in titles
+        ],
+    )
 
 
 def bounded(bounds: Any) -> list[dict[str, Any]]:

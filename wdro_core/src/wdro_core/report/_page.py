@@ -1,8 +1,6 @@
 """Fills the report's template."""
 
 import base64
-import itertools
-import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -18,7 +16,9 @@ from wdro_core.inference import WeightedSample
 from wdro_core.report import _findings as findings
 from wdro_core.report import _plots as plots
 from wdro_core.report import _wording as wording
+from wdro_core.report._balance import met, written_balance
 from wdro_core.report._sensitivity_plots import plot_sensitivity
+from wdro_core.tabulation import MIN_ROWS, Tabulation, Withhold, Withholding, stub_text, withholder
 from wdro_core.weighting import Diagnostics, weight_summaries
 
 _MODEL_NAMES = {
@@ -50,6 +50,9 @@ def render_report(
     notes: Sequence[str] = (),
     recipe: str = "",
     provenance: Mapping[str, str] | None = None,
+    tables: Tabulation | None = None,
+    min_rows: int = MIN_ROWS,
+    withhold: Withhold = "cells",
 ) -> str:
     """Return the report as one HTML page that loads nothing else and holds no row of the data.
 
@@ -71,25 +74,32 @@ def render_report(
         notes: Sentences to show with the adjustments that were made to the targets.
         recipe: The job file, command or script that made the results.
         provenance: Further facts that reproduce them, such as the seed and package versions.
+        tables: What `tabulate` returned. It has withheld its figures by its own arguments.
+        min_rows: A figure that rests on fewer rows is withheld, as in `tabulate`. 0 shows all.
+        withhold: As in `tabulate`.
     """
     chain = list(filter(None, weighting if isinstance(weighting, Sequence) else [weighting]))
-    if not chain and selection is None and model is None:
-        raise InputError("A report needs a weighting, a selection or a model.")
+    if not chain and selection is None and model is None and tables is None:
+        raise InputError("A report needs a weighting, a selection, a model or tables.")
+    rule = Withholding(min_rows, withhold)
+    is_withheld = withholder(rule)
     sample = chain[-1] if chain else None
     weighings = [each for each in chain if isinstance(each, Diagnostics)]
     stages = weight_summaries(sample) if isinstance(sample, WeightedSample) else []
     results = [result for result in (selection, *weighings) if result is not None]
     given, truths, tested = estimates or {}, population or {}, p_values or {}
     tests = {heading: found for heading, found in given.items() if findings.is_test(found)}
-    tables = [
-        findings.finding(name, found, truths.get(name), tested.get(name), name in percentages)
+    written = [
+        findings.finding(
+            name, found, truths.get(name), tested.get(name), name in percentages, is_withheld
+        )
         for name, found in given.items()
         if name not in tests
     ]
-    shifted = any(line["shifted"] for table in tables for line in table["lines"])
-    kind = (
-        "Weighting" if weighings else "Survey" if chain else "Selection" if selection else "Model"
-    )
+    shifted = any(line["shifted"] for table in written for line in table["lines"])
+    kinds = {"Weighting": weighings, "Survey": chain or tables, "Selection": selection}
+    kind = next((name for name, shown in kinds.items() if shown), "Model")
+    bounds, sensitivities, left_out = findings.reweighted(bounds, sensitivities, rule)
     return render_page(
         "report.html",
         provenance,
@@ -98,8 +108,11 @@ def render_report(
         stages=stages,
         weighings=weighings,
         selection=selection,
-        findings=tables,
-        tests=[line for each in tests.items() for line in findings.tests(*each)],
+        findings=written,
+        tables=tables,
+        rule=rule,
+        balance_of=lambda result: written_balance(result, rule),
+        tests=[line for each in tests.items() for line in findings.tests(*each, is_withheld)],
         known_as=known_as,
         design=design,
         shift=sample.shift if sample and shifted else None,
@@ -107,7 +120,7 @@ def render_report(
         sensitivities=sensitivities,
         model=model,
         curve=curve,
-        notes=[*(note for result in results for note in _notes_on(result)), *notes],
+        notes=[*(note for result in results for note in _notes_on(result)), *notes, *left_out],
         recipe=recipe,
     )
 
@@ -135,8 +148,8 @@ def _environment() -> jinja2.Environment:
         "estimates_plot": findings.estimates_plot,
         "sensitivity_plot": plot_sensitivity,
         "sentence_case": wording.sentence_case,
-        "margins": _margins,
-        "met": _met,
+        "met": met,
+        "stub_text": stub_text,
         "terms": _terms,
         "divergence": divergence_of,
         "model_name": lambda model: _MODEL_NAMES.get(type(model).__name__, "robust model"),
@@ -162,10 +175,6 @@ def _notes_on(result: Any) -> list[str]:
     ]
 
 
-def _met(balance: Sequence[Any]) -> int:
-    return sum(math.isclose(row.after, row.target, rel_tol=1e-6, abs_tol=1e-9) for row in balance)
-
-
 def _terms(model: Any) -> list[tuple[str, Any]]:
     if np.ndim(order := getattr(model, "order_", None)):
         products = zip(model.coef_names_, order, strict=True)
@@ -174,25 +183,3 @@ def _terms(model: Any) -> list[tuple[str, Any]]:
         return [("Quantity to order", [order])]
     coefficients = zip(model.coef_names_, np.atleast_2d(model.coef_).T, strict=True)
     return [("Intercept", np.atleast_1d(model.intercept_)), *coefficients]
-
-
-def _margins(balance: Sequence[Any]) -> list[dict[str, Any]]:
-    """Group the rows of a balance table by target, with their numbers written out."""
-    margins = []
-    for (group, column, kind), grouped in itertools.groupby(
-        balance, lambda row: (row.group, row.column, row.kind)
-    ):
-        rows = list(grouped)
-        whole = sum(row.target for row in rows)
-        lines = []
-        for row in rows:
-            figures = (row.before, row.target, row.after)
-            if kind in ("shares", "quantiles"):
-                cells = [wording.percent(figure / whole) for figure in figures]
-            else:
-                like = whole if kind == "totals" else max(map(abs, figures))
-                cells = [wording.number(figure, like) for figure in figures]
-            lines.append((kind if row.level is None else wording.label(row.level), cells))
-        name = wording.label(column) + ("" if group is None else f" in {wording.label(group)}")
-        margins.append({"name": name, "lines": lines, "has_levels": rows[0].level is not None})
-    return margins

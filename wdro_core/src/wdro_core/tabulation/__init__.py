@@ -1,6 +1,7 @@
 """Toplines and banner crosstabs, and the rule that withholds figures on too few rows."""
 
 from wdro_core.tabulation._banner import BannerColumn
+from wdro_core.tabulation._estimates import withholder
 from wdro_core.tabulation._questions import Stub
 from wdro_core.tabulation._results import (
     NO_FIGURE,
@@ -11,7 +12,7 @@ from wdro_core.tabulation._results import (
     stub_text,
 )
 from wdro_core.tabulation._tabulate import tabulate
-from wdro_core.tabulation._withholding import MIN_ROWS, Splits, Withhold, Withholding
+from wdro_core.tabulation._withholding import MIN_ROWS, Withhold, Withholding
 
 __all__ = [
     "MIN_ROWS",
@@ -20,11 +21,11 @@ __all__ = [
     "WITHHELD",
     "BannerColumn",
     "Crosstab",
-    "Splits",
     "Stub",
     "Tabulation",
     "Withhold",
     "Withholding",
     "stub_text",
     "tabulate",
+    "withholder",
 ]

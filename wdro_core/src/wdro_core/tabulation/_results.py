@@ -67,7 +67,7 @@ class Crosstab:
     withheld: Mask
     small: Mask
     notes: tuple[str, ...]
-    _p_values: tuple[Vector, ...]
+    _tests: tuple[Vector, ...]
 
     @property
     def heading(self) -> str:
@@ -97,7 +97,7 @@ class Crosstab:
     def tests(self) -> list[dict[str, Any]]:
         """Return the difference, and its uncorrected p-value, for each pair of shown figures."""
         records, start = [], 1
-        for p_values in self._p_values:
+        for errors, freedom, p_values in self._tests:
             for stub, one, other in np.argwhere(np.triu(~np.isnan(p_values), 1)).tolist():
                 first, second = self.columns[start + one], self.columns[start + other]
                 values = self.values[stub, start:].tolist()
@@ -109,6 +109,8 @@ class Crosstab:
                         "first": first.label,
                         "second": second.label,
                         "difference": values[one] - values[other],
+                        "se": float(errors[stub, one, other]),
+                        "degrees_of_freedom": float(freedom[stub, one, other]),
                         "p_value": float(p_values[stub, one, other]),
                     }
                 )
@@ -218,20 +220,27 @@ class Tabulation(Mapping[str, Crosstab]):
         places = itertools.groupby(range(len(self.columns)), lambda at: self.columns[at].variable)
         return [(title, range((own := list(group))[0], own[-1] + 1)) for title, group in places]
 
+    def panels(self, width: int) -> list[list[tuple[str, range]]]:
+        """Deal the banner's variables onto pages of `width` columns, splitting only wider ones."""
+        panels: list[list[tuple[str, range]]] = []
+        for title, places in self.variables[1:]:
+            pieces = -(-len(places) // width)
+            step = -(-len(places) // pieces)
+            for piece in (places[start : start + step] for start in range(0, len(places), step)):
+                if not panels or piece.stop - panels[-1][0][1].start > width:
+                    panels.append([])
+                panels[-1].append((title, piece))
+        return panels
+
     @property
     def legend(self) -> dict[str, str]:
         """What a reader needs to know of the tables, by topic."""
-        rules, least = self.rules, self.rules.withholding.min_rows
+        rules = self.rules
         level, has_banner = f"{100 * rules.confidence:g}%", len(self.columns) > 1
         allowed = (
             "Holm's correction allows for all the pairs in one line of a variable."
             if rules.correction == "holm"
             else "Each pair is tested on its own, so in many tables some letters are chance."
-        )
-        counted = (
-            ": a base that small, or a share that counts or leaves out so few"
-            if rules.withholding.scope == "cells"
-            else ""
         )
         legend = {
             "Filter": rules.filter and f"All tables are of the rows where {rules.filter}.",
@@ -249,10 +258,7 @@ class Tabulation(Mapping[str, Crosstab]):
             f"{SMALL_BASE} Small base": any(table.small.any() for table in self.values())
             * f"The effective base is under {rules.min_base}. Its figures are rough, and untested.",
             f"{WITHHELD} Withheld": any(table.withheld.any() for table in self.values())
-            * (
-                f"The figure rests on fewer than {least} rows{counted}. Or it would let a reader "
-                "work out one that does, so a withheld figure need not be small."
-            ),
+            * rules.withholding.explanation,
             f"{NO_FIGURE} No figure": any(
                 (np.isnan(table.margins) & ~table.withheld).any() for table in self.values()
             )

@@ -92,12 +92,12 @@ def _crosstab(
     hidden = _hidden(asked, counts, rows, whole, splits, rules.withholding)
     tested = ~hidden & (effective.round() >= rules.min_base)
     letters = np.full(hidden.shape, "", dtype=object)
-    p_values = []
+    tests = []
     for own, each in zip(splits.variables[1:], means[1:], strict=True):
         shown = ~hidden[:, own]
-        p_values.append(each.p_values())
-        p_values[-1][~(shown[:, :, None] & shown[:, None, :])] = np.nan
-        higher = _higher(each.values, p_values[-1], tested[:, own], rules)
+        tests.append(each.tests())
+        tests[-1][:, ~(shown[:, :, None] & shown[:, None, :])] = np.nan
+        higher = _higher(each.values, tests[-1][-1], tested[:, own], rules)
         for line, column in np.argwhere(higher.any(axis=2)).tolist():
             beaten = own[higher[line, column]]
             letters[line, own[column]] = " ".join(columns[at].letter for at in beaten)
@@ -118,7 +118,7 @@ def _crosstab(
         withheld=hidden,
         small=~whole & (rows[0] > 0) & (effective[0].round() < rules.min_base),
         notes=tuple(asked.notes),
-        p_values=tuple(p_values),
+        tests=tuple(tests),
     )
 
 

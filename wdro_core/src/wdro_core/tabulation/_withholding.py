@@ -13,6 +13,7 @@ from typing import Any, Literal, Self, TypeAlias
 import attrs
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from wdro_core.errors import InputError
 from wdro_core.numerics import Codes, Vector, as_count
@@ -85,6 +86,14 @@ class Withholding:
         if scope not in ("cells", "bases"):
             raise InputError(f'withhold must be "cells" or "bases", not {scope!r:.60}.')
 
+    @property
+    def explanation(self) -> str:
+        counted = ", or is a share that counts or leaves out so few" * (self.scope == "cells")
+        return (
+            f"The figure rests on fewer than {self.min_rows} rows{counted}. Or it would let a "
+            "reader work out such a figure, so a withheld one need not be small."
+        )
+
     def is_few(self, rows: Any) -> Any:
         return (rows > 0) & (rows < self.min_rows)
 
@@ -109,12 +118,13 @@ class Withholding:
                     hidden[shown[rows[shown].argmin()] if len(shown) else parent] = True
         return hidden
 
-    def cells(self, counts: Vector, scores: Vector, splits: Splits, columns: Mask) -> Mask:
+    def cells(self, counts: Vector, scores: Any, splits: Splits, columns: Mask) -> Mask:
         """Return figures × columns: what to withhold of a question's figures.
 
         Args:
             counts: Answers × columns: the rows that gave each. A row gives one answer.
-            scores: Answers × figures: what each answer is worth in each share, net or mean.
+            scores: Answers × figures: what each answer is worth in each share, net or mean. It
+                may be sparse.
             splits: How the columns add up.
             columns: Those that are withheld whole.
         """
@@ -132,11 +142,13 @@ class _Pattern:
     """The cells withheld so far. Answers that are withheld whole count as one line."""
 
     def __init__(
-        self, rule: Withholding, counts: Vector, scores: Vector, splits: Splits, columns: Mask
+        self, rule: Withholding, counts: Vector, scores: Any, splits: Splits, columns: Mask
     ) -> None:
         self._rule, self._splits, self._columns = rule, splits, columns
-        self._scores = np.nan_to_num(scores, nan=np.inf)
+        self._scores = sparse.csr_array(scores, copy=True)
+        self._scores.data[np.isnan(self._scores.data)] = np.inf  # which equals itself
         self._figures = np.tile(columns, (scores.shape[1], 1))
+        self._changes: dict[tuple[int, ...], Codes] = {}
         rare = rule.parts(counts[:, 0])
         self._answers = [np.array([at]) for at in np.flatnonzero(~rare)]
         if rare.any():
@@ -145,7 +157,8 @@ class _Pattern:
         self._counts = np.array([counts[each].sum(axis=0) for each in self._answers])
         self._hidden = np.tile(columns, (len(self._answers), 1))
         # A net is lost with any rectangle that crosses its edge, so lines know their nets.
-        nets = self._scores[:, np.count_nonzero(self._scores, axis=0) > 1]
+        sizes = np.bincount(self._scores.indices, minlength=scores.shape[1])
+        nets = self._scores[:, np.flatnonzero(sizes > 1)].toarray()
         self._nets = nets[[each[0] for each in self._answers]]
 
     def completed(self) -> Mask:
@@ -154,10 +167,12 @@ class _Pattern:
             self._protect(variable)
         return self._figures
 
-    def _changed(self, lines: Sequence[int]) -> Mask:
+    def _changed(self, lines: Sequence[int]) -> Codes:
         """The figures that change when weight moves between these lines."""
-        scores = self._scores[np.concatenate([self._answers[line] for line in lines])]
-        return np.asarray((scores != scores[0]).any(axis=0))
+        if (key := tuple(lines)) not in self._changes:
+            scores = self._scores[np.concatenate([self._answers[line] for line in lines])]
+            self._changes[key] = (scores.min(axis=0) != scores.max(axis=0)).nonzero()[-1]
+        return self._changes[key]
 
     def _protect(self, variable: int) -> None:
         own = self._splits.variables[variable]

@@ -7,6 +7,7 @@ a fixed matrix, so no residual is ever formed.
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 import attrs
@@ -21,7 +22,7 @@ from wdro_core.inference._sums import SumOfSquares, scaled_rows, weighted_gram
 from wdro_core.inference.batch._measures import MeasuredGroup, dense
 from wdro_core.numerics import Codes, Vector
 
-_SPARSE_COST = 8  # a product's cost for each stored entry, over that for an entry of a dense array
+_SPARSE_COST = 16  # a product's cost for each stored entry, over that for an entry of a dense array
 
 
 class UnitSums:
@@ -79,11 +80,17 @@ class _ResidualSquares:
     by_row: bool
 
     @cached_property
-    def columns(self) -> list[sparse.csr_array]:
-        """What the influence is summed with: for its cross terms, its centres and its pulls."""
-        units = sparse.csr_array(self.units.matrix)
-        cross = weighted_gram(units, self.squares.factors, self.explained)
-        return [cross, *(sparse.csr_array(each.T) for each in self.squares.centred(units))]
+    def _by_unit(self) -> list[sparse.csr_array]:
+        """What the units' totals are summed with, for the cross terms, centres and pulls."""
+        each = sparse.eye_array(len(self.squares.factors), format="csr")
+        cross = scaled_rows(self.squares.factors, self.explained)
+        return [cross, *(sparse.csr_array(part.T) for part in self.squares.centred(each))]
+
+    @property
+    def row_columns(self) -> list[sparse.csr_array]:
+        """Where rows are units, the same for the influence itself. Clusters are summed first."""
+        weights = self.units.matrix.diagonal()
+        return [scaled_rows(weights, each) for each in self._by_unit] if self.by_row else []
 
     @cached_property
     def _fitted(self) -> tuple[sparse.csr_array, ...]:
@@ -96,8 +103,12 @@ class _ResidualSquares:
 
     def of(self, groups: Sequence[MeasuredGroup], beta: Vector, sums: Sequence[Vector]) -> Vector:
         gram, centres, pulls = (_times(each, beta) for each in self._fitted)
+        if self.by_row:
+            raw, sizes = self._by_rows(groups)
+        else:
+            raw, sums = self._by_units(groups)
+            sizes = np.einsum("mgg->mg", raw)
         half = _products(beta, gram / 2 - sums[0]) - _products(sums[1] - centres, sums[2] - pulls)
-        raw, sizes = self._by_rows(groups) if self.by_row else self._by_units(groups)
         covariances = raw + half + half.transpose(0, 2, 1)
         real = np.einsum("mgg->mg", covariances) > GRAM_NOISE * sizes
         return np.asarray(covariances * (real[:, :, None] & real[:, None, :]))
@@ -107,12 +118,14 @@ class _ResidualSquares:
         squares, sizes = np.transpose(found, (1, 2, 0))
         return squares[:, :, None] * np.eye(len(groups)), sizes
 
-    def _by_units(self, groups: Sequence[MeasuredGroup]) -> tuple[Vector, Vector]:
+    def _by_units(self, groups: Sequence[MeasuredGroup]) -> tuple[Vector, list[Vector]]:
+        sums = []
         raw = np.zeros((len(groups[0].means), len(groups), len(groups)))
         earlier: list[tuple[Codes, Vector]] = []
         for at, group in enumerate(groups):
             used, summing = self.units.within(group.rows)
             totals = np.ascontiguousarray(group.influence_sums(summing.T))
+            sums.append([each[used].T @ totals for each in self._by_unit])
             totals *= np.sqrt(self.squares.factors[used])[:, None]
             raw[:, at, at] = np.einsum("um,um->m", totals, totals)
             for other, (theirs, their_totals) in enumerate(earlier):
@@ -120,7 +133,29 @@ class _ResidualSquares:
                 shared = np.einsum("um,um->m", totals[here], their_totals[there])
                 raw[:, at, other] = raw[:, other, at] = shared
             earlier.append((used, totals))
-        return raw, np.einsum("mgg->mg", raw)
+        return raw, [np.stack(each, axis=1) for each in zip(*sums, strict=True)]
+
+
+class _RowBlocks:
+    """Matrices with a line for each row. The fuller ones are multiplied as one dense array."""
+
+    def __init__(self, blocks: Sequence[sparse.csr_array]) -> None:
+        is_full = [each.nnz * _SPARSE_COST > each.shape[0] * each.shape[1] for each in blocks]
+        self._order = np.argsort(is_full, kind="stable")
+        self._ends = np.cumsum([blocks[at].shape[1] for at in self._order])[:-1]
+        self._parts = []
+        for full in sorted(set(is_full)):
+            own = [each for each, kind in zip(blocks, is_full, strict=True) if kind == full]
+            joined = sparse.hstack(own, format="csr")
+            self._parts.append(joined.toarray() if full else joined)
+
+    def influence_sums(self, groups: Sequence[MeasuredGroup]) -> list[Vector]:
+        """Return, for each block, its columns × groups × measures."""
+        if not self._parts:
+            return []
+        by_group = [np.vstack([g.influence_sums(p[g.rows]) for p in self._parts]) for g in groups]
+        found = np.split(np.stack(by_group, axis=1), self._ends)
+        return [found[at] for at in np.argsort(self._order)]
 
 
 class LinearisedCovariances:
@@ -139,24 +174,20 @@ class LinearisedCovariances:
             *(_ResidualSquares(own, each_row, fit, True) for _, own, fit in method.responses),
         ]
         blocks = [scaled_rows(weights, each.gauges) for each in method.derivatives]
-        blocks += [block for form in self._forms for block in form.columns]
-        self._ends = np.cumsum([block.shape[1] for block in blocks])
-        columns = sparse.hstack(blocks, format="csr")
-        is_full = columns.nnz * _SPARSE_COST > columns.shape[0] * columns.shape[1]
-        self._columns = columns.toarray() if is_full else columns
-        self.height = int(self._ends[-1]) + (0 if by_row else len(squares.factors))
+        blocks += [block for form in self._forms for block in form.row_columns]
+        self._blocks = _RowBlocks(blocks)
+        self.height = sum(block.shape[1] for block in blocks) + (not by_row) * len(squares.factors)
 
     def of(self, groups: Sequence[MeasuredGroup], pooling: Vector) -> list[Vector]:
         """Return independent parts, the sample's own first, each measures × groups × groups."""
         method, steps = self._method, len(self._method.steps)
-        stack = np.stack([g.influence_sums(self._columns[g.rows]) for g in groups], axis=1)
-        sums = np.split(stack, self._ends[:-1])
-        beta = effects = stack[:0]
-        if steps:
-            found = method.fit([each.reshape(len(each), pooling.size) for each in sums[:steps]])
-            beta, effects = (each.reshape(len(each), *stack.shape[1:]) for each in found)
+        sums = iter(self._blocks.influence_sums(groups))
+        beta = effects = np.zeros((0, *pooling.T.shape))
+        if moments := [each.reshape(len(each), pooling.size) for each in islice(sums, steps)]:
+            found = method.fit(moments)
+            beta, effects = (each.reshape(len(each), *pooling.T.shape) for each in found)
         own, *responses = (
-            form.of(groups, beta, sums[steps + 3 * at :][:3]) for at, form in enumerate(self._forms)
+            form.of(groups, beta, list(islice(sums, 3 * form.by_row))) for form in self._forms
         )
         roots = np.sqrt(pooling)
         return [

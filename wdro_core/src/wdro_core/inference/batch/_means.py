@@ -88,8 +88,8 @@ class GroupMeans:
         lower = np.where(reach > 0, values * (1 - reach), lower)
         return lower, np.where(reach > 0, np.maximum(values, reach), upper)
 
-    def p_values(self) -> Vector:
-        """Return measures × groups × groups, for the difference of each pair.
+    def tests(self) -> Vector:
+        """Return the se, the freedom and the p-value of differences: measures × groups × groups.
 
         A share of 0 or 1 is given the standard error that its margin implies.
         """
@@ -104,7 +104,7 @@ class GroupMeans:
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = np.where(gaps == 0, 0 * variances, gaps / np.sqrt(variances))
         joint = np.minimum(welch(apart, freedoms), self.most_freedom)
-        return np.asarray(2 * special.stdtr(joint, -ratios))
+        return np.array([np.sqrt(variances), joint, 2 * special.stdtr(joint, -ratios)])
 
 
 def group_means(
