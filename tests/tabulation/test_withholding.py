@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import linprog
 
 from wdro_core import survey, weigh
 from wdro_core.report import render_report
@@ -69,9 +70,9 @@ def test_an_option_that_nearly_all_chose_and_its_net_are_withheld():
     assert marks(tabulate(survey(table), [question], ["g"])["x"]) == [".**", "...", ".**"]
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_no_small_cell_is_a_combination_of_the_figures_shown(seed):
-    """With the bases known, each figure is a linear equation in the rows' weights."""
+@pytest.mark.parametrize("seed", range(16))
+def test_the_figures_shown_do_not_fix_any_small_cell(seed):
+    """Each figure is a linear equation in the rows of each answer in each part of the banner."""
     rng = np.random.default_rng(seed)
     rows = int(rng.integers(20, 400))
     table = pd.DataFrame(
@@ -82,23 +83,26 @@ def test_no_small_cell_is_a_combination_of_the_figures_shown(seed):
     )
     table["coarse"] = table["g"] // 2
     table["both"] = table["coarse"] * 2 + table["h"]
-    table.loc[rng.random(rows) < rng.choice([0, 0.03]), "g"] = None
-    present = sorted(set(table["q"]))
-    question = {"column": "q", "nets": {"Low": present[:2]}, "mean": True}
-    banner = [["g"], ["g", "coarse"], ["h", "coarse", "both"]][seed % 3]
+    banner = [["g"], ["g", "h"], ["g", "coarse"], ["h", "coarse", "both"]][seed % 4]
+    table.loc[rng.random(rows) < rng.choice([0, 0.03]), rng.choice(banner)] = None
+    answers = np.unique(table["q"])
+    question = {"column": "q", "nets": {"Low": answers[:2].tolist()}, "mean": True}
     found = tabulate(survey(table), [question], banner)["q"]
-    columns = [np.ones(rows)] + [table[c.variable] == int(c.label) for c in found.columns[1:]]
-    lines = [table["q"] == each for each in present] + [table["q"].isin(present[:2])]
-    lines += [table["q"].isin(np.array(present)[found.withheld[: len(present), 0]])] * (
-        len(found.stubs) - len(lines) - 1
-    )
-    cells = np.array([*lines, table["q"]], dtype=float)[:, None] * np.array(columns, dtype=float)
-    known = np.vstack([cells[~found.withheld], np.array(columns)[~np.isnan(found.rows)]])
-    small = (cells[:-1].sum(axis=2) > 0) & (cells[:-1].sum(axis=2) < 5)
+
+    parts = table.fillna(-1).groupby([*banner, "q"]).size().unstack(fill_value=0)
+    truth = parts.stack().rename("rows").reset_index()
+    columns = [truth[c.variable] == int(c.label) for c in found.columns[1:]]
+    columns = np.array([np.ones(len(truth)), *columns])
+    sets = [*answers[:, None], answers[:2], answers[found.withheld[: len(answers), 0]]]
+    lines = [*(truth["q"].isin(each) for each in sets[: len(found.stubs) - 1]), truth["q"]]
+    figures = np.array(lines, dtype=float)[:, None] * columns
+    known = np.vstack([figures[~found.withheld], columns[~np.isnan(found.rows)]])
+    weights = truth["rows"].to_numpy()
+    small = (figures[:-1] @ weights > 0) & (figures[:-1] @ weights < 5)
     assert found.withheld[:-1][small].all()
-    wanted = cells[:-1][small].T
-    left = wanted - known.T @ np.linalg.lstsq(known.T, wanted)[0]
-    assert (np.abs(left).max(axis=0) > 1e-6).all()
+    for cell in figures[:-1][small]:
+        least = linprog(cell, A_eq=known, b_eq=known @ weights).fun
+        assert least < cell @ weights - 1e-6
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +125,7 @@ def test_estimates_follow_the_same_rule(towns):
     assert hidden(pay) == ["Small", "Tiny"]
     assert hidden(towns.proportion("town")) == ["Small", "Tiny"]
     assert hidden(towns.mean("ill", by="town")) == ["Big", "Small", "Tiny"]
-    assert hidden(towns.quantile("pay", [0.5, 1])) == [1]
+    assert hidden(towns.quantile("pay", [0.5, 0.99])) == [0.99]
     assert hidden(towns.regress("pay", ["town", "ill"])) == ["town[Small]", "town[Tiny]"]
     assert len(hidden(towns.regress("pay", ["town", "ill"], reference={"town": "Tiny"}))) == 4
     assert is_withheld(pay["Big"] - pay["Tiny"])

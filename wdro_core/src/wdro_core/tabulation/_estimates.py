@@ -8,7 +8,8 @@ import numpy as np
 
 from wdro_core.errors import InputError
 from wdro_core.inference.batch import RowsBehind
-from wdro_core.tabulation._withholding import Mask, Splits, Withholding
+from wdro_core.tabulation._splits import Splits
+from wdro_core.tabulation._withholding import Mask, Withholding
 
 
 def withholder(rule: Withholding) -> Callable[[Any], bool]:

@@ -12,7 +12,7 @@ import numpy as np
 from wdro_core.errors import InputError
 from wdro_core.inference.batch import Measures
 from wdro_core.inference.steps import Column, read_flags
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
 from wdro_core.tables import Table, level_key
 from wdro_core.tabulation._answers import (
@@ -53,6 +53,7 @@ class Asked:
     Attributes:
         measures: One for each stub. The answers come first.
         scores: Where a row gives one answer, answers × stubs: what each is worth in each.
+        codes: Likewise, each row's answer, or −1.
         members: Where it may give several, the answers in each net, by the net's place.
     """
 
@@ -60,6 +61,7 @@ class Asked:
     measures: Measures
     notes: list[str]
     scores: Vector | None = None
+    codes: Codes | None = None
     members: Mapping[int, list[int]] = attrs.Factory(dict)
     name: str = ""
     title: str = ""
@@ -217,7 +219,7 @@ def _single(answers: Answers, spec: Mapping[str, Any], inside: Mask, rule: Withh
         if len(pairs) < count or any(level_key(x) != label for x, label in pairs):
             notes.append(f"The mean scores {'; '.join(f'{y} as {x:g}' for x, y in pairs)}.")
     matrix = np.column_stack(columns).astype(float)
-    return Asked(stubs, Measures.of_levels(codes, matrix), notes, scores=matrix)
+    return Asked(stubs, Measures.of_levels(codes, matrix), notes, matrix, codes)
 
 
 def _scores(answers: Answers, mean: Any) -> Vector:

@@ -14,7 +14,8 @@ from wdro_core.tabulation._answers import read_filter
 from wdro_core.tabulation._banner import read_banner
 from wdro_core.tabulation._questions import Asked, read_questions
 from wdro_core.tabulation._results import Crosstab, TableRules, Tabulation
-from wdro_core.tabulation._withholding import MIN_ROWS, Mask, Splits, Withhold, Withholding
+from wdro_core.tabulation._splits import Splits
+from wdro_core.tabulation._withholding import MIN_ROWS, Mask, Withhold, Withholding
 
 
 def tabulate(
@@ -88,8 +89,7 @@ def _crosstab(
         return np.hstack([getattr(each, name) for each in means])
 
     rows, counts, effective = across("rows"), across("counts"), across("effective_sizes")
-    whole = rules.withholding.columns(rows[0], splits)
-    hidden = _hidden(asked, counts, rows, whole, splits, rules.withholding)
+    whole, hidden = _hidden(asked, counts, rows, splits, rules.withholding)
     tested = ~hidden & (effective.round() >= rules.min_base)
     letters = np.full(hidden.shape, "", dtype=object)
     tests = []
@@ -123,20 +123,27 @@ def _crosstab(
 
 
 def _hidden(
-    asked: Asked, counts: Vector, rows: Vector, whole: Mask, splits: Splits, rule: Withholding
-) -> Mask:
-    """Return stubs × columns: what is withheld."""
+    asked: Asked, counts: Vector, rows: Vector, splits: Splits, rule: Withholding
+) -> tuple[Mask, Mask]:
+    """Return the columns that are withheld whole, and stubs × columns of all that is withheld."""
+
+    def by_row(line: int) -> Vector:
+        return asked.measures.column(line) if splits.families else np.zeros(0)
+
+    whole = rule.columns(rows[0], splits, ~np.isnan(by_row(0)))
     if asked.scores is not None:
-        hidden = rule.cells(counts[: len(asked.scores)], asked.scores, splits, whole)
+        hidden = rule.cells(counts[: len(asked.scores)], asked.scores, splits, whole, asked.codes)
         if (rows[-1] != rows[0]).any():  # a mean of only some levels has a base of its own
-            hidden[-1] |= rule.columns(rows[-1], splits)
+            hidden[-1] |= rule.columns(rows[-1], splits, ~np.isnan(by_row(-1)))
     else:
         hidden = np.tile(whole, (len(rows), 1))
-        for line in np.flatnonzero(asked.measures.is_share):
-            hidden[line] = rule.share(counts[line], rows[line], splits, whole)
+        for line in np.flatnonzero(asked.measures.is_share).tolist():
+            both = np.array([rows[line] - counts[line], counts[line]])
+            codes = np.nan_to_num(by_row(line), nan=-1).astype(np.intp)
+            hidden[line] = rule.cells(both, np.array([[0.0], [1]]), splits, whole, codes)[0]
         for net, members in asked.members.items():
             hidden[net] |= hidden[members].any(axis=0)
-    return np.asarray(hidden & (rows[0] > 0))
+    return whole, hidden & (rows[0] > 0)
 
 
 def _higher(values: Vector, p_values: Vector, tested: Mask, rules: TableRules) -> Mask:

@@ -8,7 +8,7 @@ change is withheld, nets and means too.
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
@@ -17,6 +17,7 @@ from scipy import sparse
 
 from wdro_core.errors import InputError
 from wdro_core.numerics import Codes, Vector, as_count
+from wdro_core.tabulation._splits import Family, Splits
 
 MIN_ROWS = 5
 """Fewer rows than this give away a respondent."""
@@ -25,48 +26,6 @@ Mask: TypeAlias = NDArray[np.bool_]
 Withhold: TypeAlias = Literal["cells", "bases"]
 
 _CANDIDATES = 64  # the lines and columns tried for a rectangle; it bounds the work on huge tables
-
-
-@attrs.frozen(eq=False)
-class Splits:
-    """How the columns of a table add up. Column 0 is the total, and a variable of its own.
-
-    Attributes:
-        variables: The columns of each variable. They share no row.
-        parents: For a variable and another that merges its levels, the other's column that holds
-            each of its own, or −1.
-    """
-
-    variables: list[Codes]
-    parents: dict[tuple[int, int], Codes]
-
-    @classmethod
-    def of(cls, variables: Sequence[tuple[Codes, int]]) -> Self:
-        """Read each variable's codes, −1 for none, and its number of columns, none empty."""
-        starts = np.cumsum([0, *(count for _, count in variables)])
-        parents = {}
-        for fine, (codes, count) in enumerate(variables):
-            inside = codes >= 0
-            for coarse, (others, _) in enumerate(variables):
-                parent = np.zeros(count, dtype=np.intp)
-                parent[codes[inside]] = others[inside]
-                if fine != coarse and (parent[codes[inside]] == others[inside]).all():
-                    parents[fine, coarse] = np.where(parent < 0, -1, parent + starts[coarse])
-        return cls(list(map(np.arange, starts, starts[1:])), parents)
-
-    @classmethod
-    def single(cls, groups: int) -> Self:
-        return cls([np.arange(1), np.arange(1, groups + 1)], {(1, 0): np.zeros(groups, np.intp)})
-
-    def sums(self) -> list[tuple[int, Codes]]:
-        """Each column that holds others, with those; the total's come last."""
-        found = [
-            (parent, self.variables[fine][parents == parent])
-            for (fine, _), parents in self.parents.items()
-            for parent in np.unique(parents[parents >= 0]).tolist()
-            if fine
-        ]
-        return sorted(found, key=lambda each: each[0] == 0)
 
 
 @attrs.frozen
@@ -104,21 +63,40 @@ class Withholding:
             hidden[others[rows[others].argmin()]] = True
         return hidden
 
-    def columns(self, rows: Vector, splits: Splits) -> Mask:
-        """Choose the columns to withhold whole, from the rows of each one's base."""
+    def columns(self, rows: Vector, splits: Splits, base: Mask | None = None) -> Mask:
+        """Choose the columns to withhold whole, from the rows of each one's base.
+
+        `base` says whether each row is in it. Only splits that have families need that.
+        """
         hidden: Mask = self.is_few(rows)
-        sums, before = splits.sums(), -1
+        before = -1
         while before < (before := int(hidden.sum())):
-            for parent, children in sums:
+            for parent, children in splits.sums:
                 outside = rows[parent] - rows[children].sum()
                 unknown = outside + rows[children][hidden[children]].sum()
                 terms = hidden[children].sum() + hidden[parent]
                 if self.is_few(unknown) or (terms == 1 and not outside):
                     shown = children[~hidden[children] & (rows[children] > 0)]
                     hidden[shown[rows[shown].argmin()] if len(shown) else parent] = True
+        for family in splits.families if base is not None else ():
+            columns, members = family.columns, family.members
+            members = members[np.unique(family.segments[base])]
+            for place in np.flatnonzero(self.is_few(rows[columns])):
+                inside, others = members[members[:, place]], members[~members[:, place]]
+                # The columns that would change if a row of this one stood in another segment.
+                moves = (inside[:, None] != others).reshape(-1, len(columns))
+                if len(moves):
+                    hidden[columns[moves[(moves @ (rows * ~hidden)[columns]).argmin()]]] = True
         return hidden
 
-    def cells(self, counts: Vector, scores: Any, splits: Splits, columns: Mask) -> Mask:
+    def cells(
+        self,
+        counts: Vector,
+        scores: Any,
+        splits: Splits,
+        columns: Mask,
+        answers: Codes | None = None,
+    ) -> Mask:
         """Return figures × columns: what to withhold of a question's figures.
 
         Args:
@@ -127,15 +105,11 @@ class Withholding:
                 may be sparse.
             splits: How the columns add up.
             columns: Those that are withheld whole.
+            answers: Each row's, or −1. Only splits that have families need them.
         """
         if self.scope == "bases" or not self.is_few(counts).any() or columns[0]:
             return np.tile(columns, (scores.shape[1], 1))
-        return _Pattern(self, counts, scores, splits, columns).completed()
-
-    def share(self, counts: Vector, rows: Vector, splits: Splits, columns: Mask) -> Mask:
-        """Do as `cells` does for one share, whose other answer is the rest of its base."""
-        both = np.array([counts, rows - counts])
-        return np.asarray(self.cells(both, np.eye(2, 1), splits, columns)[0])
+        return _Pattern(self, counts, scores, splits, columns).completed(answers)
 
 
 class _Pattern:
@@ -161,10 +135,11 @@ class _Pattern:
         nets = self._scores[:, np.flatnonzero(sizes > 1)].toarray()
         self._nets = nets[[each[0] for each in self._answers]]
 
-    def completed(self) -> Mask:
-        variables = self._splits.variables
-        for variable in sorted(range(1, len(variables)), key=lambda at: -len(variables[at])):
+    def completed(self, answers: Any) -> Mask:
+        for variable in range(1, len(self._splits.variables)):
             self._protect(variable)
+        for family in self._splits.families:
+            self._protect_across(family, family.counts(answers, self._scores.shape[0]))
         return self._figures
 
     def _changed(self, lines: Sequence[int]) -> Codes:
@@ -184,7 +159,7 @@ class _Pattern:
         small[:, -1] &= len(shown) < len(own)
         for line, column in np.argwhere(small).tolist():
             lines, columns = self._rectangle(counts, shown, line, column)
-            self._hide(variable, lines, shown[columns[columns < len(shown)]], len(shown) in columns)
+            self._hide(lines, shown[columns[columns < len(shown)]])
 
     def _rectangle(
         self, counts: Vector, shown: Codes, line: int, column: int
@@ -212,18 +187,24 @@ class _Pattern:
             return [line, able[counts[able].sum(axis=1).argmin()]], everywhere
         return list(range(len(counts))), everywhere
 
-    def _hide(self, variable: int, lines: list[int], columns: Codes, with_rest: bool) -> None:
-        """Withhold these cells, and those of other variables that would give them away."""
-        splits, touched = self._splits, columns.tolist()
-        for (fine, coarse), parents in splits.parents.items():
-            if fine == variable and coarse:
-                above = {*parents[columns - splits.variables[fine][0]].tolist(), *[-1] * with_rest}
-                touched += sorted(above - {-1}) if len(above) > 1 else []
-            elif coarse == variable and fine:
-                for column in columns:
-                    children = splits.variables[fine][parents == column]
-                    cells = np.ix_(lines, children)
-                    if len(children) and not self._hidden[cells].all(axis=0).any():
-                        touched.append(children[self._counts[cells].min(axis=0).argmax()])
-        self._hidden[np.ix_(lines, touched)] = True
-        self._figures[np.ix_(self._changed(lines), touched)] = True
+    def _protect_across(self, family: Family, counts: Vector) -> None:
+        """Withhold a move out of each small cell that changes no shown figure of any variable.
+
+        Weight leaves the cell's line in one segment, and comes back to it in another.
+        """
+        counts = np.array([counts[each].sum(axis=0) for each in self._answers])
+        columns, members = family.columns, family.members
+        for line, place in np.argwhere(self._rule.is_few(self._counts[:, columns])).tolist():
+            is_open = ~self._hidden[:, columns]
+            moves = []
+            for source in np.flatnonzero(members[:, place] & (counts[line] > 0)):
+                costs = (is_open + 1.0 * is_open[line]) @ (members != members[source]).T
+                costs[(counts == 0) | members[:, place]] = costs[line] = np.inf
+                moves.append((costs.min(), source, *np.unravel_index(costs.argmin(), costs.shape)))
+            cost, source, other, target = min(moves)
+            if np.isfinite(cost):
+                self._hide([line, other], columns[members[target] != members[source]])
+
+    def _hide(self, lines: list[int], columns: Codes) -> None:
+        self._hidden[np.ix_(lines, columns)] = True
+        self._figures[np.ix_(self._changed(lines), columns)] = True
