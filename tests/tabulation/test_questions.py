@@ -134,7 +134,7 @@ def test_a_bad_question_is_refused_in_its_own_words(question, message):
 @pytest.fixture(scope="module")
 def awkward():
     table = pd.DataFrame({"=q": pd.Categorical(TEXTS * 20, TEXTS)})
-    table["g"] = np.repeat(["+a", "007"], len(table) / 2)
+    table["g"] = np.repeat(["007", "+a"], 140)
     table["pay"] = np.arange(len(table))
     table["rare"] = [0] * 278 + [1] * 2
     return tabulate(survey(table), ["=q", "pay", "rare"], ["g"], title="=A1 &P <b>")
@@ -146,11 +146,9 @@ def test_the_workbook_has_text_as_text_and_figures_as_numbers(tmp_path, awkward)
     assert book.sheetnames == ["Contents", "Topline", "Crosstabs", "Margins"]
     assert not any(c.data_type == "f" for sheet in book for row in sheet for c in row)
     sheet = book["Crosstabs"]
-    lines = {openpyxl.utils.escape.unescape(r[0].value or ""): r[1:] for r in sheet}
-    assert [label for label in lines if label in TEXTS] == TEXTS[:-1] + ["_x0041_"] * (
-        "_x0041_" in lines
-    )
-    assert [cell.value for cell in sheet[2]][1:] == ["Total", "+a", "007"]
+    lines = {r[0].value: r[1:] for r in sheet}
+    assert [label for label in lines if label in TEXTS] == TEXTS
+    assert [cell.value for cell in sheet[2]][1:] == ["Total", "007", "+a"]
     assert [(c.value, c.number_format) for c in lines["007"]] == [(0.0714, "0%")] * 3
     assert [cell.value for cell in lines["Mean"]] == [139.5, 69.5, 209.5]
     assert [cell.value for cell in lines["1"]] == ["*"] * 3
@@ -169,7 +167,7 @@ def test_the_csv_guards_what_a_spreadsheet_would_convert(tmp_path, awkward):
         rows = [row for row in csv.DictReader(stream) if row["column"] == "'007"]
     kept = {"<r><t>x</t></r>", "<script>&", "{=A1}", "http://example.org", "_x0041_"}
     assert [row["answer"] for row in rows[:-3]] == ["'" * (x not in kept) + x for x in TEXTS]
-    assert (rows[0]["question"], rows[-3]["value"], rows[-1]["value"]) == ("'=q", "209.5", "")
+    assert (rows[0]["question"], rows[-3]["value"], rows[-1]["value"]) == ("'=q", "69.5", "")
 
 
 def test_markup_stays_text_in_the_report_and_in_a_notebook(awkward):

@@ -194,14 +194,18 @@ class _Pattern:
         """
         counts = np.array([counts[each].sum(axis=0) for each in self._answers])
         columns, members = family.columns, family.members
-        for line, place in np.argwhere(self._rule.is_few(self._counts[:, columns])).tolist():
-            is_open = ~self._hidden[:, columns]
-            moves = []
-            for source in np.flatnonzero(members[:, place] & (counts[line] > 0)):
-                costs = (is_open + 1.0 * is_open[line]) @ (members != members[source]).T
-                costs[(counts == 0) | members[:, place]] = costs[line] = np.inf
-                moves.append((costs.min(), source, *np.unravel_index(costs.argmin(), costs.shape)))
-            cost, source, other, target = min(moves)
+        nets = self._nets.T[np.isin(self._nets, (0, 1)).all(axis=0)] == 1
+        sets = np.vstack([np.eye(len(counts), dtype=bool), nets])
+        for at, place in np.argwhere(self._rule.is_few(sets @ self._counts[:, columns])).tolist():
+            is_open, moves = 1.0 * ~self._hidden[:, columns], []
+            inside = sets[at][:, None] & members[:, place] & (counts > 0)
+            closed = sets[at][:, None] | members[:, place] | (counts == 0)
+            for line, source in np.argwhere(inside).tolist():
+                costs = (is_open + is_open[line]) @ (members != members[source]).T
+                costs[closed] = np.inf
+                ends = np.unravel_index(costs.argmin(), costs.shape)
+                moves.append((costs.min(), line, source, *ends))
+            cost, line, source, other, target = min(moves)
             if np.isfinite(cost):
                 self._hide([line, other], columns[members[target] != members[source]])
 
