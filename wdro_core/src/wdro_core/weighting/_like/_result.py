@@ -102,4 +102,5 @@ def _term_row(pull: Pull, *weights: Any) -> BalanceRow:
     before, after, theirs = weights
     covariate = Covariate(term_name(pull.term), pull.values, term_values(pull.term, True))
     (row,) = covariate.balance(before, after, theirs, True)
-    return attrs.evolve(row, kind="interaction" if len(set(pull.term)) > 1 else "shape")
+    kind = "interaction" if len(set(pull.term)) > 1 else "shape"
+    return attrs.evolve(row, kind=kind, target=round(row.target, 12) + 0.0)  # 0, and not -2e-17
