@@ -27,10 +27,6 @@ STEPS_FILE = Path(__file__).parent / ".peers" / "attack-steps.json"
 BASELINE, PGD_STEPS = "3-step PGD", 3
 # The baseline's steps, in batches of 64.
 BUDGETS = {"mlp": 600, "small-cnn": 1000, "deep-cnn": 500, "resnet": 300}
-# An attack bounds every row's move, and a high power of the cost comes close to that.
-HIGH_POWER = 8
-# The networks take minutes for each method, so they get only the baseline and the default.
-WITH_ALL_METHODS = ("mlp",)
 
 
 def plain(study, seed):
@@ -52,23 +48,25 @@ def attacked(study, x, y, steps):
     )
 
 
-def pgd(study, seed):
+def pgd(study, seed, steps=PGD_STEPS):
     def loss(x, y):
-        points = attacked(study, x, y, PGD_STEPS)
+        points = attacked(study, x, y, steps)
         return CRITERION(study.model.train()(points), y)
 
     return loss
 
 
-def wdro(study, seed, power=2):
-    cost = {"name": "norm", "power": power}
-    return robustify(CRITERION, study.model, study.rho, cost, bounds=study.bounds, seed=seed)
+def wdro(study, seed, **options):
+    return robustify(CRITERION, study.model, study.rho, bounds=study.bounds, seed=seed, **options)
 
 
 METHODS = {
     BASELINE: pgd,
+    "2-step PGD": partial(pgd, steps=2),
+    # Its two gradients were chosen on the seeds from 100 up, which the study does not use.
+    "wdro, per row, steps=2": partial(wdro, per_row=True, steps=2),
+    "wdro, per row": partial(wdro, per_row=True),
     "wdro": wdro,
-    f"wdro, power {HIGH_POWER}": partial(wdro, power=HIGH_POWER),
     "noise of length 4ρ": noisy,
 }
 
@@ -100,8 +98,9 @@ def equal_steps(name, budget, device, timed):
     sample = budget // 4  # these methods' steps all cost the same
     spent = cost(BASELINE, sample) * budget / sample
     steps = {BASELINE: budget}
-    for method in list(METHODS)[1:] if name in WITH_ALL_METHODS else ["wdro"]:
-        trial = budget // 2 if "wdro" in method else sample
+    for method in list(METHODS)[1:]:
+        # wdro's checks are most frequent at first, so its trial is about as long as its run.
+        trial = budget if "steps" in method else budget // 2 if "wdro" in method else sample
         steps[method] = max(1, round(trial * spent / cost(method, trial)))
     return steps
 

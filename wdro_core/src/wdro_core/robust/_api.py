@@ -25,6 +25,7 @@ def robustify(
     sigma: Any = None,
     seed: int | None = None,
     *,
+    per_row: bool = False,
     divergence: Spec = None,
     divergence_radius: float | None = None,
     fixed: Any = None,
@@ -49,6 +50,8 @@ def robustify(
             for the risk to be the unregularised worst case.
         sigma: The sampler's spread. None is rho / √features.
         seed: Fixes every draw. None takes the sampler's seed, or one from the operating system.
+        per_row: Whether `rho` bounds every row's move, as in adversarial training. By default it
+            bounds their mean cost, so that a few rows may go far.
         divergence: A regularizer within which the rows, or their groups, may be reweighted too.
         divergence_radius: The bound on its value. `cvar` and `worst-group` have none.
         fixed: Features that must not move: positions on the last axis, or a boolean mask.
@@ -80,6 +83,7 @@ def robustify(
             "scale": scale,
             "bounds": bounds,
             "layer": layer,
+            "per_row": per_row,
             "steps": steps,
             "starts": starts,
             "draws": draws,

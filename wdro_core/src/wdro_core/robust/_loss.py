@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader
 from wdro_core.convex import Divergence
 from wdro_core.errors import InputError
 from wdro_core.robust._estimate._audit import Audit, Progress, printed_progress
-from wdro_core.robust._estimate._candidates import step_plan
 from wdro_core.robust._estimate._plain import formula, plain_loss
 from wdro_core.robust._model._batch import checked_rows, row_weights, searching, some_rows
 from wdro_core.robust._model._criterion import Function, checked_metric, logits_of
@@ -24,17 +23,11 @@ from wdro_core.robust._moves._spaces import Spaces
 from wdro_core.robust._options import Options, checked_radius
 from wdro_core.robust._results import Diagnostics, Risk, WorstCase
 from wdro_core.robust._streams import derive
-from wdro_core.robust._training import _distributed, _tracker
+from wdro_core.robust._training import _distributed
 from wdro_core.robust._training._reweighted import BatchAdversary, worst_sample_weight
 from wdro_core.robust._training._reweighting import Reweighter, checked_groups
 from wdro_core.robust._training._state import TrainingState, split_state, with_reweighting
-from wdro_core.robust._training._step import (
-    batch_draws,
-    dual_value,
-    is_discontinuous,
-    representatives,
-    with_gradient,
-)
+from wdro_core.robust._training._step import TrainingStep, with_gradient
 
 
 class RobustLoss(nn.Module, Joinable):
@@ -81,6 +74,10 @@ class RobustLoss(nn.Module, Joinable):
     def lam(self) -> float:
         """The tracked λ. Reading it waits for the device."""
         return self.diagnostics().lam
+
+    @property
+    def _has_multiplier(self) -> bool:
+        return self.rho > 0 and not self._options.per_row
 
     def extra_repr(self) -> str:
         """Describe the radius and the cost."""
@@ -181,10 +178,10 @@ class RobustLoss(nn.Module, Joinable):
         if self.rho and len(x):
             risk = self._estimate(objective, x, y, sample_weight, tracking, adversary)
         elif adversary and len(x):
-            risk = adversary.unmoved_loss(objective, x, y)
+            risk = adversary.worst_mean(objective.criterion.losses(objective.outputs(x), y, len(x)))
         else:
             risk = plain_loss(objective, x, y, sample_weight)
-        if not (self.rho or adversary):
+        if not (self._has_multiplier or adversary):
             return risk
         wrapper = _distributed.wrapper_of(self.model)
         if wrapper is not None and tracking and risk.requires_grad:
@@ -214,38 +211,12 @@ class RobustLoss(nn.Module, Joinable):
             state = state.for_budget(space)
             if state.tracked is None or (tracking and state.steps >= state.next_check):
                 state = state.checked(space, rows, weights, float(total), options, seed)
-            assert state.tracked is not None
-            tracked = state.tracked.to(weights)
-            multiplier = tracked[0].exp()
-            epsilon, plan = space.epsilon(multiplier), step_plan(space, state.effort, options.draws)
-            draws, plain, uniform = batch_draws(space, rows, multiplier, plan, seed)
-            jumps = is_discontinuous(space, state.effort, len(x))
-            factor, offset = objective.criterion.mean_factor(y, weights), 0.0
-            if adversary is not None:
-                # The weights are worst for what each row can lose once its move is paid for.
-                gains = multiplier + draws.scores(multiplier, epsilon).amax(0)
-                ratios, _, offset = adversary.ratios(gains)
-                weights = weights * torch.from_numpy(ratios).to(weights)
-                mass = weights.sum()
-                weights, total = (
-                    weights / mass.clamp_min(torch.finfo(mass.dtype).tiny),
-                    total * mass,
-                )
-                factor = mass if factor is None else mass * factor
-            if tracking:
-                state.tracked, multiplier, chances = _tracker.advance(
-                    tracked, draws, plain, weights, total, epsilon, jumps
-                )
-                state.budget, state.smoothing = space.frame.budget, space.smoothing
-                state.steps, self._state = state.steps + 1, state
-            else:
-                chances = draws.chances(multiplier, epsilon)
-            value = dual_value(space, draws, chances, weights, multiplier)
-            if isinstance(total, Tensor):
-                value = value * (total > 0)
-            which, shares = representatives(draws, chances, uniform, jumps or space.sampled)
-        risk = with_gradient(value, rows, x, draws.take(which), shares * weights)
-        return risk if factor is None else risk * factor + offset
+            step = TrainingStep(space, rows, x, weights, total, adversary, seed)
+            last_pass = step.search(state, options.draws, tracking)
+        if tracking:
+            state.budget, state.smoothing = space.frame.budget, space.smoothing
+            state.steps, self._state = state.steps + 1, state
+        return last_pass()
 
     def _audit(self, objective: Objective, metric: str | Function | None = None) -> Audit:
         seed = derive(self._state.seed, "risk")
@@ -344,6 +315,8 @@ class RobustLoss(nn.Module, Joinable):
         """
         if self._reweighter is not None:
             raise InputError("compute gives the formula for moves alone. Leave the divergence out.")
+        if self._options.per_row:
+            raise InputError("compute gives the formula for a shared budget. Leave per_row out.")
         objective = self._objective()
         x, y = some_rows(objective, self._options, x, y)
         if self.rho == 0:
@@ -367,6 +340,10 @@ class RobustLoss(nn.Module, Joinable):
         """Resume from what `get_extra_state` returned, in this release or an earlier one."""
         state, reweighting = split_state(state)
         self._state, self._evaluations = TrainingState.unpacked(state), 0
+        if (tracked := self._state.tracked) is not None and self._options.per_row != tracked[
+            0
+        ].isinf():
+            self._state.tracked = None  # it was saved under the other kind of budget
         self._reweighter = self._reweighter and self._reweighter.restored(reweighting)
         self._set_options(self._options)
 
@@ -376,7 +353,7 @@ class RobustLoss(nn.Module, Joinable):
     def _exchange(self, took_a_step: bool) -> None:
         if self._reweighter is not None:
             self._reweighter.end_step(self.join_process_group)
-        if not self.rho:
+        if not self._has_multiplier:
             return
         state = self._state
         mean, constants = _distributed.averaged(

@@ -51,6 +51,7 @@ class Options:
     scale: Tensor | None
     bounds: tuple[Tensor, Tensor] | None
     layer: str | None
+    per_row: bool
     steps: int | None
     starts: int | None
     draws: int | None
@@ -125,6 +126,10 @@ def checked_options(given: Mapping[str, Any]) -> Options:
         make("samplers", sampler)
     if sigma is not None and (not takes_sigma or sets_covariance(sampler)):
         raise InputError("This sampler sets its own spread, so it cannot take sigma as well.")
+    if not isinstance(given["per_row"], bool):
+        raise InputError(f"per_row must be True or False, not {given['per_row']!r:.60}.")
+    if given["per_row"] and epsilon is not None:
+        raise InputError("per_row takes each row's worst move, with no smoothing. Drop epsilon.")
     draws, chunk_size = given["draws"], given["chunk_size"]
     for name, (least, most) in _COUNTS.items():
         if given[name] is not None and as_count(name, given[name], least) > most:
@@ -146,6 +151,7 @@ def checked_options(given: Mapping[str, Any]) -> Options:
         **whole,
         by_part=by_part,
         layer=given["layer"],
+        per_row=given["per_row"],
         steps=given["steps"],
         starts=given["starts"],
         draws=draws,

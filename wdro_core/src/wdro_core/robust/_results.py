@@ -69,7 +69,7 @@ class Diagnostics:
         steps: The training steps taken.
         lam: The tracked λ.
         budget: ρ^power.
-        spent: The mean cost of the moves in recent batches, about 2,000 rows' multiplier.
+        spent: The mean cost of the moves in recent batches, about 2,000 rows' worth.
         epsilon: The present smoothing.
         effective_draws: How many of a row's draws counted in those batches.
         search_share: The excess that a step's search found at the last check, as a share of what a

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 
 from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.robust._checks import exact
+from wdro_core.robust._estimate._per_row import solve_each_row
 from wdro_core.robust._estimate._sampled import Sampling, solve_fully
 from wdro_core.robust._estimate._solution import (
     Batch,
@@ -90,7 +91,7 @@ class Audit:
         if self._passes <= 1:
             if not self._sums:
                 check_model(batch.space, batch.rows)
-                if outgrows_cost(batch.space, batch.rows):
+                if not batch.space.per_row and outgrows_cost(batch.space, batch.rows):
                     raise ConvergenceError(OUTGROWN)
             self._count(batch.rows, batch.weights, batch.plain)
         return batch
@@ -161,6 +162,8 @@ class Audit:
             solution, made = solve_fully(data, self._seed)
             if self._metric is not None:
                 solution = attrs.evolve(solution, metric=data.mean(self._metric, solution, made))
+        elif last[0].space.per_row:
+            solution = solve_each_row(lambda: next(passes), self._seed, self._metric)[0]
         else:
             solution = solve_batches(
                 lambda: next(passes, None) or batches(), self._seed, self._metric
@@ -190,7 +193,7 @@ class Audit:
         x, y, weights = self._given(x, y, sample_weight)
         width = self._objective.features(x.take(slice(1))).numel()
         size = max(1, _ENTRIES_IN_MEMORY // (POINTS_PER_ROW * width))
-        if len(x) <= size and self._rho:
+        if len(x) <= size and self._rho and not self._spaces.options.per_row:
             batch = self._batch(x, y, weights)
             if not batch.space.sampled:
                 return self._report(batch, solve_batch(batch, self._seed, self._metric)[0])
@@ -213,6 +216,9 @@ class Audit:
             data = Sampling(lambda: [batch])
             solution, made = solve_fully(data, self._seed)
             _, moves, chances = next(data.worst_moves(solution, made))
+        elif batch.space.per_row:
+            solution, moves = solve_each_row(lambda: [batch], self._seed, None)
+            chances = solution.chances
         else:
             solution, moves = solve_batch(batch, self._seed, None)
             which, chances = likeliest(solution.chances)

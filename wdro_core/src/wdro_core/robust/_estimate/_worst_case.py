@@ -38,10 +38,19 @@ _KEPT = (1 / 8, 0.5, 0.7, 0.85, 0.95, 0.99, 1, 1.01, 1.05, 1.18, 1.4, 2, 8)
 _STRETCHES = tuple(math.exp(side * log) for log in (0.004, 0.02, 0.08, 0.3) for side in (-1, 1))
 POINTS_PER_ROW = 2 * len(_KEPT)
 _SETTLED = 5e-3  # in log λ; the risk's error is of its square
-_MOST_SETTLING, _MOST_ROUNDS, _MOST_PASSES = 60, 24, 12
-_EXHAUSTED, _TOLERATED = 2e-3, 1e-2  # a round's gain as a share of the excess: stop; do not raise
+_MOST_SETTLING, MOST_ROUNDS, _MOST_PASSES = 60, 24, 12
+EXHAUSTED, TOLERATED = 2e-3, 1e-2  # a round's gain as a share of the excess: stop; do not raise
 _NEGLIGIBLE = 1e-5  # a multiplier below this share of the excess leaves nothing to gain
 _NEAR = 0.15  # batches that were searched this close in log λ lose under 0.5% of the excess
+
+
+def unsettled(gain: float) -> str:
+    """Say that the searches ran out while each still found more."""
+    return (
+        f"After {MOST_ROUNDS} searches, the last still raised the risk's excess by {gain:.1%}, so "
+        "the worst case has not been found. The loss has too many peaks within reach: lower rho, "
+        "or give bounds."
+    )
 
 
 class Allocation(NamedTuple):
@@ -169,19 +178,15 @@ class Pool:
         """Search thoroughly, until two searches running find next to nothing more."""
         self._settle(tolerance=0.3)
         gains = [math.inf]
-        while max(gains[-2:]) > _EXHAUSTED and len(gains) <= _MOST_ROUNDS:
+        while max(gains[-2:]) > EXHAUSTED and len(gains) <= MOST_ROUNDS:
             before, searched_at = self.excess, self.multiplier
             self._explore()
             self._settle()
             gains.append((self.excess - before) / max(self.excess, TINY))
             if abs(math.log(self.multiplier / searched_at)) > 0.3 and not self.slack:
-                gains[-1] = max(gains[-1], 2 * _EXHAUSTED)  # other modes may pay at this λ
-        if gains[-1] > _TOLERATED:
-            raise ConvergenceError(
-                f"After {_MOST_ROUNDS} searches, the last still raised the risk's excess by "
-                f"{gains[-1]:.1%}, so the worst case has not been found. The loss has too many "
-                "peaks within reach: lower rho, or give bounds."
-            )
+                gains[-1] = max(gains[-1], 2 * EXHAUSTED)  # other modes may pay at this λ
+        if gains[-1] > TOLERATED:
+            raise ConvergenceError(unsettled(gains[-1]))
 
     def metrics(self, metric: Criterion | None) -> Tensor | None:
         """Return a metric's value after each move."""

@@ -99,8 +99,18 @@ def build_space(
     nats = sum(map(_nats, blocks)) + (len(choices.sizes) if choices else 8 * int(drawn.any()))
     mask = drawn.to(rows.flat) if drawn.any() else None
     classifies = y is not None and bool((floating(y) % 1 == 0).all())
+    smoothing = 0.0 if options.per_row else _SMOOTHING / nats
     space = Space(
-        frame, sampler, blocks, choices, mask, options.epsilon, _SMOOTHING / nats, classifies, power
+        frame,
+        sampler,
+        blocks,
+        choices,
+        mask,
+        options.epsilon,
+        smoothing,
+        classifies,
+        power,
+        options.per_row,
     )
     _check_fit(space, rows)
     return space
@@ -234,6 +244,12 @@ def _check_fit(space: Space, rows: Rows) -> None:
     if not (rows.price(rows.zeros(1)).abs() <= 1e-3).all():
         name = type(space.frame.cost).__name__
         raise PluginError(f"The cost {name} must be 0 for a row that does not move.")
+    if space.per_row and (space.frame.label_width or space.drawn is not None or space.choices):
+        raise InputError(
+            "per_row moves numeric features along the gradient, but the sampler "
+            f"{type(space.sampler).__name__} changes labels or categories, or is known only by its "
+            'draws. Use the cost "norm" with its own sampler, and hold categories with fixed=.'
+        )
     one_hot = rows.y is not None and rows.y.is_floating_point()
     classes_change = space.choices and any(space.choices.on_labels)
     if (

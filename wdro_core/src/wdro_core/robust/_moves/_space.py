@@ -46,6 +46,7 @@ class Space:
         smoothing: The default ε as a share of λ times the budget.
         classifies: Whether the labels are classes, so that the loss rises toward one side only.
         power: The budget is ρ to this power.
+        per_row: Whether the budget bounds each row's price, and not their mean.
     """
 
     frame: Frame
@@ -57,6 +58,7 @@ class Space:
     smoothing: float
     classifies: bool
     power: float
+    per_row: bool
 
     @property
     def width(self) -> int:

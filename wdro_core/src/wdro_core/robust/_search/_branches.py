@@ -40,7 +40,7 @@ def _heading(search: Search, gradient: Tensor, side: Tensor) -> Tensor:
     return steepest.where((dot(gradient, steepest) < 0) & (size < 0.95 * largest), heading)
 
 
-def _shuffled(search: Search, values: Tensor, copies: int) -> Tensor:
+def shuffled(search: Search, values: Tensor, copies: int) -> Tensor:
     """Give each row the values of other rows."""
     order = search.stream.uniform(copies, *values.shape[1:-1], 1).argsort(-2)
     return values.expand(copies, *values.shape[1:]).take_along_dim(order, -2)
@@ -51,7 +51,7 @@ def far_starts(search: Search, gradient: Tensor, effort: Effort) -> Tensor:
     uniform = search.stream.uniform(2, effort.starts, *gradient.shape[1:-1], 1)
     heading, stretch = _heading(search, gradient, uniform[0, :1]), 0.8 + 0.4 * uniform[1]
     if effort.starts > 1:
-        others = _shuffled(search, heading, effort.starts - 1)
+        others = shuffled(search, heading, effort.starts - 1)
         others[1::3], others[2::3] = heading, -heading
         heading, stretch[1:] = torch.cat([heading, others]), 0.5 * 8 ** uniform[1, 1:]
     return search.along(heading, effort.length * stretch)
@@ -138,7 +138,7 @@ def _ladder_picks(search: Search, origin: Points, gradient: Tensor, heading: Ten
     """Return the rung that pays best now, and those that would pay first: ahead, and elsewhere."""
     steepest = _steepest_row(search, gradient, gradient.abs().amax(-1, keepdim=True))[0]
     ahead = ladder(search, heading)
-    others = (-heading, steepest.expand_as(heading), _shuffled(search, heading, 1))
+    others = (-heading, steepest.expand_as(heading), shuffled(search, heading, 1))
     elsewhere = Points.join([ladder(search, other) for other in others])
     firsts = [rungs.best(1, search.ratios(rungs, origin)) for rungs in (ahead, elsewhere)]
     return Points.join([Points.join([ahead, elsewhere]).best(), *firsts])
@@ -157,7 +157,7 @@ def _newcomers(search: Search, origin: Points, known: Points) -> Points:
     answers = search.respond(search.differentiate(probes)[1], probes, hold=True)
     found = Points.join([known, search.measure(answers)])
     lent = torch.split(found.best(_SHARED // 4, search.merits(found, origin)).z, 1)
-    shared = search.confine(torch.cat([_shuffled(search, z, 4) for z in lent]))
+    shared = search.confine(torch.cat([shuffled(search, z, 4) for z in lent]))
     new = Points.join([found.part(slice(len(known.z), None)), search.measure(shared)])
     return new.best(3, search.merits(new, origin))
 

@@ -12,8 +12,6 @@ from wdro_core.errors import ConvergenceError
 from wdro_core.numerics import Codes, Vector
 from wdro_core.robust._estimate._audit import Audit
 from wdro_core.robust._model._batch import checked_weights
-from wdro_core.robust._model._inputs import Inputs
-from wdro_core.robust._model._objective import Objective
 from wdro_core.robust._training._reweighting import Reweighter, as_array, own_ratios
 
 _MAX_ROUNDS = 30
@@ -57,14 +55,13 @@ class BatchAdversary:
         total = weights.sum()
         return ratios, weights, level * (1 - float(ratios @ weights / total)) if total else 0.0
 
-    def unmoved_loss(self, objective: Objective, x: Inputs, y: Tensor | None) -> Tensor:
+    def worst_mean(self, losses: Tensor) -> Tensor:
         """Return the worst mean loss, whose gradient holds the weights fixed."""
-        losses = objective.criterion.losses(objective.outputs(x), y, len(x))
         losses = losses.to(torch.promote_types(losses.dtype, torch.float32))
         ratios, weights, offset = self.ratios(losses)
         shares = ratios / (weights.sum() or 1.0)
         if self.sample_weight is not None:
-            shares *= as_array(checked_weights(self.sample_weight, len(x)))
+            shares *= as_array(checked_weights(self.sample_weight, len(losses)))
         mean = losses.dot(torch.as_tensor(shares, dtype=losses.dtype, device=losses.device))
         mean.detach().add_(offset)  # a constant needs no node in the graph
         return mean

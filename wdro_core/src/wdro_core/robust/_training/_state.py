@@ -19,7 +19,7 @@ from wdro_core.robust._search._context import Effort
 from wdro_core.robust._search._growth import OUTGROWN, outgrows_cost
 from wdro_core.robust._search._soundness import check_model
 from wdro_core.robust._training import _tracker
-from wdro_core.robust._training._tuning import tune
+from wdro_core.robust._training._tuning import tune, tune_per_row
 
 STATE_FORMAT = 2
 _REWEIGHTED_FORMAT = 3  # format 2, and then the state of a divergence
@@ -66,31 +66,41 @@ class TrainingState:
             effort = attrs.evolve(
                 effort, near_steps=steps, far_steps=steps, starts=options.starts or 1
             )
-        tracked, share = self.tracked, None
+        if space.per_row:
+            effort, share = tune_per_row(batch, attrs.evolve(effort, near_steps=0), pinned, seed)
+            checked = attrs.evolve(self, tracked=_tracker.idle_state(weights), share=share)
+        else:
+            checked, effort = self._checked_with_multiplier(
+                batch, effort, pinned, total, options.draws, seed
+            )
+        if checked.share is not None and checked.share < _ALARMING_SHARE and not pinned:
+            warnings.warn(
+                "Even at its greatest effort, a training step finds far less than a deeper "
+                "search. See diagnostics().search_share, and compare with risk.",
+                stacklevel=2,
+            )
+        gap = min(_LONGEST_GAP, max(_SHORTEST_GAP, _GAP_GROWTH * self.steps))
+        return attrs.evolve(checked, next_check=self.steps + gap, effort=effort)
+
+    def _checked_with_multiplier(
+        self, batch: Batch, effort: Effort, pinned: bool, total: float, draws: int | None, seed: int
+    ) -> tuple["TrainingState", Effort]:
+        space, rows, tracked, share = batch.space, batch.rows, self.tracked, None
         unbounded = outgrows_cost(space, rows)  # then a deeper search always finds more
         if tracked is None:
             data = _first_batch(batch, unbounded, seed)
-            multiplier = _solved(data, step_plan(space, effort, options.draws), seed, None, _ROUGH)
+            multiplier = _solved(data, step_plan(space, effort, draws), seed, None, _ROUGH)
         else:
             multiplier = math.exp(tracked[0])
         if space.blocks and not unbounded:
             effort, share, multiplier = tune(batch, effort, multiplier, pinned, seed)
-            if share < _ALARMING_SHARE and not pinned:
-                warnings.warn(
-                    "Even at its greatest effort, a training step finds far less than a deeper "
-                    "search. See diagnostics().search_share, and compare with risk.",
-                    stacklevel=2,
-                )
         if tracked is None:
             # λ need be no more exact than the search is.
             tolerance = max(TOLERANCE, (1 - (share or 1)) / 2)
-            plan = step_plan(space, effort, options.draws)
+            plan = step_plan(space, effort, draws)
             multiplier = _solved(data, plan, seed, multiplier, tolerance)
-            tracked = _tracker.initial_state(multiplier, weights.new_tensor(total or 1))
-        gap = min(_LONGEST_GAP, max(_SHORTEST_GAP, _GAP_GROWTH * self.steps))
-        return attrs.evolve(
-            self, tracked=tracked, next_check=self.steps + gap, share=share, effort=effort
-        )
+            tracked = _tracker.initial_state(multiplier, rows.flat.new_tensor(total or 1))
+        return attrs.evolve(self, tracked=tracked, share=share), effort
 
     def for_budget(self, space: Space) -> "TrainingState":
         """Follow a new radius. For a linear loss, the multiplier is in proportion to it."""

@@ -1,22 +1,28 @@
 """One training step: search with no gradients kept, then one ordinary pass through the model."""
 
 import math
+from collections.abc import Callable
 
+import attrs
 import torch
 from torch import Tensor
 
-from wdro_core.robust._estimate._candidates import Plan, candidates, searches
+from wdro_core.robust._estimate._candidates import Plan, candidates, searches, step_plan
 from wdro_core.robust._model._inputs import Inputs
 from wdro_core.robust._moves._draws import Draws
 from wdro_core.robust._moves._rows import Rows, joined
 from wdro_core.robust._moves._space import Space
+from wdro_core.robust._search._ball import quick_ball_moves
 from wdro_core.robust._search._context import Effort
+from wdro_core.robust._training import _tracker
+from wdro_core.robust._training._reweighted import BatchAdversary
+from wdro_core.robust._training._state import TrainingState
 
 _MAX_KEPT = 32
 _NO_REAL_CHANCE = 1e-4  # of a row, and of its budget
 
 
-def batch_draws(
+def _batch_draws(
     space: Space, rows: Rows, multiplier: Tensor, plan: Plan, seed: int
 ) -> tuple[Draws, Tensor, Tensor]:
     """Return a bounded number of draws of each row, its unmoved loss, and a uniform number."""
@@ -37,12 +43,12 @@ def _pick(chances: Tensor, uniform: Tensor) -> Tensor:
     return (totals <= uniform * totals[-1]).sum(0, keepdim=True).clamp_max(len(chances) - 1)
 
 
-def is_discontinuous(space: Space, effort: Effort, rows: int) -> bool:
+def _is_discontinuous(space: Space, effort: Effort, rows: int) -> bool:
     """Say whether a batch's spending jumps with λ, as it does if one far move can spend it all."""
     return space.discontinuous or effort.length**2 > rows
 
 
-def dual_value(
+def _dual_value(
     space: Space, draws: Draws, chances: Tensor, weights: Tensor, multiplier: Tensor
 ) -> Tensor:
     """Return the batch's risk at a λ."""
@@ -52,7 +58,7 @@ def dual_value(
     return multiplier + draws.mean(draws.losses - multiplier * draws.prices, chances, weights)
 
 
-def representatives(
+def _representatives(
     draws: Draws, chances: Tensor, uniform: Tensor, mixed: bool
 ) -> tuple[Tensor, Tensor | float]:
     """Pick the draws to differentiate, with shares that make the gradient unbiased.
@@ -77,3 +83,72 @@ def with_gradient(value: Tensor, rows: Rows, x: Inputs, draws: Draws, shares: Te
     unusable = (draws.log_weights == -math.inf) & (shares > 0)
     recorded = rows.training_loss(draws.moves, x) - draws.losses
     return value + (recorded * shares).masked_fill(unusable, math.nan).sum()
+
+
+@attrs.frozen(eq=False)
+class TrainingStep:
+    """One batch, with weights that sum to 1 and the `total` that they had before."""
+
+    space: Space
+    rows: Rows
+    x: Inputs
+    weights: Tensor
+    total: Tensor | int
+    adversary: BatchAdversary | None
+    seed: int
+
+    def search(
+        self, state: TrainingState, draws: int | None, tracking: bool
+    ) -> Callable[[], Tensor]:
+        """Find the moves, and if `tracking`, advance λ. Return the pass that gives the risk.
+
+        That pass is an ordinary one, to be run once the model is back in its own mode.
+        """
+        space, plan = self.space, step_plan(self.space, state.effort, draws)
+        if not space.per_row:
+            return self._share_budget(state, plan, tracking)
+        parts = searches(space, self.rows, self.weights.new_zeros(()), plan, self.seed)
+        moves = joined([quick_ball_moves(search, state.effort) for _, search in parts], 1)
+        return lambda: self._mean(self.rows.training_loss(moves, self.x)[0])
+
+    def _mean(self, losses: Tensor) -> Tensor:
+        if self.adversary is not None:
+            return self.adversary.worst_mean(losses)
+        factor = self.rows.objective.criterion.mean_factor(self.rows.y, self.weights)
+        return (losses * (self.weights if factor is None else self.weights * factor)).sum()
+
+    def _share_budget(
+        self, state: TrainingState, plan: Plan, tracking: bool
+    ) -> Callable[[], Tensor]:
+        space, rows, weights, total = self.space, self.rows, self.weights, self.total
+        assert state.tracked is not None
+        tracked = state.tracked.to(weights)
+        multiplier = tracked[0].exp()
+        epsilon = space.epsilon(multiplier)
+        draws, plain, uniform = _batch_draws(space, rows, multiplier, plan, self.seed)
+        jumps = _is_discontinuous(space, state.effort, rows.count)
+        factor, offset = rows.objective.criterion.mean_factor(rows.y, weights), 0.0
+        if self.adversary is not None:
+            # The weights are worst for what each row can lose once its move is paid for.
+            gains = multiplier + draws.scores(multiplier, epsilon).amax(0)
+            ratios, _, offset = self.adversary.ratios(gains)
+            weights = weights * torch.from_numpy(ratios).to(weights)
+            mass = weights.sum()
+            weights, total = weights / mass.clamp_min(torch.finfo(mass.dtype).tiny), total * mass
+            factor = mass if factor is None else mass * factor
+        if tracking:
+            state.tracked, multiplier, chances = _tracker.advance(
+                tracked, draws, plain, weights, total, epsilon, jumps
+            )
+        else:
+            chances = draws.chances(multiplier, epsilon)
+        value = _dual_value(space, draws, chances, weights, multiplier)
+        if isinstance(total, Tensor):
+            value = value * (total > 0)
+        which, shares = _representatives(draws, chances, uniform, jumps or space.sampled)
+
+        def last_pass() -> Tensor:
+            risk = with_gradient(value, rows, self.x, draws.take(which), shares * weights)
+            return risk if factor is None else risk * factor + offset
+
+        return last_pass

@@ -23,6 +23,11 @@ def initial_state(multiplier: float, batch_weight: Tensor) -> Tensor:
     return batch_weight.new_tensor([math.log(multiplier), 0.5, 0.5, float(batch_weight), 1.0, 1.0])
 
 
+def idle_state(like: Tensor) -> Tensor:
+    """Return the state of rows that each spend a budget of their own, and so need a λ of 0."""
+    return like.new_tensor([-math.inf, 0.0, 0.0, 1.0, 1.0, 1.0])
+
+
 def advance(
     state: Tensor,
     draws: Draws,

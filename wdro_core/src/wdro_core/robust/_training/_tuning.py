@@ -16,6 +16,7 @@ from wdro_core.robust._checks import exact
 from wdro_core.robust._estimate._candidates import searches, step_plan, with_states
 from wdro_core.robust._estimate._solution import Batch
 from wdro_core.robust._moves._draws import Draws
+from wdro_core.robust._search._ball import ball_paths
 from wdro_core.robust._search._branches import (
     crossed,
     far_starts,
@@ -35,6 +36,7 @@ _DEPTH, _LEAST_DEPTH = 3, 12  # the deep search takes this many times the steps,
 _LONG_RUNGS = (4, 16, 64, 2**8, 2**12, 2**16)  # in multiples of the present length
 _ENOUGH_LENGTH = 0.95  # far branches start at the least length that gives this share
 _CROSSOVER_COST = 12  # in gradients; it is nearer the number of features, but seldom has a rival
+_FLAT = 1e-6  # an excess below this share of the loss is rounding
 _FAR_OFF, _MOST_RERUNS = 2.0, 6
 _GRID = 2 ** (torch.arange(-96, 97, device="cpu") / 32).double()  # multiples of λ, ⅛ to 8
 
@@ -197,3 +199,30 @@ def tune(batch: Batch, effort: Effort, multiplier: float, pinned: bool, seed: in
         depth = depth if misplaced else _DEPTH * best.far_steps
         effort, multiplier = attrs.evolve(effort, length=best_length), suited
     return tuned
+
+
+def tune_per_row(batch: Batch, effort: Effort, pinned: bool, seed: int) -> tuple[Effort, float]:
+    """Return the cheapest effort that keeps up within each row's own radius, and its share."""
+    space, rows = batch.space, batch.rows
+    deep = Effort(0, max(_LEAST_DEPTH, _DEPTH * effort.far_steps), max(_STARTS, effort.starts))
+    plan = step_plan(space, deep, None)
+    some, search = next(searches(space, rows, rows.flat.new_zeros(()), plan, seed))
+    first, others = (
+        exact(torch.stack([point.scores for point in walked(search, path)])).flatten(2)
+        - batch.plain[some]
+        for path in ball_paths(search, deep)
+    )
+
+    def excess(effort: Effort, best_so_far: bool) -> float:
+        tried = first[: effort.far_steps + 1] if best_so_far else first[effort.far_steps, None]
+        extra = others[: effort.far_steps + 1, : effort.starts - 1]
+        gains = torch.cat([tried.flatten(0, 1), extra.flatten(0, 1)]).amax(0)
+        return float(gains.nan_to_num(neginf=0) @ batch.shares[some])
+
+    if not (most := excess(deep, True)) > _FLAT * batch.plain.abs().mean():
+        return effort, 1.0
+    settings = itertools.product((0, *_FAR_STEPS), range(1, _STARTS + 1))
+    choices = [Effort(0, *setting) for setting in settings if setting[0] <= deep.far_steps]
+    shares = {e: excess(e, e.starts > 1) / most for e in ([effort] if pinned else choices)}
+    best = _cheapest(shares)
+    return best, shares[best]
