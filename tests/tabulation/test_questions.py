@@ -189,3 +189,12 @@ def test_names_in_the_coefficients_are_guarded_and_read_back(tmp_path):
     assert path.read_text().splitlines()[1].split(",")[:3:2] == ["'-1", "'=w"]
     found = read_coefficients(path)
     assert (found["weight"], found["replicates"]["columns"][0]) == ("=w", "-1")
+
+
+def test_the_workbook_does_not_round_twice(tmp_path):
+    table = pd.DataFrame({"q": ["a", "b"] * 5, "w": [0.134996, 0.865004] * 5})
+    tables = tabulate(survey(table, "w"))
+    write_tables(tables, tmp_path / "t.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "t.xlsx")["Topline"]
+    assert [sheet["B4"].value, sheet["B5"].value] == [0.1349, 0.865]
+    assert [tables["q"].text(tables["q"].values, line, 0) for line in (0, 1)] == ["13%", "87%"]

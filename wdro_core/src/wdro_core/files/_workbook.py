@@ -22,7 +22,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "title": {"bold": True, "font_size": 16, "font_color": _BLUE},
     "head": _HEAD | {"valign": "bottom"},
     "variable": _HEAD | {"bottom": 1, "bottom_color": "white"},
-    "corner": _HEAD | {"align": "left"},
+    "corner": _HEAD | {"align": "left", "valign": "bottom"},
     "question": {"bold": True, "bg_color": _WASH, "top": 1, "top_color": _BLUE},
     "note": {"font_color": _MUTED, "italic": True},
     "plain": {},
@@ -31,10 +31,11 @@ _STYLES: dict[str, dict[str, Any]] = {
     "answer": {"top": 1, "top_color": _RULE},
     "net": {"top": 1, "top_color": _RULE, "bold": True},
     "mean": {"top": 1, "top_color": _RULE, "bold": True},
+    "first base": {"font_color": _MUTED, "top": 1, "top_color": _MUTED},
     "base": {"font_color": _MUTED},
     "letters": {"font_color": _BLUE, "bold": True, "font_size": 9, "valign": "top"},
 }
-_STUB_WIDTH, _FIGURE_WIDTH, _TEXT_WIDTH = 46, 12, 80  # in characters
+_STUB_WIDTH, _TOPLINE_WIDTH, _FIGURE_WIDTH, _TEXT_WIDTH = 46, 70, 12, 80  # in characters
 _LINE, _TALLEST = 13.5, 409  # points: a line of text, and the most that a row can have
 # What A4 and Letter both hold at this scale: banner columns, and points of height.
 _SCALE, _PAGE_COLUMNS, _LANDSCAPE, _PORTRAIT = 72, 10, 680, 950
@@ -71,6 +72,15 @@ def _lines(text: str, width: float) -> int:
     wide = "".join(c * (1 + (unicodedata.east_asian_width(c) in "WF")) for c in text)
     room = int(width * (0.8 if text.isupper() else 1))
     return sum(len(textwrap.wrap(part, room)) or 1 for part in wide.split("\n"))
+
+
+def _stored(figure: float, shown: int, kept: int) -> float:
+    """Round to `kept` decimals, but never up to a half, which the sheet would round up again."""
+    stored = round(figure, kept)
+    at_half = math.isclose(abs(stored) * 10**shown % 1, 0.5, abs_tol=1e-6)
+    if at_half and abs(figure) < abs(stored) and not math.isclose(figure, stored, rel_tol=1e-13):
+        return round(stored - math.copysign(10**-kept, stored), kept)
+    return stored
 
 
 def _percent(decimals: int) -> str:
@@ -188,12 +198,12 @@ class _TableSheet(_Sheet):
         self, column: int, table: Crosstab, figures: Vector, at: tuple[int, int], decimals: int
     ) -> None:
         kind, sign = table.stubs[at[0]].kind, '"±"' if figures is table.margins else ""
-        shown, digits = _percent(decimals), _SHARE_DIGITS
+        shown, digits = _percent(decimals), (decimals + 2, _SHARE_DIGITS)
         if kind == "mean":
-            digits = table.mean_decimals + 1
+            digits = table.mean_decimals, table.mean_decimals + 1
             shown = f"#,##{0:.{table.mean_decimals}f}"
         blank = WITHHELD if table.withheld[at] else NO_FIGURE
-        self.number(column, round(float(figures[at]), digits), kind, sign + shown, blank)
+        self.number(column, _stored(float(figures[at]), *digits), kind, sign + shown, blank)
 
     def bases(self, table: Crosstab, columns: int) -> None:
         lines = {
@@ -202,11 +212,14 @@ class _TableSheet(_Sheet):
             "Weighted base": table.weighted_rows,
         }
         for label, figures in lines.items():
-            self.label(label, "base")
-            for column, value in enumerate(np.round(figures[:columns]).tolist()):
-                marked = figures is table.effective_rows and table.small[column]
-                shown = f'#,##0"{SMALL_BASE}"' if marked else "#,##0"
-                self.number(column + 1, value, "base", shown, WITHHELD)
+            name = "first base" if figures is table.rows else "base"
+            # Weights may add up to 1.
+            decimals = 3 * bool(figures is table.weighted_rows and figures[0] < table.rows[0] / 2)
+            self.label(label, name)
+            for column, value in enumerate(figures[:columns].round(decimals).tolist()):
+                marked = bool(figures is table.effective_rows and table.small[column])
+                shown = f"#,##{0:.{decimals}f}" + f'"{SMALL_BASE}"' * marked
+                self.number(column + 1, value, name, shown, WITHHELD)
 
 
 class _ToplineSheet(_TableSheet):
@@ -215,14 +228,14 @@ class _ToplineSheet(_TableSheet):
     def __init__(self, sheet: Any, style: Any, tables: Tabulation, decimals: int) -> None:
         super().__init__(sheet, style, tables, 4)
         self._decimals = decimals
-        self._widths[0] = _TEXT_WIDTH - 10
-        sheet.set_column(0, 0, self._widths[0])
+        self._widths[0] = _TOPLINE_WIDTH
+        sheet.set_column(0, 0, _TOPLINE_WIDTH)
 
     def head(self) -> None:
         level = f"{100 * self.tables.rules.confidence:g}%"
         self.new_line()
         self.text(0, self.tables.title, "corner")
-        names = ("Total", "Margin of error", f"{level} interval, from", "to")
+        names = ("Total", "Margin of error", f"Lower {level} limit", f"Upper {level} limit")
         for column, name in enumerate(names, 1):
             self.text(column, name, "head")
 
@@ -288,9 +301,15 @@ class _BannerSheet(_TableSheet):
         self.bases(table, len(table.columns))
         if table.stubs[0].kind != "mean":
             self.label("Largest margin of error", "base")
-            for column, margin in enumerate(table.largest_margins.round(_SHARE_DIGITS).tolist()):
+            for column, margin in enumerate(table.largest_margins.tolist()):
                 blank = WITHHELD if table.withheld[:, column].all() else NO_FIGURE
-                self.number(column + 1, margin, "base", f'"±"{_percent(1)}', blank)
+                self.number(
+                    column + 1,
+                    _stored(margin, 3, _SHARE_DIGITS),
+                    "base",
+                    f'"±"{_percent(1)}',
+                    blank,
+                )
 
 
 def _fill_contents(page: _Sheet, tables: Tabulation, starts: dict[str, list[int]]) -> None:

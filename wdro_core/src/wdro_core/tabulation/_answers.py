@@ -62,16 +62,21 @@ class Answers:
     excluded: Any = False
 
     @classmethod
-    def read(cls, table: Table, column: Any) -> Self:
-        found = table.categories(column)
-        if len(found.labels) > MAX_ANSWERS:
+    def of_few(cls, table: Table, column: Any) -> Self:
+        """Read a column whose every level is to be shown."""
+        if (count := len(table.categories(column).labels)) > MAX_ANSWERS:
             raise InputError(
-                f"The column {column!r} has {len(found.labels):,} levels, and a table takes "
+                f"The column {column!r} has {count:,} levels, and a table takes "
                 f'{MAX_ANSWERS}. If it holds numbers, give it "bands".'
             )
+        return cls.read(table, column)
+
+    @classmethod
+    def read(cls, table: Table, column: Any) -> Self:
+        found = table.categories(column)
         texts = [level_key(label) or "" for label in found.labels]
         declared = {label: code for code, label in table.value_labels(column).items()}
-        labels = [*texts, *(label for label in declared if label not in texts)]
+        labels = list(dict.fromkeys([*texts, *declared]))
         numbers = np.array([_number(declared.get(label, label)) for label in labels])
         order: Any = range(len(labels))
         if declared or not table.has_level_order(column):
@@ -172,7 +177,7 @@ def read_answers(table: Table, spec: Mapping[str, Any]) -> Answers:
         codes = banded(table, column, bands).codes
         answers = Answers(str(column), codes, labels, np.full(len(bands), np.nan))
     else:
-        answers = Answers.read(table, column)
+        answers = Answers.of_few(table, column)
     answers = answers.recoded(spec)
     return answers.with_gaps(spec["gaps"]) if "gaps" in spec else answers
 

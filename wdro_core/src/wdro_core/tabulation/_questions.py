@@ -140,6 +140,8 @@ def _read(
         titles = [title_of(table, column) for column in columns]
         name = _shared_start(list(map(str, columns))).rstrip(_SEPARATORS) or str(columns[0])
         title, labels = _split_titles(titles)
+        if len(set(labels)) < len(labels):  # as when a file cuts long labels short
+            title, labels = titles[0], list(map(str, columns))
         if "mentions" in spec:
             asked, title = _mentions(table, spec, inside), title or titles[0]
         else:
@@ -217,7 +219,7 @@ def _single(answers: Answers, spec: Mapping[str, Any], inside: Mask, rule: Withh
         stubs.append(Stub("Mean", "mean"))
         pairs = [(x, label) for x, label in zip(scores, answers.labels, strict=True) if x == x]
         if len(pairs) < count or any(level_key(x) != label for x, label in pairs):
-            notes.append(f"The mean scores {'; '.join(f'{y} as {x:g}' for x, y in pairs)}.")
+            notes.append(f"Scores for the mean: {'; '.join(f'{x:g} = {y}' for x, y in pairs)}.")
     matrix = np.column_stack(columns).astype(float)
     return Asked(stubs, Measures.of_levels(codes, matrix), notes, matrix, codes)
 
@@ -246,7 +248,7 @@ def _nets(answers: Answers, spec: Mapping[str, Any]) -> dict[str, list[int]]:
 def _flags(table: Table, spec: Mapping[str, Any], labels: list[str], inside: Mask) -> Asked:
     columns = spec["flags"]
     if "counted" in spec:
-        parts = Answers.shared([Answers.read(table, column) for column in columns])
+        parts = Answers.shared([Answers.of_few(table, column) for column in columns])
         counted = np.isin(parts.codes, parts.find(as_list(spec["counted"]), "counted"))
         ticks = np.where(parts.codes < 0, np.nan, counted)
     else:
@@ -276,7 +278,9 @@ def _ticks(table: Table, column: Any) -> Vector:
 
 
 def _mentions(table: Table, spec: Mapping[str, Any], inside: Mask) -> Asked:
-    answers = Answers.shared([Answers.read(table, each) for each in spec["mentions"]]).recoded(spec)
+    answers = Answers.shared([Answers.of_few(table, each) for each in spec["mentions"]]).recoded(
+        spec
+    )
     ticks = np.zeros((table.rows, len(answers.labels) + 1), dtype=bool)
     ticks[np.arange(table.rows)[:, None], answers.codes] = True
     answered = ticks[:, :-1].any(axis=1)
@@ -302,7 +306,7 @@ def _several(
     members = dict(enumerate(nets.values(), len(stubs)))
     stubs += [Stub(name, "net") for name in nets]
     columns += [ticks[:, each].any(axis=1) for each in nets.values()]
-    notes = ["A row may give several answers, so the shares need not add up to 100%.", *notes]
+    notes = ["Several answers are allowed, so the shares need not add up to 100%.", *notes]
     return Asked(stubs, Measures.of_flags(np.column_stack(columns), base), notes, members=members)
 
 

@@ -13,12 +13,14 @@ from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, shown
 from wdro_core.extras import needs_extra
 from wdro_core.numerics import Vector
 from wdro_core.phrases import did_you_mean, listed
+from wdro_core.tables import fold
 from wdro_core.tabulation._banner import BannerColumn
 from wdro_core.tabulation._questions import Stub
 from wdro_core.tabulation._withholding import Mask, Withholding
 
 WITHHELD, NO_FIGURE, SMALL_BASE = "*", "–", "†"
 _PRINTED_TABLES = 5
+_HALF_UP = 1 + 1e-13  # a spreadsheet shows 12.5% as 13%, where Python would show 12%
 
 
 @attrs.frozen
@@ -71,7 +73,11 @@ class Crosstab:
 
     @property
     def heading(self) -> str:
-        return self.title if self.title.startswith(self.name) else f"{self.name}. {self.title}"
+        return (
+            self.title
+            if fold(self.title).startswith(fold(self.name))
+            else f"{self.name}. {self.title}"
+        )
 
     @property
     def largest_margins(self) -> Vector:
@@ -87,7 +93,7 @@ class Crosstab:
 
     def text(self, figures: Vector, stub: int, column: int, decimals: int = 0) -> str:
         """Write one of `values`, `margins` or the like for a reader."""
-        figure = figures[stub, column]
+        figure = figures[stub, column] * _HALF_UP
         if np.isnan(figure):
             return WITHHELD if self.withheld[stub, column] else NO_FIGURE
         if self.stubs[stub].kind == "mean":
@@ -275,7 +281,7 @@ class Tabulation(Mapping[str, Crosstab]):
         lost = np.all([np.isnan(table.rows) | (table.rows == 0) for table in self.values()], axis=0)
         notes = [
             f"{masks.sum():,} of {masks.size:,} figures are withheld. To lose fewer, `merge` or "
-            "`exclude` rare levels. For your own eyes, set min_rows to 0."
+            '`exclude` rare levels, or set withhold to "bases". For your own eyes, set min_rows to 0.'
         ]
         for title, places in self.variables[1:]:
             if labels := [repr(self.columns[at].label) for at in places if lost[at]]:

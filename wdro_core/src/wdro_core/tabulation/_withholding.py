@@ -157,35 +157,13 @@ class _Pattern:
         counts = np.column_stack([counts, self._counts[:, 0] - counts.sum(axis=1)])
         small = self._rule.is_few(counts)
         small[:, -1] &= len(shown) < len(own)
+        search = _Rectangles(counts, self._nets, self._rule.min_rows)
+        is_open = np.column_stack([~self._hidden[:, shown], np.zeros(len(counts), dtype=bool)])
         for line, column in np.argwhere(small).tolist():
-            lines, columns = self._rectangle(counts, shown, line, column)
-            self._hide(lines, shown[columns[columns < len(shown)]])
-
-    def _rectangle(
-        self, counts: Vector, shown: Codes, line: int, column: int
-    ) -> tuple[list[int], Codes]:
-        """Find the cheapest corners, each with enough rows to make up the small cell's number."""
-        needed = self._rule.min_rows - counts[line, column]
-        lines, columns = (
-            (each := np.flatnonzero(along >= needed))[each != own][:_CANDIDATES]
-            for along, own in ((counts[:, column], line), (counts[line], column))
-        )
-        block = np.ix_([line, *lines], [column, *columns])
-        is_open = ~self._hidden[block[0], np.append(shown, 0)[block[1]]] & (block[1] < len(shown))
-        per_figure = counts[line].sum() + counts[lines].sum()  # fewer figures first, then rows
-        costs = is_open * (counts[block] + per_figure)
-        broken = 2 * per_figure * (self._nets[lines] != self._nets[line]).sum(axis=1)
-        total = costs[1:, 1:] + costs[:1, 1:] + (costs[1:, 0] + broken)[:, None]
-        total[counts[block][1:, 1:] < needed] = np.inf
-        if np.isfinite(total).any():
-            other, partner = np.unravel_index(total.argmin(), total.shape)
-            return [line, lines[other]], np.array([column, columns[partner]])
-        # No one column will do, so the two lines are hidden all the way across.
-        everywhere = np.arange(counts.shape[1])
-        room = np.minimum(counts[lines], counts[line])[:, everywhere != column].sum(axis=1)
-        if len(able := lines[room >= needed]):
-            return [line, able[counts[able].sum(axis=1).argmin()]], everywhere
-        return list(range(len(counts))), everywhere
+            lines, columns = search.around(line, column, is_open)
+            if len(columns):
+                is_open[np.ix_(lines, columns)] = False
+                self._hide(lines, shown[columns[columns < len(shown)]])
 
     def _protect_across(self, family: Family, counts: Vector) -> None:
         """Withhold a move out of each small cell that changes no shown figure of any variable.
@@ -212,3 +190,44 @@ class _Pattern:
     def _hide(self, lines: list[int], columns: Codes) -> None:
         self._hidden[np.ix_(lines, columns)] = True
         self._figures[np.ix_(self._changed(lines), columns)] = True
+
+
+class _Rectangles:
+    """Finds the other corners for a small cell. Each has enough rows to make up its number."""
+
+    def __init__(self, counts: Vector, nets: Vector, min_rows: int) -> None:
+        self._counts, self._nets, self._min_rows = counts, nets, min_rows
+        self._per_figure = counts.sum()  # so that fewer figures come first, and then fewer rows
+        self._able: dict[tuple[int, int, float], Codes] = {}
+        self._done_across: set[tuple[int, float, bytes]] = set()
+
+    def _others(self, axis: int, along: int, own: int, needed: float) -> Codes:
+        if (key := (axis, along, needed)) not in self._able:
+            enough = self._counts.take(along, axis) >= needed
+            self._able[key] = np.flatnonzero(enough)[:_CANDIDATES]
+        return self._able[key][self._able[key] != own]
+
+    def around(self, line: int, column: int, is_open: Mask) -> tuple[list[int], Codes]:
+        """Return the lines and the columns that add the fewest cells to those withheld."""
+        counts, needed = self._counts, self._min_rows - self._counts[line, column]
+        lines, columns = (
+            self._others(1, column, line, needed),
+            self._others(0, line, column, needed),
+        )
+        block = np.ix_([line, *lines], [column, *columns])
+        costs = is_open[block] * (counts[block] + self._per_figure)
+        broken = 2 * self._per_figure * (self._nets[lines] != self._nets[line]).sum(axis=1)
+        total = costs[1:, 1:] + costs[:1, 1:] + (costs[1:, 0] + broken)[:, None]
+        total[counts[block][1:, 1:] < needed] = np.inf
+        if np.isfinite(total).any():
+            other, partner = np.unravel_index(total.argmin(), total.shape)
+            return [line, lines[other]], np.array([column, columns[partner]])
+        # No one column will do, so lines are hidden all the way across.
+        if (key := (line, needed, lines.tobytes())) in self._done_across:
+            return [], columns[:0]
+        self._done_across.add(key)
+        everywhere = np.arange(counts.shape[1])
+        room = np.minimum(counts[lines], counts[line])[:, everywhere != column].sum(axis=1)
+        if len(able := lines[room >= needed]):
+            return [line, able[counts[able].sum(axis=1).argmin()]], everywhere
+        return list(range(len(counts))), everywhere
