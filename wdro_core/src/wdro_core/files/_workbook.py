@@ -8,7 +8,6 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xlsxwriter
 
 from wdro_core.errors import InputError
@@ -58,7 +57,7 @@ def write_workbook(tables: Tabulation, path: Path, decimals: int = 0) -> None:
 
 
 def _style(book: Any, name: str, number: str | None, centred: bool, edge: bool) -> Any:
-    own = {"font_color": _INK, "valign": "vcenter"}
+    own: dict[str, Any] = {"font_color": _INK, "valign": "vcenter"}
     own |= {"num_format": number} if number else {"text_wrap": True, "quote_prefix": True}
     own |= {"align": "center"} if centred else {}
     own |= {"left": 1, "left_color": _RULE} if edge else {}

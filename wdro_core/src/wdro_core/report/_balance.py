@@ -15,7 +15,8 @@ _OF_LEVELS = ("shares", "totals", "quantiles")
 
 def written_balance(result: Any, rule: Withholding) -> dict[str, Any]:
     """Return the `margins`, the rows that may be `plotted`, and whether any is `withheld`."""
-    margins, plotted = [], []
+    margins = []
+    plotted: list[Any] = []
     for (group, column, _), grouped in itertools.groupby(
         result.balance, lambda row: (row.group, row.column, row.kind)
     ):

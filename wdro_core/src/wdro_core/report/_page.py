@@ -176,7 +176,8 @@ def _notes_on(result: Any) -> list[str]:
 
 
 def _terms(model: Any) -> list[tuple[str, Any]]:
-    if np.ndim(order := getattr(model, "order_", None)):
+    order: Any = getattr(model, "order_", None)
+    if np.ndim(order):
         products = zip(model.coef_names_, order, strict=True)
         return [(f"Quantity of {product} to order", [each]) for product, each in products]
     if order is not None:

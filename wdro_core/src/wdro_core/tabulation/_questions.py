@@ -206,7 +206,7 @@ def _single(answers: Answers, spec: Mapping[str, Any], inside: Mask, rule: Withh
     codes, count = np.where(inside, answers.codes, -1), len(answers.labels)
     _check_answered(codes >= 0, answers.name)
     nets = _nets(answers, spec)
-    rare = np.flatnonzero(rule.parts(np.bincount(codes + 1, minlength=count + 1)[1:] * 1.0))
+    rare = np.flatnonzero(rule.parts(np.bincount(codes + 1, minlength=count + 1)[1:].astype(float)))
     given = len(np.unique(codes[codes >= 0])) if len(rare) else 0
     if rule.scope == "cells" and 1 < len(rare) < given:  # their sum is no secret, and is of use
         nets.setdefault("Withheld answers together", rare.tolist())
@@ -253,7 +253,7 @@ def _flags(table: Table, spec: Mapping[str, Any], labels: list[str], inside: Mas
         ticks = np.where(parts.codes < 0, np.nan, counted)
     else:
         ticks = np.column_stack([_ticks(table, column) for column in columns])
-    answered, notes = ~np.isnan(ticks).all(axis=1), []
+    answered, notes = np.asarray(~np.isnan(ticks).all(axis=1)), []
     if (ticks == 0).any() and np.isnan(ticks[answered & inside]).any():
         notes.append("A row with a value for only some options counts as not choosing the others.")
     # A net may name an option by its column or by its label.
@@ -283,7 +283,7 @@ def _mentions(table: Table, spec: Mapping[str, Any], inside: Mask) -> Asked:
     )
     ticks = np.zeros((table.rows, len(answers.labels) + 1), dtype=bool)
     ticks[np.arange(table.rows)[:, None], answers.codes] = True
-    answered = ticks[:, :-1].any(axis=1)
+    answered = np.asarray(ticks[:, :-1].any(axis=1))
     if "exclude" in spec:  # a row that gave only excluded answers is no gap
         inside = inside & (answered | ~answers.excluded.any(axis=1))
     return _several(answers, ticks[:, :-1], answered, spec, inside, [])
@@ -305,7 +305,7 @@ def _several(
     _check_answered(base, options.name)
     members = dict(enumerate(nets.values(), len(stubs)))
     stubs += [Stub(name, "net") for name in nets]
-    columns += [ticks[:, each].any(axis=1) for each in nets.values()]
+    columns += [np.asarray(ticks[:, each].any(axis=1)) for each in nets.values()]
     notes = ["Several answers are allowed, so the shares need not add up to 100%.", *notes]
     return Asked(stubs, Measures.of_flags(np.column_stack(columns), base), notes, members=members)
 

@@ -281,7 +281,8 @@ class Tabulation(Mapping[str, Crosstab]):
         lost = np.all([np.isnan(table.rows) | (table.rows == 0) for table in self.values()], axis=0)
         notes = [
             f"{masks.sum():,} of {masks.size:,} figures are withheld. To lose fewer, `merge` or "
-            '`exclude` rare levels, or set withhold to "bases". For your own eyes, set min_rows to 0.'
+            '`exclude` rare levels, or set withhold to "bases". For your own eyes, set min_rows '
+            "to 0."
         ]
         for title, places in self.variables[1:]:
             if labels := [repr(self.columns[at].label) for at in places if lost[at]]:

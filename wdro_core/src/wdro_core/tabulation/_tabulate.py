@@ -101,19 +101,19 @@ def _crosstab(
         for line, column in np.argwhere(higher.any(axis=2)).tolist():
             beaten = own[higher[line, column]]
             letters[line, own[column]] = " ".join(columns[at].letter for at in beaten)
-    ends = np.concatenate([each.intervals() for each in means], axis=-1)
-    margins = across("margins")
+    lower, upper = np.concatenate([each.intervals() for each in means], axis=-1)
     is_mean = np.array([[stub.kind == "mean"] for stub in asked.stubs])
-    figures = (across("values"), across("se"), margins, *ends, np.where(is_mean, np.nan, counts))
-    bases = (rows[0], effective[0], across("sizes")[0])
+    figures = {name: across(name) for name in ("values", "se", "margins")}
+    figures |= {"lower": lower, "upper": upper, "counts": np.where(is_mean, np.nan, counts)}
+    bases = {"rows": rows, "effective_rows": effective, "weighted_rows": across("sizes")}
     return Crosstab(
         asked.name,
         asked.title,
         asked.base,
         tuple(asked.stubs),
         columns,
-        *(np.where(hidden, np.nan, each) for each in figures),
-        *(np.where(whole, np.nan, each) for each in bases),
+        **{name: np.where(hidden, np.nan, each) for name, each in figures.items()},
+        **{name: np.where(whole, np.nan, each[0]) for name, each in bases.items()},
         letters=letters,
         withheld=hidden,
         small=~whole & (rows[0] > 0) & (effective[0].round() < rules.min_base),
