@@ -1,6 +1,7 @@
 """The errors of estimates, kept by their source so that any two have a covariance."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, Protocol, TypeAlias
 
 import attrs
@@ -134,13 +135,32 @@ def by_source(errors: Sequence[Error]) -> list[list[Error]]:
 def covariance_of(errors: Sequence[Error]) -> Vector:
     """Return the covariance matrix of the sum of these errors."""
     total = np.zeros((errors[0].mixing.shape[1],) * 2)
-    for group in by_source(errors):
+    for group in map(_summed, by_source(errors)):
         for index, error in enumerate(group):
             total += error.covariance(error)
             for other in group[:index]:
                 cross = error.covariance(other)
                 total += cross + cross.T
     return total
+
+
+def _summed(errors: Sequence[Error]) -> list[Error]:
+    """Add up the errors that share their squares, so that the work is not one for each pair."""
+    alike: dict[SumOfSquares, list[Error]] = {}
+    for error in errors:
+        alike.setdefault(error.squares, []).append(error)
+    found = []
+    for squares, (first, *others) in alike.items():
+        own = [first, *others]
+        if not others:
+            found.append(first)
+        elif sum(each.totals.nnz for each in own) > first.totals.shape[0] * first.mixing.shape[1]:
+            parts = reduce(np.add, (each.totals @ each.mixing for each in own))
+            found.append(Error.dense(first.source, squares, parts))
+        else:
+            totals = sparse.hstack([each.totals for each in own], format="csr")
+            found.append(Error(first.source, squares, totals, np.vstack([e.mixing for e in own])))
+    return found
 
 
 def welch(variances: Vector, freedom: Vector) -> Any:

@@ -9,6 +9,10 @@ from scipy import sparse
 
 from wdro_core.numerics import Codes, Vector
 
+_DENSE_GAIN = 16  # a dense product does at least so many multiplications in a sparse one's time
+_LEAST_PAIRS = 100  # with fewer in a row, making the rows dense costs more than it saves
+_DENSE_ROWS = 8_192  # at a time, which bounds the scratch memory
+
 
 def one_per_row(codes: Codes, count: int, values: Vector | None = None) -> sparse.csr_array:
     """Return the rows × count matrix with each row's value, or 1, in the column of its code."""
@@ -52,7 +56,15 @@ def weighted_gram(
     left: sparse.csr_array, weights: Vector, right: sparse.csr_array
 ) -> sparse.csr_array:
     """Return left′ · diag(weights) · right."""
-    return scaled_rows(weights, left).T.tocsr() @ right
+    rows, pairs = len(weights), left.shape[1] * right.shape[1]
+    sparse_work = left.nnz * right.nnz / max(rows, 1)
+    if sparse_work <= rows * max(_LEAST_PAIRS, pairs / _DENSE_GAIN):
+        return scaled_rows(weights, left).T.tocsr() @ right
+    gram = np.zeros((left.shape[1], right.shape[1]))
+    for part in (slice(start, start + _DENSE_ROWS) for start in range(0, rows, _DENSE_ROWS)):
+        block = left[part].toarray()
+        gram += (block.T * weights[part]) @ (block if right is left else right[part].toarray())
+    return sparse.csr_array(gram)
 
 
 @attrs.frozen(eq=False)

@@ -130,21 +130,18 @@ def product_means(
     weights: Vector,
     in_population: bool,
 ) -> Vector:
-    """Return the means of each parent × feature, and of its square, among rows with a value.
-
-    Single precision is enough to choose terms, and twice as fast.
-    """
+    """Return the means of each parent × feature, and of its square, among rows with a value."""
     sums = np.zeros((3, len(parents), len(features)))
     needed = dict.fromkeys([*features, *(feature for term in parents for feature in term)])
     place, shares = {each: at for at, each in enumerate(needed)}, weights / weights.sum()
     for start in range(0, len(weights), _CHUNK):
         rows = slice(start, start + _CHUNK)
-        own = shares[rows].astype(np.float32)
-        values = np.array([each.at(in_population, rows) for each in needed], np.float32)
+        own = shares[rows]
+        values = np.array([each.at(in_population, rows) for each in needed])
         left = np.array([values[[place[each] for each in term]].prod(axis=0) for term in parents])
         right = values[: len(features)]
         if np.isnan(values).any():
-            sums[2] += (~np.isnan(left) * own) @ (~np.isnan(right)).T.astype(np.float32)
+            sums[2] += (~np.isnan(left) * own) @ (~np.isnan(right)).T.astype(float)
             left, right = np.nan_to_num(left), np.nan_to_num(right)
         else:
             sums[2] += own.sum()

@@ -205,6 +205,7 @@ class _Weigher:
         ours: dict[Any, Any] = {}
         theirs: dict[Any, Any] = {}
         requests: list[dict[str, Any]] = []
+        known: list[dict[str, Any]] = []
         for each in margins:
             for added, values in (ours, each.sample), (theirs, each.population):
                 added[each.name] = (
@@ -213,9 +214,13 @@ class _Weigher:
             requests.append({"column": each.name, "kind": "shares" if each.labels else "mean"})
         for pull in pulls:
             name, weight = term_name(pull.term), math.sqrt(self.request.lam * pull.firmness)
-            ours[name], theirs[name] = pull.values, term_values(pull.term, True)
-            loss = {"name": "least-squares", "diag_weight": weight}
-            requests.append({"column": name, "kind": "mean", "loss": loss})
+            ours[name] = pull.values
+            spec = {"column": name, "loss": {"name": "least-squares", "diag_weight": weight}}
+            if self.population.drawn is None:
+                known.append(spec | {"mean": pull.wanted})
+            else:  # its mean has an error, which only the reference's rows can give
+                theirs[name] = term_values(pull.term, True)
+                requests.append(spec | {"kind": "mean"})
         size = self.request.population_size
         if size is None and not (self.own and any(t.implies_size for t in parse_targets(self.own))):
             if self.population.drawn is None:
@@ -226,7 +231,7 @@ class _Weigher:
                 requests.append({"column": SIZE, "kind": "totals"})
         targets = self.own + (_targets(self.population, theirs, requests) if requests else [])
         sample = _on(self.start, ExtendedTable(self.start.table, ours))
-        return self.calibrate(sample, targets, None, size)
+        return self.calibrate(sample, targets + known, None, size)
 
 
 def _sentences(chosen: ChosenTargets, margins: list[Covariate], found: Weighting) -> Iterator[str]:
