@@ -16,6 +16,7 @@ from reference import WEIGHTING_CASES, schools
 
 from wdro_core import InputError, report, select, weigh
 from wdro_core.estimators import RobustLogisticRegression
+from wdro_core.tabulation import tabulate
 
 RAKING = WEIGHTING_CASES[0]
 MARKUP = "<script>document.title = 'x'</script><img src=x> $\\frac$ & 翱灵"
@@ -72,6 +73,7 @@ def crowded_report():
             "By band": result.mean(MARKUP, by="band"),
             "By district": result.proportion(column),
         },
+        tables=tabulate(result, ["band", MARKUP]),
         population={MARKUP: 1.8e12},
         percentages=["By district"],
         model=model,

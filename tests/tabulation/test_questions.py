@@ -193,7 +193,7 @@ def test_names_in_the_coefficients_are_guarded_and_read_back(tmp_path):
 
 def test_the_workbook_does_not_round_twice(tmp_path):
     table = pd.DataFrame({"q": ["a", "b"] * 5, "w": [0.134996, 0.865004] * 5})
-    tables = tabulate(survey(table, "w"))
+    tables = tabulate(survey(table, "w"), "q")
     write_tables(tables, tmp_path / "t.xlsx")
     sheet = openpyxl.load_workbook(tmp_path / "t.xlsx")["Topline"]
     assert [sheet["B4"].value, sheet["B5"].value] == [0.1349, 0.865]

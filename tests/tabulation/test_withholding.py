@@ -1,6 +1,7 @@
 """What is withheld, and that it cannot be worked out from what is left."""
 
 import base64
+import html
 import pickle
 import re
 
@@ -8,9 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import linprog
+from sklearn.dummy import DummyRegressor
 
-from wdro_core import survey, weigh
-from wdro_core.report import render_report
+from wdro_core import assess, survey, weigh
+from wdro_core.report import render_assessment, render_report
 from wdro_core.tabulation import Withholding, tabulate, withholder
 
 
@@ -32,6 +34,16 @@ def test_a_small_cell_goes_with_the_cheapest_rectangle():
     assert marks(tabulate(sample, ["q"], ["g"])["q"]) == ["....", ".**.", ".**."]
     for options in ({"withhold": "bases"}, {"min_rows": 0}, {"min_rows": 2}):
         assert not tabulate(sample, ["q"], ["g"], **options)["q"].withheld.any()
+
+
+def test_a_thinly_spread_column_costs_one_other():
+    sample = of_counts([[2, 20, 50], [2, 20, 50], [2, 20, 50]])
+    assert marks(tabulate(sample, ["q"], ["g"])["q"]) == [".**."] * 3
+
+
+def test_a_few_rows_own_words_are_no_question():
+    table = pd.DataFrame({"q": ["a", "b"] * 10, "other": ["my boss", "my cat", *[None] * 18]})
+    assert list(tabulate(survey(table))) == ["q"]
 
 
 def test_a_rectangle_stays_inside_a_net_but_takes_the_mean():
@@ -155,3 +167,24 @@ def test_the_report_holds_no_withheld_figure_in_its_text_or_its_plots(towns):
     text, plots = page(min_rows=0)
     assert "7,777" in text
     assert "Tiny" in plots
+
+
+def test_a_sample_on_dask_follows_it_too():
+    frame = pytest.importorskip("dask.dataframe")
+    table = pd.DataFrame({"town": np.repeat(["Big", "Mid", "Tiny"], [60, 20, 2])})
+    shares = {"Big": 0.7, "Mid": 0.27, "Tiny": 0.03}
+    result = weigh(frame.from_pandas(table, 2), [{"column": "town", "shares": shares}])
+    page = render_report(weighting=result, estimates={"Town": result.proportion("town")})
+    assert re.findall(r">(\w+)</th><td[^>]*>\*", page) == ["Mid", "Tiny"] * 2
+
+
+def test_an_assessment_leaves_out_slices_and_shares_on_too_few_rows():
+    x = np.arange(600.0)[:, None]
+    errors = np.random.default_rng(0).normal(size=600) * np.where(x[:, 0] < 80, 8, 1)
+    found = assess(DummyRegressor().fit(x, errors), x, errors)
+    rule = html.escape(str(found.slices[0].rule))
+    assert rule in render_assessment(found)
+    page = render_assessment(found, min_rows=100)
+    assert rule not in page
+    assert "Weak slices that are withheld" in page
+    assert re.findall(r"<th>(\d+)%</th>", page) == ["20", "30", "50", "75"]

@@ -71,7 +71,9 @@ class Asked:
 def read_questions(
     table: Table, weights: Vector, questions: Any, chosen: Mask, rule: Withholding
 ) -> list[Asked]:
-    specs = _every_question(table) if questions is None else _expanded(table, as_list(questions))
+    specs = (
+        _every_question(table, rule) if questions is None else _expanded(table, as_list(questions))
+    )
     found: dict[str, Asked] = {}
     for spec in specs:
         asked = _read(table, weights, spec, chosen, rule)
@@ -83,7 +85,7 @@ def read_questions(
     return list(found.values())
 
 
-def _every_question(table: Table) -> Iterator[Mapping[str, Any]]:
+def _every_question(table: Table, rule: Withholding) -> Iterator[Mapping[str, Any]]:
     """The columns that look like closed questions; ids, weights and free text do not."""
     for name in table.names:
         try:
@@ -91,7 +93,10 @@ def _every_question(table: Table) -> Iterator[Mapping[str, Any]]:
         except InputError:  # cells such as lists
             continue
         labelled = table.value_labels(name) and not table.is_numeric(name)
-        if (levels.codes >= 0).any() and (labelled or 1 < len(levels.labels) <= _LONGEST_SCALE):
+        counts = np.bincount(levels.codes[levels.codes >= 0])
+        # Where most rows have an answer nearly to themselves, the levels are their own words.
+        shared = 2 * counts[rule.is_few(counts)].sum() < counts.sum()
+        if counts.any() and (labelled or (shared and 1 < len(levels.labels) <= _LONGEST_SCALE)):
             yield {"column": name}
 
 
@@ -221,7 +226,7 @@ def _single(answers: Answers, spec: Mapping[str, Any], inside: Mask, rule: Withh
         if len(pairs) < count or any(level_key(x) != label for x, label in pairs):
             notes.append(f"Scores for the mean: {'; '.join(f'{x:g} = {y}' for x, y in pairs)}.")
     matrix = np.column_stack(columns).astype(float)
-    return Asked(stubs, Measures.of_levels(codes, matrix), notes, matrix, codes)
+    return Asked(stubs, Measures.of_levels(codes, matrix), notes, matrix, codes.astype(np.int16))
 
 
 def _scores(answers: Answers, mean: Any) -> Vector:

@@ -179,7 +179,9 @@ class Crosstab:
         if self.stubs[0].kind == "mean":
             margins = [self.text(self.margins, 0, at) for at in range(len(self.columns))]
             return lines | {"Margin of error, ±": margins}
-        margins = [NO_FIGURE if np.isnan(x) else f"{x:.1%}" for x in self.largest_margins]
+        blanks = np.where(self.withheld.all(axis=0), WITHHELD, NO_FIGURE).tolist()
+        pairs = zip(self.largest_margins, blanks, strict=True)
+        margins = [blank if np.isnan(margin) else f"{margin:.1%}" for margin, blank in pairs]
         return lines | {"Largest margin of error, ±": margins}
 
     def _sentences(self) -> list[str]:

@@ -33,7 +33,7 @@ class Family:
 
     def counts(self, answers: Codes, count: int) -> Vector:
         """Return answers × segments: the rows with each. An answer of −1 is none."""
-        cells = (answers + 1) * len(self.members) + self.segments
+        cells = (answers.astype(np.intp) + 1) * len(self.members) + self.segments
         found = np.bincount(cells, minlength=(count + 1) * len(self.members))
         return found.reshape(count + 1, -1)[1:].astype(float)
 

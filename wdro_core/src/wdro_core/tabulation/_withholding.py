@@ -7,7 +7,7 @@ which weight could be moved without changing any sum. Every figure that such a m
 change is withheld, nets and means too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -160,10 +160,11 @@ class _Pattern:
         search = _Rectangles(counts, self._nets, self._rule.min_rows)
         is_open = np.column_stack([~self._hidden[:, shown], np.zeros(len(counts), dtype=bool)])
         for line, column in np.argwhere(small).tolist():
-            lines, columns = search.around(line, column, is_open)
-            if len(columns):
+            for lines, columns in search.around(line, column, is_open):
                 is_open[np.ix_(lines, columns)] = False
                 self._hide(lines, shown[columns[columns < len(shown)]])
+                if (len(lines), len(columns)) == counts.shape:
+                    return
 
     def _protect_across(self, family: Family, counts: Vector) -> None:
         """Withhold a move out of each small cell that changes no shown figure of any variable.
@@ -193,41 +194,38 @@ class _Pattern:
 
 
 class _Rectangles:
-    """Finds the other corners for a small cell. Each has enough rows to make up its number."""
+    """Finds rectangles at a small cell, whose other corners have the rows to make up its number."""
 
     def __init__(self, counts: Vector, nets: Vector, min_rows: int) -> None:
         self._counts, self._nets, self._min_rows = counts, nets, min_rows
         self._per_figure = counts.sum()  # so that fewer figures come first, and then fewer rows
-        self._able: dict[tuple[int, int, float], Codes] = {}
-        self._done_across: set[tuple[int, float, bytes]] = set()
+        self._fullest: dict[tuple[int, int], Codes] = {}
 
-    def _others(self, axis: int, along: int, own: int, needed: float) -> Codes:
-        if (key := (axis, along, needed)) not in self._able:
-            enough = self._counts.take(along, axis) >= needed
-            self._able[key] = np.flatnonzero(enough)[:_CANDIDATES]
-        return self._able[key][self._able[key] != own]
+    def _others(self, axis: int, along: int, own: int) -> Codes:
+        if (key := (axis, along)) not in self._fullest:
+            counts = self._counts.take(along, axis)
+            self._fullest[key] = np.argsort(-counts)[: min(np.count_nonzero(counts), _CANDIDATES)]
+        return self._fullest[key][self._fullest[key] != own]
 
-    def around(self, line: int, column: int, is_open: Mask) -> tuple[list[int], Codes]:
-        """Return the lines and the columns that add the fewest cells to those withheld."""
-        counts, needed = self._counts, self._min_rows - self._counts[line, column]
-        lines, columns = (
-            self._others(1, column, line, needed),
-            self._others(0, line, column, needed),
-        )
+    def around(self, line: int, column: int, is_open: Mask) -> Iterator[tuple[list[int], Codes]]:
+        """Yield lines and columns to withhold, which the caller closes in `is_open`."""
+        lines, columns = self._others(1, column, line), self._others(0, line, column)
         block = np.ix_([line, *lines], [column, *columns])
-        costs = is_open[block] * (counts[block] + self._per_figure)
+        counts, spare = self._counts[block], self._counts[block]
         broken = 2 * self._per_figure * (self._nets[lines] != self._nets[line]).sum(axis=1)
-        total = costs[1:, 1:] + costs[:1, 1:] + (costs[1:, 0] + broken)[:, None]
-        total[counts[block][1:, 1:] < needed] = np.inf
-        if np.isfinite(total).any():
-            other, partner = np.unravel_index(total.argmin(), total.shape)
-            return [line, lines[other]], np.array([column, columns[partner]])
-        # No one column will do, so lines are hidden all the way across.
-        if (key := (line, needed, lines.tobytes())) in self._done_across:
-            return [], columns[:0]
-        self._done_across.add(key)
-        everywhere = np.arange(counts.shape[1])
-        room = np.minimum(counts[lines], counts[line])[:, everywhere != column].sum(axis=1)
-        if len(able := lines[room >= needed]):
-            return [line, able[counts[able].sum(axis=1).argmin()]], everywhere
-        return list(range(len(counts))), everywhere
+        needed = self._min_rows - counts[0, 0]
+        while needed > 0:
+            room = np.minimum(np.minimum(spare[:1, 1:], spare[1:, :1]), spare[1:, 1:]).clip(
+                0, needed
+            )
+            if not room.any():
+                yield list(range(len(self._counts))), np.arange(self._counts.shape[1])
+                return
+            costs = is_open[block] * (counts + self._per_figure)
+            total = costs[1:, 1:] + costs[:1, 1:] + costs[1:, :1]
+            total += broken[:, None] * is_open[lines, column][:, None]
+            by_row = np.divide(total, room, np.full(room.shape, np.inf), where=room > 0)
+            other, partner = np.unravel_index(by_row.argmin(), room.shape)
+            yield [line, lines[other]], np.array([column, columns[partner]])
+            spare[np.ix_([0, other + 1], [0, partner + 1])] -= room[other, partner]
+            needed -= room[other, partner]

@@ -42,7 +42,8 @@ class Measures:
     @classmethod
     def of_levels(cls, codes: Codes, scores: Vector) -> Self:
         """Score each row by its level. `scores` is levels × measures, and NaN outside the base."""
-        atoms = one_per_row(np.maximum(codes, 0), len(scores), (codes >= 0).astype(float))
+        present: Any = codes >= 0  # as true and false, since every question's are held at once
+        atoms = one_per_row(np.maximum(codes, 0), len(scores), present)
         ones, values = (~np.isnan(scores)).astype(float), np.nan_to_num(scores)
         is_share = np.isin(values, (0, 1)).all(axis=0)
         offsets = np.where(is_share, 0, quotient(values.sum(axis=0), ones.sum(axis=0), 0))
@@ -53,7 +54,7 @@ class Measures:
     def of_flags(cls, flags: Mask, base: Mask) -> Self:
         """Take rows × measures of true and false, which share a base."""
         count = flags.shape[1]
-        atoms = sparse.csr_array(np.column_stack([flags & base[:, None], base])).astype(float)
+        atoms = sparse.csr_array(np.column_stack([flags & base[:, None], base]))
         values, ones = np.eye(count + 1, count), np.zeros((count + 1, count))
         ones[-1] = 1
         return cls(atoms, values, values, ones, np.zeros(count), np.ones(count, dtype=bool))
@@ -76,7 +77,7 @@ class Measures:
             for name in ("values", "squares", "ones")
         )
         return cls(
-            sparse.hstack([part.atoms for part in parts], format="csr"),
+            sparse.hstack([part.atoms for part in parts], format="csr").astype(float),
             values,
             squares,
             ones,
