@@ -66,6 +66,7 @@ def run(wdro, people, tmp_path):
         WIDE.replace("sex=", "").replace("mean income", "income_mean").replace("area", "group"),
         WIDE.replace("52%,48%", "0.52,0.48").replace("50%,50%", "0.500,0.500"),
         WIDE.replace("%", ""),
+        WIDE.replace("31.5", "3.15E+01").replace(",29,", ",2.9e1,"),
     ],
 )
 def test_a_wide_sheet_gives_each_area_its_targets(run, people, sheet):

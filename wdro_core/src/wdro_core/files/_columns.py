@@ -23,6 +23,8 @@ class FileColumns(Table):
         source: The file's own table.
     """
 
+    is_typed = False
+
     def __init__(
         self,
         source: FileTable,

@@ -24,6 +24,7 @@ _ROUNDED_SUM = 0.02
 _STATISTIC = re.compile(
     r"(?i)(mean|sd|total)(?: of)?[ _:.(]+(.+?)\)?|(.+?)[ _:.(]+(mean|sd|total)\)?"
 )
+_STARTS_A_NUMBER = re.compile(r"\W{0,2}\d")
 _PER = re.compile(r"(?i)(.+?)[ _(]+per[ _](.+?)\)?")
 _AFTER_A_NAME = re.compile(r"(?:\s*[_:=.]\s*|\s+(?:-\s+)?|-(?=\D)|(?=[<>≤≥0-9]))(.+)")
 _FORMS = "Head a control as sex=F, age=18-24, age:sex=18-24:F, mean income or size=2 per household."
@@ -125,9 +126,7 @@ def _controls(
     for header in map(tidy, sheet.names):
         if not header or fold(header) == fold(area) or not any(sheet.text(header)):
             continue
-        has_numbers = any(
-            re.fullmatch(r"[-+\d.,%\s]*\d[%\s]*", text) for text in sheet.text(header)
-        )
+        has_numbers = "=" in header or any(map(_STARTS_A_NUMBER.match, sheet.text(header)))
         control = _control(header, names, sample) if has_numbers else None
         if control and fold(control.column) != fold(area):
             controls[header] = control

@@ -20,6 +20,7 @@ _INTERVAL = re.compile(rf"([\[(]) ?{_END} ?[,;] ?{_END} ?([\])])")
 _CURRENCY = re.compile(r"[$€£¥₹]")
 _DASH = re.compile(r"[\u2010-\u2015\u2212~]|(?<=\d)_(?=\d)")
 _FACTORS = {"k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6}
+_RATE = re.compile(r" per | a |/")  # "hours a week" are hours
 _TIME_UNIT = re.compile(r"\b(minute|hour|day|week|month|year)s?\b")
 
 _LESS = r"(?:under|below|less|fewer|younger|lower|before|earlier)"
@@ -70,7 +71,7 @@ def _read(key: str) -> Band | None:
     is_money = bool(_CURRENCY.search(text))
     pieces = _NUMBER.split(_CURRENCY.sub("", text))
     words, digits, suffixes = [each.strip() for each in pieces[::3]], pieces[1::3], pieces[2::3]
-    units = set(_TIME_UNIT.findall(" ".join(words).split(" per ")[0].split(" a ")[0]))
+    units = set(_TIME_UNIT.findall(_RATE.split(" ".join(words).replace("yr", "year"))[0]))
     if len(digits) not in (1, 2) or len(units) > 1:
         return None
     numbers = [_decimal(each, is_money) for each in digits]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -72,13 +73,15 @@ def locate(
 
 
 def _has_ranges(levels: Sequence[Any]) -> bool:
-    return any(band and band.is_range for band in map(read_band, levels))
+    bands = (read_band(level) for level in levels if not isinstance(level, Real))
+    return any(band and band.is_range for band in bands)
 
 
 def _plain_numbers(table: Table, column: Hashable, levels: Sequence[Any]) -> Vector | None:
     """Return the numbers to band, where no word matters. That spares a label for each."""
-    in_numbers = all(map(read_band, levels)) and _has_ranges(levels)
-    if in_numbers and table.is_numeric(column) and not table.value_labels(column):
+    if not (table.is_typed or all(map(read_band, levels))) or table.value_labels(column):
+        return None
+    if table.is_numeric(column) and _has_ranges(levels):
         with suppress(InputError):  # a file's column with some words, which its labels will name
             return table.numbers(column)
     return None
@@ -182,6 +185,8 @@ class _Bands:
     def around(self, band: Band | None) -> int:
         """Return the position of the band that holds all of a narrower one, or of a stray."""
         units = {each.unit for each in (*self._bands, band) if each and each.unit}
+        if band and band.unit and not band.is_range and len(units) < 2:  # as "12 years"
+            return int(self.place(np.array([band.low]))[0])
         if band and band.is_range and len(units) < 2:
             margin = min(band.digit, band.high - band.low) / 100
             ranks, inside = self._ranks(np.array([band.low + margin, band.high - margin]))

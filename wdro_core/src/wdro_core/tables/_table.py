@@ -26,7 +26,10 @@ class Table:
     Attributes:
         rows: The number of rows.
         names: The names of the columns.
+        is_typed: False where a column of numbers may hold some words too, as in a text file.
     """
+
+    is_typed = True
 
     def __init__(
         self, columns: "nw.DataFrame[Any] | dict[Any, Any]", rows: int, index: Any = None

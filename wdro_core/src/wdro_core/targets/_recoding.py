@@ -75,16 +75,19 @@ class Recoding:
         """Return a numeric column, with NaN for its gaps and its free values."""
         if not self.free:
             return table.numbers(column)
-        own = table.categories(column)
-        is_free = np.array([at is not None for at in match_levels(own.labels, self.free)], bool)
-        try:
-            values = table.numbers(column)
-        except InputError:
-            by_label = table.label_numbers(column)
-            if np.append(np.isnan(by_label) & ~is_free, False)[own.codes].any():
-                raise
-            values = np.append(by_label, np.nan)[own.codes]
-        is_left_out = np.append(is_free, False)[own.codes]
+        if table.is_typed and table.is_numeric(column):
+            values, is_left_out = table.numbers(column), np.zeros(table.rows, dtype=bool)
+        else:
+            own = table.categories(column)
+            is_free = np.array([at is not None for at in match_levels(own.labels, self.free)], bool)
+            is_left_out = np.append(is_free, False)[own.codes]
+            try:
+                values = table.numbers(column)
+            except InputError:  # the words among the numbers may be just those that are free
+                values = np.append(table.label_numbers(column), 0)[own.codes]
+                if np.isnan(values[~is_left_out]).any():
+                    raise
+                is_left_out |= own.codes < 0
         for band in filter(None, map(read_band, self.free)):
             above = values > band.low if band.has_low is False else values >= band.low
             below = values < band.high if band.has_high is False else values <= band.high

@@ -70,7 +70,8 @@ def _of_target(sample: Estimator, model: ShiftModel, target: Target) -> Evidence
     figures = sample.figures(statistic)
     misses = statistic.values - goal.wanted
     variances = figures.variances + _own_variances(target) / goal.unit**2
-    return _evidence(target.name, misses, variances, model.spreads(figures))
+    name = target.name + " sd" * (target.kind == "sd")
+    return _evidence(name, misses, variances, model.spreads(figures))
 
 
 def _own_variances(target: Target) -> Vector:

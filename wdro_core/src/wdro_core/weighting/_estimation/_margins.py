@@ -20,7 +20,8 @@ def margins_of(calibrations: Sequence[Calibration], groups: Sequence[object], ro
         populations.append(np.full(len(owners), population))
         shortfalls.append(own_shortfalls)
         suffix = "" if group is None else f" in {level_text(group)}"
-        names += [name + suffix for name in calibration.target_names]
+        own = (goal.target for goal in calibration.goals)
+        names += [target.name + " sd" * (target.kind == "sd") + suffix for target in own]
         population_of_row[calibration.rows] = population
     of_columns = np.concatenate(targets), np.concatenate(populations)
     return Margins(names, *of_columns, population_of_row, np.concatenate(shortfalls))

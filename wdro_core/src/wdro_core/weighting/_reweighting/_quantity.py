@@ -20,11 +20,13 @@ class Quantity:
 
     Attributes:
         counted: 1 in the rows that a mean is over; None if it is over all, or is a total.
+        rows: How many rows it rests on, if not all that have a weight.
     """
 
     title: str
     values: Vector
     counted: Vector | None
+    rows: int | None = None
 
     @classmethod
     def read(
@@ -60,14 +62,17 @@ class Quantity:
                 "be too low. Fill them in, or leave them out with `where`."
             )
         values = np.where(domains.inside, values, 0.0)
+        rows = int(np.count_nonzero(domains.inside))
         if total:
-            return cls(title, values * weights.sum(), None)
-        whole = np.count_nonzero(domains.inside) == np.count_nonzero(weights)
-        return cls(title, values, None if whole else domains.inside.astype(float))
+            return cls(title, values * weights.sum(), None, rows)
+        whole = rows == np.count_nonzero(weights)
+        return cls(title, values, None if whole else domains.inside.astype(float), rows)
 
     def of(self, rows: Any) -> Self:
         counted = None if self.counted is None else self.counted[rows]
-        return type(self)(self.title, self.values[rows], counted)
+        return type(self)(
+            self.title, self.values[rows], counted, self.rows or len(self.values[rows])
+        )
 
     def share(self, weights: Vector) -> float:
         return 1.0 if self.counted is None else float(weights @ self.counted)

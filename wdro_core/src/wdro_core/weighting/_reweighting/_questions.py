@@ -33,6 +33,7 @@ class DivergenceBounds:
         divergence: Its name.
         lower_weights: The weights that give `lower`, in row order, with the population's sum.
         upper_weights: Those that give `upper`.
+        rows: The number of rows that the estimate rests on.
     """
 
     title: str
@@ -43,6 +44,7 @@ class DivergenceBounds:
     divergence: str
     lower_weights: Vector
     upper_weights: Vector
+    rows: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes but for the weights."""
@@ -68,6 +70,7 @@ class Sensitivity:
         target_radii: For each target, greatest first, the divergence of the weights from those
             found without it. Empty for a divergence that takes no prior or has no `value`.
         weights: Those at that radius, in row order, with the population's sum; None if none.
+        rows: The number of rows that the estimate rests on.
     """
 
     title: str
@@ -77,6 +80,7 @@ class Sensitivity:
     divergence: str
     target_radii: dict[str, float]
     weights: Vector | None
+    rows: int = 0
 
     @property
     def sentence(self) -> str:
@@ -130,8 +134,9 @@ def find_bounds(reweighting: Reweighting, quantity: Quantity, radius: object) ->
             raise ConvergenceError(f"The bounds on the {quantity.title} did not settle.")
         ends.append(best)
     lower, upper = map(quantity.at, ends)
-    weights = (_in_rows(reweighting, each) for each in ends)
-    return DivergenceBounds(quantity.title, value, lower, upper, radius, name, *weights)
+    low, high = (_in_rows(reweighting, each) for each in ends)
+    rows = quantity.rows or 0
+    return DivergenceBounds(quantity.title, value, lower, upper, radius, name, low, high, rows)
 
 
 def find_sensitivity(
@@ -148,7 +153,8 @@ def find_sensitivity(
     if -(end.mean + centre) <= _NEAR * quantity.share(end.weights) / quantity.share(prior):
         radius, weights = end.radius, _in_rows(reweighting, end.weights)
     radii = _target_radii(reweighting)
-    return Sensitivity(quantity.title, quantity.at(prior), threshold, radius, name, radii, weights)
+    value, rows = quantity.at(prior), quantity.rows or 0
+    return Sensitivity(quantity.title, value, threshold, radius, name, radii, weights, rows)
 
 
 def _target_radii(reweighting: Reweighting) -> dict[str, float]:

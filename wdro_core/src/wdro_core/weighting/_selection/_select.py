@@ -19,6 +19,7 @@ from wdro_core.targets import (
     Goal,
     collapsed,
     describe_collapsed,
+    describe_free,
     encode,
     find_families,
     level_counts,
@@ -159,7 +160,12 @@ def select(
         float(search.objective),
         float(min(bound, search.objective)),
         BalanceTable(with_deviations(balance, goals)),
-        (*describe_collapsed(cells), *resolved.adjustments, *notes),
+        (
+            *describe_free(parsed),
+            *describe_collapsed(cells),
+            *resolved.adjustments,
+            *dict.fromkeys(notes),
+        ),
         {goal.target.name: term.k - term.size for goal, term in pairs if term.ignored},
     )
 
@@ -269,7 +275,9 @@ def _balance(goal: Goal, term: Term, column: NDArray[Any]) -> list[BalanceRow]:
     rows = len(column)
     everything = term.sums_of(np.arange(rows)) * term.size / (rows - term.ignored)
     spread = 1.0 if goal.target.levels else float(np.nanstd(column))
-    return goal_rows(goal, term.averages(everything), term.averages(term.sums), spread)
+    found = goal_rows(goal, term.averages(everything), term.averages(term.sums), spread)
+    counts = np.bincount(column if goal.target.levels else np.isnan(column), minlength=len(found))
+    return [attrs.evolve(row, rows=int(count)) for row, count in zip(found, counts, strict=False)]
 
 
 def _notes(goal: Goal, term: Term) -> list[str]:
