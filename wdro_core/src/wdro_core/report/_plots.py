@@ -102,10 +102,12 @@ def _target_labels(rows: Sequence[Any]) -> list[str]:
         row.column if row.group is None else f"{label(row.group)}, {row.column}" for row in rows
     ]
     levels = [row.kind if row.level is None else label(row.level) for row in rows]
-    parts = zip(shortened(columns, _LABEL_LENGTH), shortened(levels, _LABEL_LENGTH), strict=True)
+    short = shortened(columns, _LABEL_LENGTH), shortened(levels, _LABEL_LENGTH)
     return [
-        (": " if len(column + level) < _LABEL_LENGTH else ":\n").join((column, level))
-        for column, level in parts
+        column
+        if row.kind in ("shape", "interaction")  # the name says it all
+        else (": " if len(column + level) < _LABEL_LENGTH else ":\n").join((column, level))
+        for row, column, level in zip(rows, *short, strict=True)
     ]
 
 
@@ -132,6 +134,7 @@ def plot_balance(result: Any, most: int = 12) -> Figure:
         axes.plot(*own, "D", color=VIOLET, markersize=5, label="After, no target")
     reach = 1.1 * np.nanmax(np.abs([before, after]), initial=1.5 * FAR)
     axes.set_xlim(-reach, reach)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     _legend(figure)
     return figure
 

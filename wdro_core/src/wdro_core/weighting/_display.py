@@ -9,7 +9,7 @@ import attrs
 from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, level_text, shown
 from wdro_core.weighting._diagnostics import BalanceRow
 
-_FIGURES = ("before", "target", "after", "std before", "std after")
+_FIGURES = ("before", "target", "after", "SMD before", "SMD after")
 
 
 class BalanceTable(tuple[BalanceRow, ...]):
