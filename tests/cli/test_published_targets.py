@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from wdro_core import weigh
+from wdro_core.files import read_sample
 
 WIDE = (
     "area,name,age=18-39,age=40+,sex=F,sex=M,mean income,size=1 per home,size=2+ per home\n"
@@ -136,3 +137,7 @@ def test_labelled_codes_are_banded_by_what_they_mean(run):
         assert "Refused" in run(sheet, sample="poll.sav", fails=True)
         weights = run(f"{sheet}{column},{free},,x\n", sample="poll.sav")
         assert_allclose(weights, [0.5, 0.5, 1.5, 1.5, 1])
+        target = {"column": column, "shares": {"18-39": 0.25, "40+": 0.75}, "free": [free]}
+        assert_allclose(weigh(read_sample("poll.sav"), [target]).weights, weights)
+    by_code = {"column": "band", "totals": {1: 2, 2: 2, 3: 3, 9: 4}}
+    assert_allclose(weigh(read_sample("poll.sav"), [by_code]).weights, [1, 1, 2, 3, 4])

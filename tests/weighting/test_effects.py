@@ -109,7 +109,9 @@ def test_sensitivity_is_the_least_divergence_that_erases_the_effect(estimand):
     signed = cp.multiply(prior * np.where(TREATED, 1, -1), ratios)
     kept = [X.T @ cp.multiply(prior * own, ratios - 1) == 0 for own in (TREATED, ~TREATED)]
     kept += [ratios[TREATED] == 1] * (estimand == "ATT")
-    problem = cp.Problem(cp.Minimize(-614 * prior @ cp.entr(ratios)), [*kept, Y / 1000 @ signed == 0])
+    problem = cp.Problem(
+        cp.Minimize(-614 * prior @ cp.entr(ratios)), [*kept, Y / 1000 @ signed == 0]
+    )
     reach = found.effect("re78").sensitivity()
     assert reach.radius == pytest.approx(problem.solve(cp.CLARABEL) / 614, rel=1e-3)
     assert reach.weights @ np.where(TREATED, Y, -Y) == pytest.approx(0, abs=1)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from numbers import Real
@@ -59,7 +59,8 @@ def locate(
         bands.refuse_codes(values)
         return bands.place(values[taken]).astype(kind)
     own = table.categories(column)
-    found = [gap + 1 if at is None else at for at in match_levels(own.labels, levels)]
+    matched = _by_label_or_code(own.labels, table.value_labels(column), levels)
+    found = [gap + 1 if at is None else at for at in matched]
     lookup = np.array([*found, gap], dtype=kind)
     if gap + 1 in found and _has_ranges(levels):
         used = np.unique(own.codes[taken])
@@ -70,6 +71,19 @@ def locate(
             for code in strays[np.isnan(numbers[strays])]:
                 lookup[code] = bands.around(read_band(own.labels[code]))
     return Categories(own.codes[taken], own.labels).recoded(lookup)
+
+
+def _by_label_or_code(
+    labels: Sequence[Any], value_labels: Mapping[Any, str], levels: Sequence[Any]
+) -> list[int | None]:
+    """Match labels. One that fits no level may be listed by its SPSS or Stata code."""
+    found = match_levels(labels, levels)
+    if not value_labels or None not in found:
+        return found
+    taken = {*found, *match_levels(value_labels.values(), levels)}
+    by_code = dict(zip(value_labels.values(), match_levels(value_labels, levels), strict=True))
+    spare = {label: at for label, at in by_code.items() if at not in taken}
+    return [spare.get(label) if at is None else at for label, at in zip(labels, found, strict=True)]
 
 
 def _has_ranges(levels: Sequence[Any]) -> bool:
@@ -196,7 +210,7 @@ class _Bands:
             if spills and self._bands[ranks[1]].high == band.high and not band.has_high:
                 spills = False
             if inside.all() and ranks[0] == ranks[1] and not spills:
-                return self._order[ranks[0]]
+                return self._order[int(ranks[0])]
         return len(self._levels) + 1
 
     def _refuse_outside(self, values: Vector, rank: int) -> NoReturn:

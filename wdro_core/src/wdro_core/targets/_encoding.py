@@ -107,7 +107,7 @@ def _codes(table: Table, target: Target, rows: Codes | None) -> Codes:
 def _cells(table: Table, target: Target, rows: Codes | None) -> Codes:
     """Code an interaction's L cells as 0 to L − 1, a gap in any column as L, a stray as L + 1."""
     cells = target.levels
-    of_rows = np.zeros(table.rows if rows is None else len(rows), dtype=np.intp)
+    of_rows: Codes = np.zeros(table.rows if rows is None else len(rows), dtype=np.intp)
     of_cells = np.zeros(len(cells), dtype=np.intp)
     gaps = np.zeros(len(of_rows), dtype=bool)
     for part, (name, wanted) in enumerate(zip(target.columns, target.parts(), strict=True)):

@@ -161,10 +161,10 @@ def _merged(target: Target, where: str) -> Target:
         [position.setdefault(cell, len(position)) for cell in zip(*parts, strict=True)]
     )
     merged = target.pooled(pools, [cell if len(cell) > 1 else cell[0] for cell in position])
-    for at in np.flatnonzero(np.bincount(pools)[pools] > 2):
-        level, number = target.levels[at], target.given[at]
-        is_sum = number > 0 and math.isclose(2 * number, merged.given[pools[at]], rel_tol=1e-3)
-        if is_sum and level == merged.levels[pools[at]]:
+    sizes = np.bincount(pools)
+    for level, number, pool in zip(target.levels, target.given, pools, strict=True):
+        is_sum = number > 0 and math.isclose(2 * number, merged.given[pool], rel_tol=1e-3)
+        if is_sum and sizes[pool] > 2 and level == merged.levels[pool]:
             raise InputError(
                 f"{level_text(level)} is the sum of its members in {where}, which would be counted "
                 "twice. Give its number, or theirs."

@@ -124,7 +124,7 @@ class Target:
         return attrs.evolve(
             self,
             levels=tuple(levels),
-            given=np.bincount(pools, self.given),
+            given=np.bincount(pools, self.given).astype(float),
             se=None if self.se is None else np.sqrt(np.bincount(pools, self.se**2)),
             uncertainties=tuple(map(summed, members)) if self.uncertainties else (),
         )

@@ -136,7 +136,7 @@ class TargetRequest:
             raise InputError(f"{name} has {len(cells):,} levels; the limit is {MAX_LEVELS:,}.")
         levels = [tuple(p.labels[at] for p, at in zip(self.parts, c, strict=True)) for c in cells]
         labels = tuple(level if len(level) > 1 else level[0] for level in levels)
-        sums = np.bincount(of_rows, weights, len(cells))
+        sums = np.bincount(of_rows, weights, len(cells)).astype(float)
         written = Target(self.names, kind, labels, sums).spec(sums)
         return {"column": written["column"], kind: written[kind]}
 
