@@ -49,6 +49,7 @@ _PICKLES = (".pkl", ".pickle", ".joblib")
 @column("--population-weight", "The population table's own weights.")
 @click.option("--shift-size", type=float, help="The unseen shift to allow for.  [default: learnt]")
 @shared.report
+@shared.min_rows
 @shared.reading()
 @shared.reading("population-")
 @shared.output
@@ -102,6 +103,7 @@ def _write_report(request: Any, assessment: Any, notes: list[str], overwrite: bo
         assessment,
         title=request.title,
         notes=notes,
+        min_rows=request.min_rows,
         recipe=command_line(),
         provenance=provenance(request.seed, request.inputs),
     )

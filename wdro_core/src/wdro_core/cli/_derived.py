@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Functions = Mapping[str, Callable[..., Any]]
 
 _METAVARS = {"columns": "COLUMN", "number": "NUMBER", "mapping": "COLUMN=LEVEL"}
+_COMMANDS = ("weigh", "balance")  # the steps that are commands of their own
 
 
 def statistics(weighed: bool) -> Functions:
@@ -26,10 +27,10 @@ def statistics(weighed: bool) -> Functions:
 
 
 def steps() -> Functions:
-    """The steps that can come before a command's weighing."""
+    """The steps that can come before a command's own."""
     from wdro_core.weighting import STEPS
 
-    return {name: function for name, function in STEPS.items() if name != "weigh"}
+    return {name: function for name, function in STEPS.items() if name not in _COMMANDS}
 
 
 class EstimatingCommand(click.Command):

@@ -54,6 +54,27 @@ def design(prefix: str = "") -> Decorator:
     )
 
 
+where = click.option(
+    "--where",
+    metavar="CONDITION",
+    multiple=True,
+    help="Use only the rows where sex=F, 'age>=18' or the like. Repeatable.",
+)
+precision = stacked(
+    click.option("--confidence", type=float, help="The intervals' level.  [default: 0.95]"),
+    click.option(
+        "--variance",
+        type=click.Choice(["adjusted", "classic"]),
+        help="Correct standard errors for leverage, or give R's.  [default: adjusted]",
+    ),
+)
+
+
+def other_file(prefix: str) -> Decorator:
+    """How a file to compare with was drawn, and how to read it."""
+    return stacked(click.option(f"--{prefix}weight", hidden=True), design(prefix), reading(prefix))
+
+
 def estimates(*by: str) -> Decorator:
     return stacked(
         click.option(
@@ -63,23 +84,13 @@ def estimates(*by: str) -> Decorator:
             multiple=True,
             help="Estimate within this column's groups, or those of A,B. Repeatable.",
         ),
-        click.option(
-            "--where",
-            metavar="CONDITION",
-            multiple=True,
-            help="Estimate only where sex=F, 'age>=18' or the like. Repeatable.",
-        ),
+        where,
         click.option("--differences", is_flag=True, help="Compare each pair of groups."),
         click.option(
             "--versus", metavar="GROUP", multiple=True, help="Compare each group with this one."
         ),
         click.option("--exp", is_flag=True, help="Show coefficients as odds or rate ratios."),
-        click.option("--confidence", type=float, help="The intervals' level.  [default: 0.95]"),
-        click.option(
-            "--variance",
-            type=click.Choice(["adjusted", "classic"]),
-            help="Correct standard errors for leverage, or give R's.  [default: adjusted]",
-        ),
+        precision,
         click.option(
             "--benchmarks",
             type=click.Path(),
@@ -100,6 +111,7 @@ def estimates(*by: str) -> Decorator:
         design(),
         reading("benchmarks-"),
         reading("coefficients-"),
+        other_file("reference-"),
     )
 
 
@@ -126,13 +138,27 @@ def take_design(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return section
 
 
-def take_estimates(options: dict[str, Any], weighed: bool) -> dict[str, Any]:
-    """Remove the options that become [design], the steps before any weighing, and [estimate]."""
+def take_other_file(options: dict[str, Any], name: str) -> dict[str, Any]:
+    """Remove the options of `other_file`, and return the keys NAME and NAME_design."""
+    section = take(options, "weight", prefix=f"{name}_") | take_design(options, f"{name}_")
+    if section and not options[name]:
+        raise click.UsageError(f"The options that begin with --{name}- need that file.")
+    return take_file(options, name, f"{name}_") | ({f"{name}_design": section} if section else {})
+
+
+def take_own_design(options: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options of the sample's design, and those of its file of coefficients."""
     section = take_design(options)
     replicates = section.get("replicates", {})
     path = replicates.get("coefficients")
     options["coefficients"] = path if isinstance(path, str) else None
     replicates |= take_file(options, "coefficients", "coefficients_")
+    return section
+
+
+def take_estimates(options: dict[str, Any], weighed: bool) -> dict[str, Any]:
+    """Remove the options that become [design], the steps before any weighing, and [estimate]."""
+    section = take_own_design(options)
     estimate: dict[str, Any] = take_calls(options, statistics(weighed))
     estimate |= take(options, "by", prefix="estimate_")
     estimate |= take(options, "where", "differences", "versus", "exp", "confidence", "variance")
@@ -141,5 +167,9 @@ def take_estimates(options: dict[str, Any], weighed: bool) -> dict[str, Any]:
     if weighed and "fpc" in section and "later_stages" not in section:
         # Given for the standard errors, it implies no base weights.
         estimate["fpc"] = section.pop("fpc")
-    job = {"design": section, **take_calls(options, steps())}
+    calls = take_calls(options, steps())
+    compares = next((each[0] for each in calls.values() if "reference" in each[0]), {})
+    options["reference"] = compares.get("reference")
+    compares |= take_other_file(options, "reference")
+    job = {"design": section, **calls}
     return job | ({"estimate": estimate} if estimate or section or not weighed else {})

@@ -19,6 +19,7 @@ def estimates_text(outcome: Outcome) -> list[str]:
 
     compared = "reference" if outcome.has_reference else "population"
     tables = {
+        "Effects": of_kind("effects", tested=True),
         "Weighted estimates": of_kind("estimate", tested=False),
         "Coefficients": of_kind("estimate", tested=True),
         "Differences": of_kind("differences", tested=True),
@@ -73,7 +74,7 @@ def _figures(title: str, found: list[Estimated], compared: str) -> str:
         f"{100 * first.result.confidence:g}% interval": lambda f: _span(f.result.interval),
     }
     if first.result.shift_interval:
-        columns["shift interval"] = lambda f: _span(f.result.shift_interval)
+        columns["shift interval"] = lambda f: _span(f.result.shift_interval or ())
     if first.p_value is None:
         columns["design effect"] = lambda f: number(round(f.result.design_effect, 2), 3)
     else:

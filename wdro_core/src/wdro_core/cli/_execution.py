@@ -30,7 +30,7 @@ def execute(job: Job, overwrite: bool, as_json: bool, scheduler: str | None = No
         outcome = run_job(job, progress)
         progress("Writing", 0.9)
         summary = summary_of(job, outcome)
-        text = "" if as_json else summary_text(summary, outcome)
+        text = "" if as_json else summary_text(job, summary, outcome)
         with staged(job.outputs) as drafts:
             for path, write in outcome.writers.items():
                 write(drafts[path])
@@ -91,6 +91,9 @@ def _report(job: Job, outcome: Outcome) -> str:
         sensitivities=outcome.sensitivities,
         model=fitted and fitted.model,
         curve=fitted.curve if fitted else None,
+        tables=outcome.tables,
+        min_rows=job.min_rows,
+        withhold=job.withhold,
         notes=outcome.notes,
         recipe=job.recipe,
         provenance=_provenance(job, outcome),

@@ -1,5 +1,6 @@
 """Options that several commands share, and how they become the keys of a job."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -8,6 +9,8 @@ import click
 from wdro_core.cli._errors import json_option
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_TOML_ENTRY = re.compile(r"""\s*(\{.*=|\[\s*["'])""", re.S)  # a column may be called [Q1]
 
 _FILE_OPTIONS = {
     "encoding": ("NAME", "The file's encoding, if not UTF-8, UTF-16 or cp1252."),
@@ -37,6 +40,18 @@ def stacked(*decorators: Decorator) -> Decorator:
 def column(name: str, text: str, multiple: bool = False) -> Decorator:
     text += " Repeatable." * multiple
     return click.option(name, metavar="COLUMN", multiple=multiple, help=text)
+
+
+def entries(*names: str, text: str) -> Decorator:
+    """Columns, each of which may be a TOML table or list that says more."""
+
+    def parsed(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[Any, ...]:
+        from wdro_core.config import parse_value
+
+        return tuple(parse_value(x) if _TOML_ENTRY.match(x) else x for x in texts)
+
+    text += " Repeatable."
+    return click.option(*names, metavar="COLUMN", multiple=True, callback=parsed, help=text)
 
 
 def file(name: str, text: str, required: bool = False) -> Decorator:
@@ -84,8 +99,8 @@ targets = stacked(
         help="A sheet with the columns column, level, and total, share or mean. Repeatable.",
     ),
     file("--population", "A table of the population, to take targets from."),
-    column("--match", "Match this column's levels, or an interaction A:B.", multiple=True),
-    column("--match-mean", "Match this column's mean.", multiple=True),
+    entries("--match", text="Match this column's levels, or an interaction A:B."),
+    entries("--match-mean", text="Match this column's mean."),
     column("--population-weight", "The population table's own weights."),
     click.option("--population-size", type=float, help="Needed only if no totals imply it."),
     component("--loss", "The loss of targets that name none, as NAME or '{name=\"NAME\", ...}'."),
@@ -96,6 +111,29 @@ report = stacked(
     file("--report", "Write a self-contained HTML report."),
     click.option("--title", help="The report's title."),
     click.option("--seed", type=int, help="The seed of anything random.  [default: 0]"),
+)
+min_rows = click.option(
+    "--min-rows",
+    type=int,
+    help="Reports and tables withhold figures that rest on fewer rows. 0 shows all.  [default: 5]",
+)
+withholding = stacked(
+    min_rows,
+    click.option(
+        "--withhold",
+        type=click.Choice(["cells", "bases"]),
+        help="Whether those are a share's own rows too, or only its base's.  [default: cells]",
+    ),
+)
+regularizer = component(
+    "--regularizer", "The distance: kl (raking), chi-square, logit.  [default: kl]"
+)
+ratio_bounds = click.option(
+    "--ratio-bounds", type=(float, float), metavar="LOW HIGH", help="Limit weight / base."
+)
+balance_on = column("--balance-on", "Show this column's balance too.", multiple=True)
+weight_column = click.option(
+    "--weight-column", metavar="NAME", help="The new weights' name.  [default: weight]"
 )
 replace_column = click.option(
     "--replace-column", is_flag=True, help="Replace a column that has the new one's name."
@@ -134,7 +172,8 @@ def take_file(options: dict[str, Any], name: str, prefix: str = "") -> dict[str,
 
 def take_job(options: dict[str, Any]) -> dict[str, Any]:
     """Remove the options that become a job's top-level keys."""
-    return take_file(options, "sample") | take(options, "report", "title", "seed")
+    keys = options.keys() & {"report", "title", "seed", "min_rows", "withhold"}
+    return take_file(options, "sample") | take(options, *keys)
 
 
 def take_targets(options: dict[str, Any]) -> dict[str, Any]:

@@ -21,8 +21,11 @@ _OF_WEIGHTING = (
     "design_effect",
     "weight_range",
     "rows_at_bound",
+    "collapsed",
+    "weight_scale",
     *_OF_BOTH,
 )
+_OF_SOME_STEPS = ("balance", "adjustments", "chosen", "estimand", "group_rows", "effective_sizes")
 
 
 def summary_of(job: Job, outcome: Outcome) -> dict[str, Any]:
@@ -30,11 +33,17 @@ def summary_of(job: Job, outcome: Outcome) -> dict[str, Any]:
     if selection := outcome.selection:
         summary["select"] = {"rows": selection.rows} | _fields(selection, _OF_SELECTION)
     if outcome.steps:
-        summary["steps"] = [_step(*each) for each in outcome.steps]
+        steps = zip(outcome.steps, outcome.balance_on, strict=True)
+        summary["steps"] = [_step(*each) | {"balance_on": more} for each, more in steps]
     if outcome.weighting:
-        summary["weigh"] = _step("weigh", outcome.weighting)
+        summary["weigh"] = [each for each in summary["steps"] if each["step"] == "weigh"][-1]
     for each in outcome.estimates:
-        summary.setdefault(each.kind, []).extend(_figure(each, found) for found in each.findings)
+        figures = [_figure(each, found) for found in each.findings]
+        if each.kind == "effects":
+            treated, control = (found.result.to_dict() for found in each.findings[1:])
+            level = each.arguments.get("level")
+            figures = [figures[0] | {"level": level, "treated": treated, "control": control}]
+        summary.setdefault(each.kind, []).extend(figures)
     others = {
         "design": outcome.design,
         "shift": outcome.shift and outcome.shift.to_dict(),
@@ -45,6 +54,8 @@ def summary_of(job: Job, outcome: Outcome) -> dict[str, Any]:
     if replicates := outcome.replicates:
         summary["replicates"] = {"count": len(replicates)}
         summary["replicates"] |= _fields(replicates, ("method", "coefficients"))
+    if tables := outcome.tables:
+        summary["tables"] = {"figures": tables.to_records(), "notes": tables.notes}
     if outcome.fitted:
         summary["fit"] = _fit(outcome.fitted)
     if job.predict:
@@ -59,6 +70,7 @@ def _fields(result: object, names: tuple[str, ...]) -> dict[str, Any]:
 
 def _step(name: str, result: Any) -> dict[str, Any]:
     step: dict[str, Any] = {"step": name, "design_effect_kind": "kish"}
+    step |= {key: getattr(result, key) for key in _OF_SOME_STEPS if hasattr(result, key)}
     if name != "weigh":
         return step | attrs.asdict(weight_summaries(result)[-1])
     rows = round(result.effective_sample_size * result.design_effect)

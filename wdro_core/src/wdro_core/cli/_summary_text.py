@@ -3,14 +3,15 @@
 from typing import Any
 
 from wdro_core.cli._estimates_text import estimates_text
-from wdro_core.cli._text import SHOWN, heading, label, number, printable, table
-from wdro_core.config import Outcome
+from wdro_core.cli._text import SHOWN, heading, label, number, paragraphs, printable, table
+from wdro_core.config import Job, Outcome
 
 
-def summary_text(summary: dict[str, Any], outcome: Outcome) -> str:
+def summary_text(job: Job, summary: dict[str, Any], outcome: Outcome) -> str:
     parts = [_select(summary["select"])] if "select" in summary else []
-    parts += [_weigh(s) if "balance" in s else _adjust(s) for s in summary.get("steps", ())]
+    parts += [_weigh(s) if s["step"] == "weigh" else _adjust(s) for s in summary.get("steps", ())]
     parts += estimates_text(outcome)
+    parts += _tables(outcome, bool(job.report or (job.tables and job.tables.out)))
     parts += [_fit(summary["fit"])] if "fit" in summary else []
     closing = [f"Predicted {summary['predict']['rows']:,} rows."] if "predict" in summary else []
     closing += [f"Note: {note}" for note in summary["notes"]]
@@ -25,23 +26,36 @@ def _section(title: str, header: list[str], rows: list[list[str]], lines: list[s
 
 
 def _balance(title: str, step: dict[str, Any], lines: list[str]) -> str:
-    rows = [
-        [
-            label(
-                row["group"],
-                row["column"].replace(" × ", ":"),
-                row["kind"] if row["level"] is None else row["level"],
-            ),
-            *(number(row[name]) for name in ("before", "target", "after")),
-        ]
-        for row in step["balance"]
+    header = ["", "before", "target", "after", "std before", "std after"]
+    parts = [_section(title, header, list(map(_balance_line, step["balance"])), lines)]
+    gaps = step.get("missing", {}).items()
+    notes = [f"{name} has no value in {count:,} of the rows." for name, count in gaps]
+    parts.append(paragraphs(step["adjustments"] + notes))
+    if others := step.get("balance_on"):
+        parts.append("\n" + _section("Other columns", header, list(map(_balance_line, others)), []))
+    return "\n".join(filter(None, parts))
+
+
+def _balance_line(row: dict[str, Any]) -> list[str]:
+    level = row["kind"] if row["level"] is None else row["level"]
+    differences = (row["std_before"], row["std_after"])
+    return [
+        label(row["group"], row["column"].replace(" × ", ":"), level),
+        *(number(row[name]) for name in ("before", "target", "after")),
+        *("-" if each is None else f"{each:z.2f}" for each in differences),
     ]
-    gaps = [
-        f"{name} has no value in {count:,} of the rows." for name, count in step["missing"].items()
-    ]
-    return _section(
-        title, ["", "before", "target", "after"], rows, lines + step["adjustments"] + gaps
-    )
+
+
+def _tables(outcome: Outcome, are_written: bool) -> list[str]:
+    """Print the tables, unless they have somewhere else to go."""
+    if not (tables := outcome.tables):
+        return []
+    counts = f"Questions: {len(tables):,}. Banner columns: {len(tables.columns) - 1:,}."
+    about = [counts, *filter(None, [outcome.design]), *tables.notes]
+    shown = [] if are_written else list(map(repr, tables.values()))
+    about += [f"{topic}: {text}" for topic, text in tables.legend.items() if shown]
+    texts = ["\n".join(map(printable, each.split("\n"))) for each in shown]
+    return [*texts, f"{heading('Tables')}\n{paragraphs(about)}"]
 
 
 def _select(step: dict[str, Any]) -> str:
@@ -69,8 +83,15 @@ def _weigh(step: dict[str, Any]) -> str:
 def _adjust(step: dict[str, Any]) -> str:
     text = step["description"]
     kept = f"{step['rows']:,} rows have weights, which sum to {number(step['population_size'])}."
-    lines = (f"  {line}" for line in (kept, *_spread(step)))
-    return "\n".join([heading(text[:1].upper() + text[1:]), *lines])
+    title, lines = text[:1].upper() + text[1:], [kept, *_spread(step)]
+    if groups := step.get("group_rows"):
+        lines[1] = " ".join(
+            f"{name.capitalize()}: {rows:,} rows, worth {number(step['effective_sizes'][name])}."
+            for name, rows in groups.items()
+        )
+    if "balance" in step:
+        return _balance(title, step, lines)
+    return "\n".join([heading(title), *(f"  {line}" for line in lines)])
 
 
 def _fit(step: dict[str, Any]) -> str:

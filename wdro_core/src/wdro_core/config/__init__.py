@@ -10,8 +10,9 @@ with needs_extra("files", "Running a job"):
     from wdro_core.config._estimating import Estimated, Finding
     from wdro_core.config._fitting import Fitted
     from wdro_core.config._job import JOB_VERSION, Job
+    from wdro_core.config._outcome import Outcome
     from wdro_core.config._parsing import load_job, parse_job, parse_value
-    from wdro_core.config._running import Outcome, run_job
+    from wdro_core.config._running import run_job
 
 __all__ = [
     "JOB_VERSION",

@@ -77,6 +77,8 @@ def _typed(annotation: Any) -> tuple[Kind, schema.Reader, bool]:
     if origin in (typing.Union, types.UnionType):
         choices = [_typed(part) for part in parts if part is not types.NoneType]
         kind, reader, _ = choices[0]
+        if {choice[0] for choice in choices} == {"text", "mapping"}:
+            return "value", schema.text_or_table, False
         if any(choice[0] != kind for choice in choices):
             return "value", _value, True
         return choices[0] if len(choices) == 1 else (kind, _one_or_more(reader), True)
@@ -84,7 +86,7 @@ def _typed(annotation: Any) -> tuple[Kind, schema.Reader, bool]:
         return "text", schema.one_of(*parts), False
     if origin in (Sequence, list, tuple):
         kind, reader, _ = _typed(parts[0])
-        return kind, list_of(reader if parts[0] in _PLAIN else schema.text), True
+        return kind, list_of(schema.text if kind == "columns" else reader), True
     if origin in (Mapping, dict):
         return "mapping", schema.table, False
     if annotation in _PLAIN:
@@ -125,9 +127,10 @@ class Call:
         texts = [text for each in given for text in ([each] if isinstance(each, str) else each)]
         declared = named_columns(texts, table.has)
         names = named_columns(self.columns[1:], table.has)  # the first is the outcome
+        option = f"--{self.name}-categorical".replace("--balance", "-")  # a command of its own
         return [
             f"{name!r} holds {count} whole numbers, and was given one slope. If they are codes "
-            f"of levels, list it in --{self.name}-categorical (in a job: categorical)."
+            f"of levels, list it in {option} (in a job: categorical)."
             for name in names
             if name not in declared
             and _FEWEST_CODES <= (count := _whole_numbers(table, name)) <= _MOST_CODES
@@ -154,10 +157,18 @@ def named_columns(value: str | Sequence[str], is_column: Callable[[str], bool]) 
 
 
 def read_call(
-    name: str, function: Callable[..., Any], value: Any, place: Place, others: Collection[str] = ()
+    name: str,
+    function: Callable[..., Any],
+    value: Any,
+    place: Place,
+    others: Collection[str] = (),
+    without: Collection[str] = (),
 ) -> tuple[Call, dict[str, Any]]:
-    """Read a table of arguments, or the only one that is needed. Return its `others` apart."""
-    arguments = arguments_of(function)
+    """Read a table of arguments, or the only one that is needed.
+
+    Its `others` are returned apart and unread, and the arguments in `without` are no keys.
+    """
+    arguments = {k: a for k, a in arguments_of(function).items() if k not in (*others, *without)}
     needed = [each.name for each in arguments.values() if each.required]
     if not isinstance(value, Mapping):
         if len(needed) != 1:
@@ -168,7 +179,7 @@ def read_call(
     for key in needed:
         if key not in value:
             place.refuse(f"needs the key {key!r}.")
-    inner = place.prefixed(name)
+    inner = place.prefixed(name if place.option != Place().option else "")  # no option of its own
     given = {
         key: each.reader(value[key], inner.at(key))
         for key, each in arguments.items()

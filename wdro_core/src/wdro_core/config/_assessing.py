@@ -21,6 +21,7 @@ from wdro_core.extras import needs_extra
 from wdro_core.files import FileTable, TableFile, read_table
 from wdro_core.phrases import listed
 from wdro_core.shift import Assessment, assess, input_names
+from wdro_core.tabulation import MIN_ROWS
 from wdro_core.targets import MAX_LEVELS
 
 _DATE = r"\d{4}-\d\d-\d\d"
@@ -47,6 +48,7 @@ class AssessRequest:
     report: Path | None = key(schema.path_ending(".html", ".htm"))
     title: str | None = key(schema.text)
     seed: int = key(schema.whole, 0)
+    min_rows: int = key(schema.whole, MIN_ROWS)
 
     @classmethod
     def read(cls, options: Mapping[str, Any]) -> "AssessRequest":

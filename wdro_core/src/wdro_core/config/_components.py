@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from wdro_core.config._job import Job
-from wdro_core.config._running import Outcome
+from wdro_core.config._job import Job, Weigh
+from wdro_core.config._outcome import Outcome
 from wdro_core.registry import Source, source_of
 
 
@@ -11,11 +11,12 @@ def components_used(job: Job, outcome: Outcome) -> list[Source]:
     """List the losses, regularizer, sampler and cost behind an outcome, defaults included."""
     specs: list[tuple[str, object]] = []
     for step, targets in outcome.targets:
-        lists = targets.specs.values() if isinstance(targets.specs, Mapping) else [targets.specs]
-        for target in (target for each in lists for target in each):
+        for target in targets.flat:
             soft = "least-squares" if target.keys() & {"mean", "total"} else "kl"
             specs.append(("losses", target.get("loss", "equality" if step == "weigh" else soft)))
-    specs += [("regularizers", step.regularizer) for step in job.weighings]
+    for each in job.steps:
+        own = each.regularizer if isinstance(each, Weigh) else each.call.given.get("regularizer")
+        specs.append(("regularizers", own))
     if outcome.fitted:
         parameters = outcome.fitted.model.get_params()
         specs += [(f"{kind}s", parameters.get(kind)) for kind in ("sampler", "cost")]

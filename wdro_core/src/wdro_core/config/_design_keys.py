@@ -2,7 +2,7 @@
 
 # ruff: noqa: RUF009 (`key` returns an attrs field)
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -79,6 +79,11 @@ class DesignSection(StageKeys):
     def columns(self) -> list[str]:
         names = [self.weight, *(self.cluster or ()), *(self.strata or ()), self.fpc]
         return [name for name in names if isinstance(name, str)]
+
+    def with_households(self, columns: Sequence[str] | None) -> "DesignSection":
+        """Rows that share a weight are the clusters of a design that names none."""
+        is_open = (self.strata or self.fpc is not None) and not self.cluster
+        return attrs.evolve(self, cluster=tuple(columns)) if columns and is_open else self
 
 
 def read_design(prefix: str) -> schema.Reader:

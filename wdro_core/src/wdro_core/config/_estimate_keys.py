@@ -28,7 +28,7 @@ def _level(value: Any, place: Place) -> str:
     return str(value if isinstance(value, bool) else schema.text_or_number(value, place))
 
 
-def _conditions(value: Any, place: Place) -> tuple[str, ...]:
+def conditions(value: Any, place: Place) -> tuple[str, ...]:
     """Conditions such as `age>=18`, or a table of the levels that each column may have."""
     if not isinstance(value, Mapping):
         return tuple(schema.names(value, place))
@@ -47,7 +47,7 @@ class Scope:
     """The keys that hold for every statistic, unless its own table gives them anew."""
 
     by: tuple[str | tuple[str, ...], ...] = key(list_of(_breakdown), ())
-    where: tuple[str, ...] = key(_conditions, ())
+    where: tuple[str, ...] = key(conditions, ())
     differences: bool = key(schema.flag, False)
     versus: tuple[str, ...] = key(list_of(_level), ())
     exp: bool = key(schema.flag, False)
@@ -72,6 +72,7 @@ class EstimateSection(StageKeys):
     replicate_prefix: str = key(schema.text, "replicate_")
     benchmarks: tuple[TableFile | Mapping[str, Any], ...] = key(targets("--benchmarks-"), ())
     shift_size: float | None = key(schema.number)
+    scope: Scope
     requests: tuple[Request, ...]
     bounds: tuple[Request, ...]
     sensitivity: tuple[Request, ...]
@@ -92,7 +93,7 @@ def read_estimate(value: Any, place: Place) -> EstimateSection:
     own = [name for name, field in attrs.fields_dict(EstimateSection).items() if field.metadata]
     schema.refuse_unknown(given, [*STATISTICS, *QUESTIONS, *shared, *own], place)
     scope = {name: given[name] for name in shared if name in given}
-    read_section(Scope, scope, place)
+    known: dict[str, Any] = {"scope": read_section(Scope, scope, place)}
 
     def requests(name: str, function: Callable[..., Any], keys: list[str]) -> tuple[Request, ...]:
         def read(entry: Any, at: Place) -> Request:
@@ -103,9 +104,9 @@ def read_estimate(value: Any, place: Place) -> EstimateSection:
         return tuple(read(each, place.at(name)) for entry in entries for each in _by_radius(entry))
 
     statistics = (each for item in STATISTICS.items() for each in requests(*item, shared))
-    questions = {name: requests(name, each, ["where"]) for name, each in QUESTIONS.items()}
+    known |= {name: requests(name, each, ["where"]) for name, each in QUESTIONS.items()}
     keys = {name: given[name] for name in own if name in given}
-    return read_section(EstimateSection, keys, place, requests=tuple(statistics), **questions)
+    return read_section(EstimateSection, keys, place, requests=tuple(statistics), **known)
 
 
 def _by_radius(entry: Any) -> list[Any]:

@@ -45,7 +45,7 @@ class Estimated:
     """What one statistic gave, for one breakdown.
 
     Attributes:
-        kind: "estimate", "differences" or "tests".
+        kind: "estimate", "differences", "tests" or "effects".
         arguments: Those of the statistic's function.
         percent: Whether the figures are shares.
     """
@@ -122,9 +122,25 @@ class Estimation:
     def answer(self, request: Request) -> Any:
         """Find bounds or a sensitivity."""
         arguments = request.call.arguments(self.is_column)
-        where = self._where(request.scope.where, self.estimator)
-        found = request.call.function(self.estimator, **arguments, where=where)
+        if where := rows_where(request.scope.where, self.estimator, self.is_column):
+            arguments["where"] = where
+        found = getattr(self.estimator, request.call.name)(**arguments)
         return attrs.evolve(found, title=found.title + where_text(request.scope.where))
+
+    def effect(self, call: Call) -> Estimated:
+        """Estimate an effect, followed by the two means of which it is the difference."""
+        section, arguments = self.section, call.arguments(self.is_column)
+        options = {"confidence": section.confidence, "variance": section.variance}
+        effect = call.function(self.estimator, **arguments, **options)
+        findings = [
+            Finding(effect, level=f"effect ({self.estimator.estimand})", p_value=effect.p_value),
+            Finding(effect.treated, level="treated"),
+            Finding(effect.control, level="controls"),
+        ]
+        subject = " ".join(map(str, ("effect on", *arguments.values())))
+        return Estimated(
+            "effects", call.name, arguments, None, (), subject, findings, "level" in arguments
+        )
 
     def _estimated(self, request: Request, by: Any) -> Estimated:
         call, section = request.call, self.section
@@ -136,7 +152,7 @@ class Estimation:
         options = {"by": by, "confidence": section.confidence, "variance": section.variance}
 
         def run(estimator: Any) -> dict[tuple[Any, Any], Any]:
-            where = self._where(request.scope.where, estimator)
+            where = rows_where(request.scope.where, estimator, self.is_column)
             # On Dask, the statistics that can run are methods of their own.
             function = getattr(type(estimator), call.name, call.function)
             return _split(function(estimator, **arguments, **options, where=where), by)
@@ -172,18 +188,21 @@ class Estimation:
             return {}
         return {_spelt(key): each.value for key, each in found.items() if np.isfinite(each.value)}
 
-    def _where(self, conditions: Sequence[str], estimator: Any) -> dict[str, list[str]] | None:
-        """Levels of one column are alternatives, and everything else must hold together."""
-        table = estimator.table if isinstance(estimator.table, FileColumns) else None
-        where: dict[str, list[str]] = {}
-        for text in conditions:
-            condition = parse_condition(text, table.source.has if table else self.is_column)
-            if condition and condition.sign == "=":
-                level = table.level_of(condition) if table else condition.value
-                where.setdefault(condition.column, []).append(level)
-            else:
-                where[text] = ["yes" if condition else _true_level(table, text)]
-        return where or None
+
+def rows_where(
+    conditions: Sequence[str], estimator: Any, is_column: Callable[[str], bool]
+) -> dict[str, list[str]] | None:
+    """Levels of one column are alternatives, and everything else must hold together."""
+    table = estimator.table if isinstance(estimator.table, FileColumns) else None
+    where: dict[str, list[str]] = {}
+    for text in conditions:
+        condition = parse_condition(text, table.source.has if table else is_column)
+        if condition and condition.sign == "=":
+            level = table.level_of(condition) if table else condition.value
+            where.setdefault(condition.column, []).append(level)
+        else:
+            where[text] = ["yes" if condition else _true_level(table, text)]
+    return where or None
 
 
 def _nature(estimate: Estimate, call: Call) -> tuple[str, bool, bool]:

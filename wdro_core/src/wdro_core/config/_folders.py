@@ -35,6 +35,9 @@ def _needs_rows(job: Job) -> list[str]:
     used: dict[str, Any] = {
         "a selection": job.select,
         "a fit": job.fit,
+        "tables": job.tables,
+        "`like`": any(step.like for step in job.weighings),
+        "`balance_on`": any(step.balance_on for step in job.steps),
         "any step but one weighing": len(job.steps) > len(job.weighings[:1]),
         "later stages": job.design.later_stages,
         "replicate weights": job.design.replicates or (job.estimate and job.estimate.replicates),

@@ -4,17 +4,20 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 
 from wdro_core.config import _schema as schema
-from wdro_core.config._arguments import Call
+from wdro_core.config._arguments import Call, read_call
 from wdro_core.config._design_keys import DesignSection, read_design
 from wdro_core.config._estimate_keys import EstimateSection, read_estimate
 from wdro_core.config._file_keys import table_file, targets
 from wdro_core.config._schema import Place, key, list_of, one_of, read_section, required
+from wdro_core.config._tables import TablesSection, read_tables
 from wdro_core.files import TableFile, coefficients_path
+from wdro_core.tabulation import MIN_ROWS, Withhold
+from wdro_core.weighting import Balancing
 
 JOB_VERSION = 1
 
@@ -48,10 +51,24 @@ class Match:
 
     column: tuple[str, ...] = required(schema.some_names)
     loss: Any = key(schema.component)
+    options: Mapping[str, Any]
+    """Any other keys, for `targets_from`."""
 
 
-def _match(value: Any, place: Place) -> Match:
-    return read_section(Match, value if isinstance(value, Mapping) else {"column": value}, place)
+def _match(*options: str) -> schema.Reader:
+    def read(value: Any, place: Place) -> Match:
+        given = value if isinstance(value, Mapping) else {"column": value}
+        schema.refuse_unknown(given, ["column", "loss", *options], place)
+        own = {name: each for name, each in given.items() if name not in options}
+        return read_section(Match, own, place, options={x: given[x] for x in given if x not in own})
+
+    return list_of(read)
+
+
+def _shared_column(value: Any, place: Place) -> Any:
+    """A list is an interaction."""
+    is_list = isinstance(value, list)
+    return list(schema.some_names(value, place)) if is_list else schema.text_or_table(value, place)
 
 
 @attrs.frozen(kw_only=True)
@@ -60,8 +77,8 @@ class Targeted:
 
     targets: tuple[TableFile | Mapping[str, Any], ...] = key(targets("--targets-"), ())
     population: TableFile | None = key(table_file("--population-"))
-    match: tuple[Match, ...] = key(list_of(_match), ())
-    match_mean: tuple[Match, ...] = key(list_of(_match), ())
+    match: tuple[Match, ...] = key(_match("bands", "merge", "free", "per", "collapse"), ())
+    match_mean: tuple[Match, ...] = key(_match("sd", "free", "per"), ())
     population_weight: str | None = key(schema.text)
     loss: Any = key(schema.component)
     population_size: Any = key(schema.number)
@@ -77,8 +94,23 @@ class Select(Targeted):
     k: int = required(schema.whole)
 
 
+@attrs.frozen(kw_only=True, slots=False)
+class WeightsStep:
+    """The keys of every step that changes the weights."""
+
+    out: Path | None = key(schema.path)
+    weight_column: str = key(schema.text, "weight")
+    replace_column: bool = key(schema.flag, False)
+    balance_on: tuple[str, ...] = key(schema.names, ())
+
+
 @attrs.frozen(kw_only=True)
-class Weigh(Targeted):
+class Weigh(Targeted, WeightsStep):
+    like: TableFile | None = key(table_file("--like-"))
+    like_counts: str | None = key(schema.text)
+    like_design: DesignSection | None = key(read_design("like-"))
+    columns: tuple[Any, ...] | None = key(list_of(_shared_column))
+    exclude: tuple[str, ...] | None = key(schema.names)
     population_size: float | Mapping[str, float] | None = key(_size)
     population_design: DesignSection | None = key(read_design("population-"))
     weight_is: str | None = key(one_of("counts", "sample"))
@@ -92,22 +124,34 @@ class Weigh(Targeted):
     by: str | None = key(schema.text)
     method: str | None = key(one_of("auto", "dual", "admm"))
     on_infeasible: str | None = key(one_of("raise", "nearest"))
-    weight_column: str = key(schema.text, "weight")
-    replace_column: bool = key(schema.flag, False)
+    collapse: int | None = key(schema.whole)
+    normalize: bool | None = key(schema.flag)
 
     @property
     def files(self) -> list[TableFile]:
-        return super().files + (self.population_design.files if self.population_design else [])
+        designs = filter(None, (self.population_design, self.like_design))
+        return [*super().files, *filter(None, [self.like]), *(x for d in designs for x in d.files)]
+
+
+def _effect(value: Any, place: Place) -> Call:
+    return read_call("effect", Balancing.effect, value, place)[0]
 
 
 @attrs.frozen(kw_only=True)
-class Adjust:
+class Adjust(WeightsStep):
     """Any step of `STEPS` but a weighing, whose targets need keys of their own."""
 
     call: Call
-    out: Path | None = key(schema.path)
-    weight_column: str = key(schema.text, "weight")
-    replace_column: bool = key(schema.flag, False)
+    place: Place
+    """For the mistakes that only the sample reveals."""
+    reference: TableFile | None = key(table_file("--reference-"))
+    reference_design: DesignSection | None = key(read_design("reference-"))
+    effect: tuple[Call, ...] = key(list_of(_effect), ())
+
+    @property
+    def files(self) -> list[TableFile]:
+        design = self.reference_design
+        return [*filter(None, [self.reference]), *(design.files if design else ())]
 
 
 @attrs.frozen(kw_only=True)
@@ -176,16 +220,19 @@ def _fit(value: Any, place: Place) -> Fit:
 
 @attrs.frozen(kw_only=True)
 class Job:
-    """A checked job. It selects, takes its weighting steps, estimates, fits and predicts."""
+    """A checked job. It selects, takes its steps, estimates, tabulates, fits and predicts."""
 
     version: int = key(schema.whole, JOB_VERSION)
     title: str | None = key(schema.text)
     seed: int = key(schema.whole, 0)
     sample: TableFile | None = key(table_file("--"))
     report: Path | None = key(schema.path_ending(".html", ".htm"))
+    min_rows: int = key(schema.whole, MIN_ROWS)
+    withhold: Withhold = key(one_of(*get_args(Withhold)), "cells")
     select: Select | None = key(schema.section(Select))
     design: DesignSection = key(read_design(""), DesignSection())
     estimate: EstimateSection | None = key(read_estimate)
+    tables: TablesSection | None = key(read_tables)
     fit: Fit | None = key(_fit)
     predict: Predict | None = key(schema.section(Predict))
     steps: tuple[Weigh | Adjust, ...]
@@ -198,9 +245,13 @@ class Job:
         return [step for step in self.steps if isinstance(step, Weigh)]
 
     @property
+    def effects(self) -> list[Call]:
+        return [call for step in self.steps if isinstance(step, Adjust) for call in step.effect]
+
+    @property
     def inputs(self) -> list[Path]:
         files = [self.sample, self.predict and self.predict.data]
-        sections = (self.select, self.design, *self.weighings, self.estimate)
+        sections = (self.select, self.design, *self.steps, self.estimate)
         files += [file for section in sections if section for file in section.files]
         paths = [file.path for file in files if file]
         if self.predict and self.predict.model:
@@ -218,5 +269,6 @@ class Job:
         paths = [step.out for step in (self.select, *self.steps) if step]
         if self.estimate and (replicates := self.estimate.replicates_out):
             paths += [replicates, coefficients_path(replicates)]
+        paths += self.tables.out if self.tables else ()
         paths += [step.out for step in (self.fit, self.predict) if step]
         return [path for path in (*paths, self.report) if path]

@@ -1,5 +1,6 @@
 """Reads a job from a TOML file or a mapping, and checks that its steps fit together."""
 
+import inspect
 import re
 import tomllib
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from wdro_core.config._arguments import read_call
+from wdro_core.config._arguments import arguments_of, read_call
 from wdro_core.config._job import JOB_VERSION, Adjust, Job, Targeted, Weigh
 from wdro_core.config._schema import Place, list_of, read_section, refuse_unknown, table
 from wdro_core.errors import InputError
@@ -92,6 +93,8 @@ def _checked(document: Mapping[str, Any], place: Place, recipe: str) -> Job:
     refuse_unknown(document, [*own, *STEPS], place)
     steps = tuple(_step(*each) for each in _in_written_order(document, place))
     others = {name: value for name, value in document.items() if name not in STEPS}
+    if any(isinstance(step, Adjust) and step.effect for step in steps):
+        others.setdefault("estimate", {})
     job = _with_one_design(read_section(Job, others, place, steps=steps, recipe=recipe), place)
     _check_steps(job, place)
     if job.select:
@@ -123,11 +126,18 @@ def _in_written_order(document: Mapping[str, Any], place: Place) -> list[tuple[s
 def _step(name: str, section: Any, place: Place) -> Weigh | Adjust:
     if name == "weigh":
         step = read_section(Weigh, section, place)
+        _check_like(step, place)
         _check_targets(step, place)
         return step
-    own = [key for key in attrs.fields_dict(Adjust) if key != "call"]
-    call, others = read_call(name, STEPS[name], section, place, own)
-    return read_section(Adjust, others, place, call=call)
+    function, own = STEPS[name], ["out", "weight_column", "replace_column"]
+    result = inspect.signature(function, eval_str=True).return_annotation
+    own += [key for key in ("balance_on", "effect") if hasattr(result, key)]
+    if "reference" in arguments_of(function):
+        own += ["reference", "reference_design"]
+    call, others = read_call(name, function, section, place, own)
+    if "reference" in own and "reference" not in others:
+        place.refuse("needs the key 'reference'.")
+    return read_section(Adjust, others, place, call=call, place=place)
 
 
 def _with_one_design(job: Job, place: Place) -> Job:
@@ -149,37 +159,51 @@ def _with_one_design(job: Job, place: Place) -> Job:
     if job.weighings and job.design.fpc is None:
         design = attrs.evolve(design, fpc_gives_weights=False)
     shared = [step.same_within for step in job.weighings if step.same_within]
-    if shared and (design.strata or design.fpc is not None) and not design.cluster:
-        design = attrs.evolve(design, cluster=shared[-1])
-    return attrs.evolve(job, design=design)
+    return attrs.evolve(job, design=design.with_households(shared[-1] if shared else None))
 
 
 def _check_steps(job: Job, place: Place) -> None:
-    uses_sample = job.select or job.steps or job.estimate or job.fit
+    uses_sample = job.select or job.steps or job.estimate or job.tables or job.fit
     if not (uses_sample or job.predict):
-        place.refuse("has nothing to do. Add [weigh], [estimate], [select], [fit] or [predict].")
+        place.refuse("has nothing to do. Add a section, such as [weigh], [estimate] or [fit].")
     if uses_sample and not job.sample:
         place.refuse("needs the key 'sample', above its first [section].")
     for name in ("sample", "report"):
         if getattr(job, name) and not uses_sample:
             place.at(name).refuse("has no use without [weigh], [estimate], [select] or [fit].")
-    if job.title and not job.report:
+    if job.title and not (job.report or job.tables):
         place.at("title").refuse(f"is the report's, so it needs {place.spell('report')}.")
+    for step in job.steps[:-1]:
+        if isinstance(step, Adjust) and step.effect:
+            step.place.at("effect").refuse("needs its step to be the last that changes weights.")
     if job.predict and bool(job.predict.model) == bool(job.fit):
         place.at("predict").refuse("needs one model: either a [fit] step, or a file as 'model'.")
 
 
+def _check_like(step: Weigh, place: Place) -> None:
+    for name in ("like_counts", "like_design", "columns", "exclude"):
+        if getattr(step, name) is not None and not step.like:
+            place.at(name).refuse(f"needs {place.spell('like')}, the file to look like.")
+    if step.like_counts and step.like_design:
+        place.at("like_counts").refuse("is for a whole population, and this one has a design.")
+    if step.balance_on and not (step.like or step.population):
+        place.at("balance_on").refuse(
+            f"needs {place.spell('like')} or {place.spell('population')}, to compare with."
+        )
+
+
 def _check_targets(step: Targeted, place: Place) -> None:
     matches = step.match or step.match_mean
-    if step.population and not matches:
+    if step.population and not (matches or getattr(step, "balance_on", None)):
         place.at("population").refuse(f"needs a column to match: give {place.spell('match')}.")
     for name in ("match", "match_mean", "population_weight", "population_design", "weight_is"):
         if getattr(step, name, None) and not step.population:
             place.at(name).refuse(f"needs {place.spell('population')}, the file to match.")
-    if not (matches or step.targets):
+    if not (matches or step.targets or getattr(step, "like", None)):
+        like = f", or {place.spell('like')}" * isinstance(step, Weigh)
         place.refuse(
             f"needs {place.spell('targets')}, or {place.spell('population')} "
-            f"with {place.spell('match')}."
+            f"with {place.spell('match')}{like}."
         )
     if any(len(match.column) != 1 for match in step.match_mean):
         place.at("match_mean").refuse("takes single columns.")
@@ -193,12 +217,28 @@ def _check_targets(step: Targeted, place: Place) -> None:
 def _check_estimate(job: Job, place: Place) -> None:
     assert job.estimate
     step = job.estimate
-    if not (step.requests or step.bounds or step.sensitivity or step.replicates_out):
+    if not (
+        step.requests
+        or step.bounds
+        or step.sensitivity
+        or step.replicates_out
+        or job.effects
+        or (job.tables and step.replicates)
+    ):
         wanted = ", ".join(map(place.spell, STATISTICS))
         place.refuse(f"needs something to estimate: one of {wanted}.")
+    last = job.steps[-1] if job.steps else None
+    balances = isinstance(last, Adjust) and last.call.name == "balance"
     for name in ("bounds", "sensitivity"):
-        if getattr(step, name) and not (job.steps and isinstance(job.steps[-1], Weigh)):
+        if getattr(step, name) and not (balances or isinstance(last, Weigh)):
             place.at(name).refuse("needs targets to hold, so the last step must be a weighing.")
+        for request in getattr(step, name) if balances else ():
+            if request.scope.where or request.call.given.keys() & {"minus", "total"}:
+                place.at(name).refuse("is about the effect, and takes no where, minus or total.")
+    if job.effects and (step.scope.where or (step.scope.by and not step.requests)):
+        place.at("where" if step.scope.where else "by").refuse(
+            "cannot hold for an effect: the groups are alike as a whole, but need not be in a part."
+        )
     if step.benchmarks and step.shift_size is not None:
         place.at("shift_size").refuse(f"stands in for {place.spell('benchmarks')}. Give one.")
     if job.design.replicates and step.replicates:

@@ -9,13 +9,17 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from wdro_core.config._arguments import named_columns
 from wdro_core.config._columns import check_new_column, rows_as_in
 from wdro_core.config._design_keys import DesignSection
 from wdro_core.config._estimate_keys import EstimateSection
-from wdro_core.config._estimating import Estimated, Estimation
-from wdro_core.config._fitting import Fitted, load_model, run_fit, run_predict, save_model
+from wdro_core.config._estimating import Estimation, rows_where
+from wdro_core.config._fitting import load_model, run_fit, run_predict, save_model
 from wdro_core.config._job import Adjust, Job, Predict, Select, Targeted, Weigh
+from wdro_core.config._outcome import Outcome
+from wdro_core.config._populations import OpenPopulation, spelt
 from wdro_core.config._sampling import columns_under, design_sentence, sample_of, with_coefficients
+from wdro_core.config._tables import TablesSection
 from wdro_core.config._targets import Targets, TargetSources
 from wdro_core.config._weighing import level_reader, run_select, run_weigh
 from wdro_core.errors import InputError
@@ -23,59 +27,23 @@ from wdro_core.extras import needs_extra
 from wdro_core.files import (
     FileColumns,
     FileTable,
+    TableFile,
     check_format,
     read_folder,
     read_table,
     replicate_writers,
+    tables_writer,
     with_columns,
     with_rows,
     write_table,
 )
 from wdro_core.outputs import write_folder
+from wdro_core.phrases import listed
+from wdro_core.weighting import BalanceTable, LikeWeighting
 
 Progress: TypeAlias = Callable[[str, float], None]
 
 _SOLVED_DIGITS = 10
-
-
-@attrs.define(eq=False)
-class Outcome:
-    """What a job found. A step that the job does not have leaves None.
-
-    Attributes:
-        sample: The sample after its last step, from which the estimates come.
-        steps: The name of each weighting step, and the sample after it.
-        design: A sentence on what the standard errors allow for.
-        has_reference: Whether the population's figures are themselves estimates.
-        writers: For each output but the report, a function that writes it to a given path.
-        notes: Sentences on how the files were read.
-        targets: The name of each step that has targets, and those as it took them.
-    """
-
-    selection: Any = None
-    sample: Any = None
-    steps: list[tuple[str, Any]] = attrs.Factory(list)
-    design: str | None = None
-    estimates: list[Estimated] = attrs.Factory(list)
-    has_reference: bool = False
-    bounds: list[Any] = attrs.Factory(list)
-    sensitivities: list[Any] = attrs.Factory(list)
-    replicates: Any = None
-    fitted: Fitted | None = None
-    predicted_rows: int | None = None
-    writers: dict[Path, Callable[[Path], object]] = attrs.Factory(dict)
-    notes: list[str] = attrs.Factory(list)
-    targets: list[tuple[str, Targets]] = attrs.Factory(list)
-
-    @property
-    def weighting(self) -> Any:
-        """The result of the last weighing."""
-        return next((result for name, result in reversed(self.steps) if name == "weigh"), None)
-
-    @property
-    def shift(self) -> Any:
-        """What the estimates' shift intervals rest on, if there are any."""
-        return self.sample.shift if self.estimates else None
 
 
 def run_job(job: Job, progress: Progress | None = None) -> Outcome:
@@ -94,11 +62,15 @@ class _Run:
     progress: Progress
     found: Outcome = attrs.Factory(Outcome)
     tables: list[FileTable | None] = attrs.Factory(list)
+    population: OpenPopulation | None = None
+    """The last that a step has used, whose own figures are shown beside the estimates."""
     stages_begun: int = 0
 
     def outcome(self) -> Outcome:
         job = self.job
-        on_dask = bool(job.sample and (job.steps or job.estimate) and job.sample.path.is_dir())
+        on_dask = bool(
+            job.sample and (job.steps or job.estimate or job.tables) and job.sample.path.is_dir()
+        )
         for step in (job.select, *(() if on_dask else job.steps), job.predict):
             if step and step.out:
                 check_format(step.out)
@@ -121,7 +93,7 @@ class _Run:
 
     def _advance(self, doing: str, fraction: float) -> None:
         job = self.job
-        steps = (job.select, *job.steps, job.estimate, job.fit, job.predict)
+        steps = (job.select, *job.steps, job.estimate, job.tables, job.fit, job.predict)
         stages = 2 + sum(step is not None for step in steps)  # with reading and writing
         self.progress(doing, (self.stages_begun - 1 + fraction) / stages)
 
@@ -143,12 +115,22 @@ class _Run:
         to_weigh = [self._sources(step) for step in job.weighings]
         known = self._sources(Targeted(targets=job.estimate.benchmarks if job.estimate else ()))
         calls = [step.call for step in job.steps if isinstance(step, Adjust)]
-        parts = (to_select, *to_weigh, known, job.design, *calls, job.estimate, job.fit)
+        parts = (
+            to_select,
+            *to_weigh,
+            known,
+            job.design,
+            *calls,
+            *job.effects,
+            job.estimate,
+            job.tables,
+            job.fit,
+        )
         table = read_table(job.sample, [name for part in parts if part for name in part.columns])
         self.tables.append(table)
         if job.select and to_select:
             table = self._select(job.select, table, to_select)
-        if job.steps or job.estimate or job.design != DesignSection():
+        if job.steps or job.estimate or job.tables or job.design != DesignSection():
             self._steps_on_weights(table, to_weigh, known)
         if job.fit:
             self._begin("Fitting")
@@ -183,43 +165,107 @@ class _Run:
         targets = [sources.gather(table.names, table, levels) for sources in to_weigh]
         benchmarks = known.gather(table.names, table, levels).specs
         found.targets += [("weigh", each) for each in targets]
-        design = with_coefficients(job.design, table)
         shared = [name for step in job.weighings for name in step.same_within or ()]
+        households = [name for each in targets for name in each.households]
+        shared = list(dict.fromkeys([*shared, *households]))
+        design = with_coefficients(job.design, table).with_households(households[-1:])
         columns = columns_under(design, table, level_reader(table, levels), shared)
         with rows_as_in(table):
             found.sample, remaining = sample_of(columns, design), iter(targets)
             for step in job.steps:
                 self._begin("Weighing")
                 if isinstance(step, Weigh):
-                    self._took(
-                        "weigh", run_weigh(step, found.sample, next(remaining), self._solving)
-                    )
+                    self._weigh(step, next(remaining), columns, design)
                 else:
-                    self._adjust(step, columns)
+                    self._adjust(step, columns, design)
                 if step.out:
                     weighted = with_columns(table, {step.weight_column: found.sample.weights})
                     found.writers[step.out] = partial(write_table, weighted)
-            if job.estimate:
+            if job.estimate or job.tables:
                 found.design = design_sentence(design, found.sample, shared)
-                self._estimate(job.estimate, columns.has, benchmarks, to_weigh, targets)
+            if job.estimate:
+                self._estimate(job.estimate, columns.has, benchmarks)
                 self._publish(job.estimate, table, design)
+                self._note_matched_outcomes(table)
+            if job.tables:
+                self._tabulate(job.tables, columns)
+        self._note_equal_weights()
 
-    def _took(self, name: str, result: Any) -> None:
+    def _took(self, name: str, result: Any, balance_on: Any = ()) -> None:
         self.found.sample = result
         self.found.steps.append((name, result))
+        self.found.balance_on.append(BalanceTable(balance_on))
 
-    def _adjust(self, step: Adjust, columns: FileColumns) -> None:
-        call = step.call
-        self._took(call.name, call.function(self.found.sample, **call.arguments(columns.has)))
-        self.found.notes += call.notes_on_codes(columns)
+    def _opened(
+        self, file: TableFile, design: DesignSection | None, counts: str | None, sample: FileTable
+    ) -> OpenPopulation:
+        self.tables.append(source := read_table(file, sample.names))
+        stated = design or DesignSection(weight=counts)
+        self.population = OpenPopulation.of(source, stated, design is not None, sample)
+        return self.population
+
+    def _weigh(
+        self, step: Weigh, targets: Targets, columns: FileColumns, design: DesignSection
+    ) -> None:
+        table, more = columns.source, {}
+        population = targets.population
+        self.population = population or self.population
+        if step.like:
+            like = self._opened(step.like, step.like_design, step.like_counts, table)
+            given = {key: each for key in ("columns", "exclude") if (each := getattr(step, key))}
+            more = like.shared_columns(given, table, design) | {"like": like.argument}
+        result = run_weigh(step, self.found.sample, targets, self._solving, **more)
+        other = population.weighted if population and not step.like else None
+        names = _named(step.balance_on, table)
+        self._took("weigh", result, names and result.balance_on(names, other))
+
+    def _adjust(self, step: Adjust, columns: FileColumns, design: DesignSection) -> None:
+        call, table = step.call, columns.source
+        with step.place.blamed():
+            arguments = call.arguments(columns.has)
+            if step.reference:
+                reference = self._opened(step.reference, step.reference_design, None, table)
+                arguments |= reference.shared_columns(call.given, table, design)
+                arguments["reference"] = reference.argument
+            else:
+                self.found.notes += call.notes_on_codes(columns)
+            result = call.function(self.found.sample, **arguments)
+            names = _named(step.balance_on, table)
+            self._took(call.name, result, names and result.balance_on(names))
+
+    def _note_matched_outcomes(self, table: FileTable) -> None:
+        """They stay matched, since the weights must not depend on what is estimated."""
+        if not isinstance(result := self.found.weighting, LikeWeighting):
+            return
+        first = (next(iter(each.arguments.values()), None) for each in self.found.estimates)
+        outcomes = {spelt(name, table) for name in first if isinstance(name, str)}
+        if matched := [name for name in result.chosen.margins if name in outcomes]:
+            self.found.notes.append(
+                f"The weights match {listed(matched)} to the population, so the overall figure "
+                "is the population's, and no estimate. Leave an outcome free with --exclude (in a "
+                "job: exclude)."
+            )
+
+    def _note_equal_weights(self) -> None:
+        job, design = self.job, self.job.design
+        weighted = job.steps or design.weight or design.replicates or design.fpc is not None
+        if (job.estimate or job.tables) and not weighted:
+            self.found.notes.append("No weights were named, so each row counts as 1.")
+
+    def _tabulate(self, section: TablesSection, columns: FileColumns) -> None:
+        job, found = self.job, self.found
+        self._begin("Tabulating")
+        sample = found.replicates if job.estimate and job.estimate.replicates else found.sample
+        shared = {"title": job.title, "min_rows": job.min_rows, "withhold": job.withhold}
+        with section.place.blamed():
+            writers = {path: tables_writer(path, section.decimals) for path in section.out}
+            where = rows_where(section.where, sample, columns.has)
+            tables = section.call.function(sample, where=where, **{**shared, **section.call.given})
+        found.tables = tables
+        found.writers |= {path: partial(write, tables) for path, write in writers.items()}
 
     def _estimate(
-        self,
-        section: EstimateSection,
-        is_column: Callable[[str], bool],
-        benchmarks: list[Any],
-        sources: list[TargetSources],
-        targets: list[Targets],
+        self, section: EstimateSection, is_column: Callable[[str], bool], benchmarks: list[Any]
     ) -> None:
         found = self.found
         self._begin("Estimating")
@@ -234,19 +280,21 @@ class _Run:
             )
             count, method = len(found.replicates), section.replicates
             found.design = f"{found.design} They come from {count:,} {method} replicates."
-        population = None
-        for source, each in zip(sources, targets, strict=True):
-            if each.population is not None:
-                population, found.has_reference = each.population, source.is_reference
+        population = self.population and self.population.weighted
+        found.has_reference = bool(self.population and self.population.is_reference)
         run = Estimation(
             section, found.sample, is_column, population, found.has_reference, found.notes
         )
         found.bounds = list(map(run.answer, section.bounds))
         found.sensitivities = list(map(run.answer, section.sensitivity))
-        found.estimates = attrs.evolve(run, estimator=found.replicates or found.sample).results()
-        design = self.job.design
-        if not (found.steps or design.weight or design.replicates or design.fpc is not None):
-            found.notes.append("No weights were named, so each row counts as 1.")
+        found.estimates = list(map(run.effect, self.job.effects))
+        if not section.sensitivity:
+            found.sensitivities = [
+                each.findings[0].result.sensitivity() for each in found.estimates
+            ]
+        if found.estimates and found.replicates:
+            found.notes.append("The effects' standard errors are linearised, without replicates.")
+        found.estimates += attrs.evolve(run, estimator=found.replicates or found.sample).results()
 
     def _publish(self, section: EstimateSection, table: FileTable, design: DesignSection) -> None:
         """Write the final weights with their replicates."""
@@ -287,12 +335,14 @@ class _Run:
                 check_new_column(step.weight_column, names, job.sample.path, step)
             self._begin("Weighing")
             self._took("weigh", run_weigh(step, found.sample, own, self._solving, **start))
+            self.population = own.population
             if step.out:
                 writer = partial(_write_weighted, found.sample, step.weight_column, metadata)
                 found.writers[step.out] = writer
         if job.estimate:
             found.design = design_sentence(job.design, found.sample)
-            self._estimate(job.estimate, names.__contains__, [], sources, targets)
+            self._estimate(job.estimate, names.__contains__, [])
+        self._note_equal_weights()
 
     def _predict(self, step: Predict) -> None:
         self._begin("Predicting")
@@ -305,6 +355,10 @@ class _Run:
         self.tables.append(table)
         self.found.predicted_rows = len(table)
         self.found.writers[step.out] = partial(write_table, table)
+
+
+def _named(texts: tuple[str, ...], table: FileTable) -> list[str]:
+    return [spelt(name, table) for name in named_columns(texts, table.has)]
 
 
 def _write_weighted(result: Any, name: str, metadata: dict[bytes, bytes], path: Path) -> None:

@@ -1,7 +1,8 @@
 """Checks a job's tables against attrs classes, and names the place of each mistake."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
@@ -12,8 +13,8 @@ from wdro_core.phrases import did_you_mean
 
 Section = TypeVar("Section", bound=attrs.AttrsInstance)
 
-_SECTIONS = ("select", "design", "weigh", "estimate", "fit", "predict")
-_TOP_KEYS = ("version", "title", "seed", "sample", "report")
+_SECTIONS = ("select", "design", "weigh", "balance", "estimate", "tables", "fit", "predict")
+_TOP_KEYS = ("version", "title", "seed", "sample", "report", "min_rows", "withhold")
 
 
 @attrs.frozen
@@ -51,6 +52,16 @@ class Place:
         line = f", line {number}" if (number := self._line()) else ""
         raise InputError(f"{self.origin}{line}: {'.'.join(self.keys) or 'the job'} {problem}")
 
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Name this place of a job file in an error that only the data reveal."""
+        try:
+            yield
+        except InputError as error:
+            if line := self._line():
+                error.args = (f"{self.origin}, line {line}, in {'.'.join(self.keys)}: {error}",)
+            raise
+
     def _line(self) -> int | None:
         """Look for each key after the one before it: tomllib keeps no positions."""
         start = None
@@ -74,7 +85,7 @@ def required(reader: Reader) -> Any:
     return attrs.field(metadata={"reader": reader})
 
 
-def read_section(cls: type[Section], value: Any, place: Place, **known: Any) -> Section:
+def read_section(cls: type[Section], value: Any, place: Place, /, **known: Any) -> Section:
     """Build a class from a table whose keys are its fields, less those that are `known`."""
     given = table(value, place)
     fields = {name: of for name, of in attrs.fields_dict(cls).items() if name not in known}
@@ -151,6 +162,7 @@ def list_of(reader: Reader) -> Reader:
 
 
 names = list_of(text)
+text_or_table = _instance((str, Mapping), "a column in quotes, or a table of keys")
 
 
 def some_names(value: Any, place: Place) -> tuple[str, ...]:
@@ -176,7 +188,7 @@ def path_ending(*suffixes: str) -> Reader:
     def read(value: Any, place: Place) -> Path:
         named = path(value, place)
         if named.suffix.lower() not in suffixes:
-            place.refuse(f"must name a file that ends in {suffixes[0]}, not {value!r}.")
+            place.refuse(f"must name a file that ends in {' or '.join(suffixes)}, not {value!r}.")
         return named
 
     return read

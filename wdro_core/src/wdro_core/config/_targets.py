@@ -1,18 +1,16 @@
 """Gathers a step's targets from sheets, the job and the population, and spells them one way."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import attrs
 import numpy as np
-import pandas as pd
 
 from wdro_core.config._columns import rows_as_in
 from wdro_core.config._design_keys import DesignSection
 from wdro_core.config._job import Match, Targeted, Weigh
 from wdro_core.config._parsing import parse_value
-from wdro_core.config._sampling import columns_under, sample_of, with_coefficients
+from wdro_core.config._populations import OpenPopulation, in_population
 from wdro_core.errors import InputError
 from wdro_core.files import (
     FileTable,
@@ -23,9 +21,8 @@ from wdro_core.files import (
     split_columns,
     targets_in,
 )
-from wdro_core.inference import WeightedSample
 from wdro_core.tables import match_levels
-from wdro_core.targets import MAX_LEVELS, read_recodings
+from wdro_core.targets import read_recodings
 from wdro_core.weighting import targets_from
 
 _MOST_CODES = 100  # more different numbers than this are seldom codes
@@ -43,7 +40,17 @@ class Targets:
 
     specs: Any
     levels: dict[str, list[str]]
-    population: WeightedSample | None
+    population: OpenPopulation | None
+
+    @property
+    def flat(self) -> list[Mapping[str, Any]]:
+        lists = self.specs.values() if isinstance(self.specs, Mapping) else [self.specs]
+        return [target for each in lists for target in each]
+
+    @property
+    def households(self) -> list[str]:
+        """The columns by which targets count."""
+        return _households(self.flat)
 
 
 @attrs.frozen(eq=False)
@@ -92,15 +99,16 @@ class TargetSources:
                 "totals" in t and not t.get("per") for t in targets
             )
             with rows_as_in(self.population):
-                population = self._population_sample(self.population, sample)
-                if self.is_reference and not (population.is_weighted or sized):
+                population = self._opened(self.population, sample)
+                if self.is_reference and not (population.weighted.is_weighted or sized):
                     sized = True
                     self.population.notes.append(
                         f"{self.population.file.path.name} is a sample without weights, so it "
                         "gives shares, and not the size of the population."
                     )
                 kind = "shares" if sized else "totals"
-                targets += self._from_population(population, sample, kind)
+                if self.step.match or self.step.match_mean:
+                    targets += self._from_population(population.weighted, sample, kind)
         levels = {} if levels is None else levels
         specs = [self._spec(target, levels) for target in targets]
         return Targets(self._grouped(specs, levels), levels, population)
@@ -113,17 +121,12 @@ class TargetSources:
             step.population_design or step.weight_is == "sample"
         )
 
-    def _population_sample(self, population: FileTable, sample: FileTable | None) -> WeightedSample:
-        def read_levels(name: str) -> pd.Categorical:
-            return population_levels(
-                population, name, sample if sample and sample.has(name) else None
-            )
-
-        design = getattr(self.step, "population_design", None) or DesignSection()
-        design = attrs.evolve(design, weight=design.weight or self.step.population_weight)
-        design = with_coefficients(design, population)
-        with _in_population(population):
-            return sample_of(columns_under(design, population, read_levels), design)
+    def _opened(self, population: FileTable, sample: FileTable | None) -> OpenPopulation:
+        step = self.step
+        design = getattr(step, "population_design", None) or DesignSection()
+        design = attrs.evolve(design, weight=design.weight or step.population_weight)
+        households = _households([match.options for match in (*step.match, *step.match_mean)])
+        return OpenPopulation.of(population, design, self.is_reference, sample, households)
 
     def _from_population(
         self, weighted: Any, sample: FileTable | None, kind: str
@@ -133,12 +136,15 @@ class TargetSources:
         for match in step.match:
             columns = [c for text in match.column for c in split_columns(text, population.names)]
             for name in columns:
+                if "bands" in match.options and table.is_numeric(name):
+                    gaps[name] = np.isnan(table.numbers(name))
+                    continue
                 gaps[name] = table.categories(name).codes < 0
                 if _is_exact(step, match):
                     _refuse_quantity(name, table.categories(name).labels, sample)
-            requests.append(
-                {"column": columns, "kind": kind, "missing": "ignore", "loss": match.loss}
-            )
+            own = "totals" if "per" in match.options else kind  # nothing else counts households
+            request = {"column": columns, "kind": own, "missing": "ignore", "loss": match.loss}
+            requests.append({**request, **match.options})
         if self.by:
             gaps[self.by] = table.categories(self.by).codes < 0
         for match in step.match_mean:
@@ -154,13 +160,13 @@ class TargetSources:
                         f"{name!r} is matched on the mean of its codes, which leaves the shares "
                         "of its levels free. To match those, use --match (in a job: match)."
                     )
-            requests.append({"column": name, "kind": "mean", "loss": match.loss})
+            requests.append({"column": name, "kind": "mean", "loss": match.loss, **match.options})
         population.notes.extend(
             f"{name} has no value in {count:,} of the population's rows."
             for name, rows in gaps.items()
             if (count := rows.sum())
         )
-        with _in_population(population):
+        with in_population(population):
             if self.is_reference:
                 found = targets_from(weighted, requests, by=self.by)
             else:
@@ -208,32 +214,14 @@ class TargetSources:
         return grouped
 
 
-@contextmanager
-def _in_population(population: FileTable) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if str(error).startswith(str(population.file.path)):
-            raise
-        raise InputError(f"In the population, {population.file.path}: {error}") from error
-
-
-def population_levels(
-    population: FileTable, column: str, sample: FileTable | None
-) -> pd.Categorical:
-    """Read the population's levels, spelt as the sample spells them."""
-    for table in filter(None, (population, sample)):
-        if (count := table.count_distinct(column)) > MAX_LEVELS:
-            raise InputError(
-                f"{column!r} has {count:,} different values in {table.file.path}, and a margin "
-                f"can have {MAX_LEVELS:,} levels. Match a coarser column, or match its mean with "
-                "--match-mean (in a job: match_mean)."
-            )
-    return population.levels(column, sample.spellings(column) if sample else None, ask=True)
+def _households(targets: Sequence[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(each["per"] for each in targets if isinstance(each.get("per"), str)))
 
 
 def _is_exact(step: Targeted, match: Match) -> bool:
-    return isinstance(step, Weigh) and not (match.loss or step.loss or step.on_infeasible)
+    if not isinstance(step, Weigh) or step.collapse or match.options:
+        return False
+    return not (match.loss or step.loss or step.on_infeasible)
 
 
 def _refuse_quantity(column: str, levels: Sequence[str], sample: FileTable | None) -> None:

@@ -7,14 +7,15 @@ import attrs
 import pandas as pd
 
 from wdro_core import weighting
-from wdro_core.config._job import Select, Targeted, Weigh
+from wdro_core.config._job import Select, Targeted, Weigh, WeightsStep
 from wdro_core.config._targets import Targets
 from wdro_core.files import FileColumns, FileTable
 
 # Every other key of [weigh] is an argument of `weigh`.
 _OWN_KEYS = {
     *attrs.fields_dict(Targeted),
-    *("base_weight", "population_design", "weight_is", "weight_column", "replace_column"),
+    *attrs.fields_dict(WeightsStep),
+    *("base_weight", "population_design", "weight_is", "like", "like_design"),
 } - {"population_size"}
 
 
@@ -48,4 +49,4 @@ def run_weigh(
         for name, value in attrs.asdict(step, recurse=False).items()
         if name not in _OWN_KEYS and value is not None
     }
-    return weighting.weigh(sample, targets.specs, progress=progress, **options, **more)
+    return weighting.weigh(sample, targets.specs, progress=progress, **options | more)

@@ -19,7 +19,12 @@ from wdro_core.weighting._selection._select import Selection, select
 from wdro_core.weighting._solve import Solution, solve
 from wdro_core.weighting._weigh import weigh
 
-STEPS: dict[str, Callable[..., Any]] = {"nonresponse": nonresponse, "weigh": weigh}
+STEPS: dict[str, Callable[..., Any]] = {
+    "nonresponse": nonresponse,
+    "propensity": propensity,
+    "weigh": weigh,
+    "balance": balance,
+}
 """Each step's function, by name. It takes a sample first, and returns one."""
 
 __all__ = [

@@ -1,0 +1,56 @@
+"""What a job found."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from wdro_core.config._estimating import Estimated
+from wdro_core.config._fitting import Fitted
+from wdro_core.config._targets import Targets
+from wdro_core.tabulation import Tabulation
+from wdro_core.weighting import BalanceTable
+
+
+@attrs.define(eq=False)
+class Outcome:
+    """What a job found. A step that the job does not have leaves None.
+
+    Attributes:
+        sample: The sample after its last step, from which the estimates come.
+        steps: The name of each weighting step, and the sample after it.
+        balance_on: For each step, the balance of the columns that its `balance_on` names.
+        design: A sentence on what the standard errors allow for.
+        has_reference: Whether the population's figures are themselves estimates.
+        writers: For each output but the report, a function that writes it to a given path.
+        notes: Sentences on how the files were read.
+        targets: The name of each step that has targets, and those as it took them.
+    """
+
+    selection: Any = None
+    sample: Any = None
+    steps: list[tuple[str, Any]] = attrs.Factory(list)
+    balance_on: list[BalanceTable] = attrs.Factory(list)
+    design: str | None = None
+    estimates: list[Estimated] = attrs.Factory(list)
+    has_reference: bool = False
+    bounds: list[Any] = attrs.Factory(list)
+    sensitivities: list[Any] = attrs.Factory(list)
+    replicates: Any = None
+    tables: Tabulation | None = None
+    fitted: Fitted | None = None
+    predicted_rows: int | None = None
+    writers: dict[Path, Callable[[Path], object]] = attrs.Factory(dict)
+    notes: list[str] = attrs.Factory(list)
+    targets: list[tuple[str, Targets]] = attrs.Factory(list)
+
+    @property
+    def weighting(self) -> Any:
+        """The result of the last weighing."""
+        return next((result for name, result in reversed(self.steps) if name == "weigh"), None)
+
+    @property
+    def shift(self) -> Any:
+        """What the estimates' shift intervals rest on, if there are any."""
+        return self.sample.shift if self.estimates else None

@@ -1,0 +1,116 @@
+"""Opens a file of the population, or of a reference sample, beside the sample's."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+import pandas as pd
+
+from wdro_core.config._arguments import named_columns
+from wdro_core.config._columns import rows_as_in
+from wdro_core.config._design_keys import DesignSection
+from wdro_core.config._sampling import columns_under, sample_of, with_coefficients
+from wdro_core.errors import InputError
+from wdro_core.files import FileTable
+from wdro_core.inference import WeightedSample
+from wdro_core.tables import tidy
+from wdro_core.targets import MAX_LEVELS
+
+
+@attrs.frozen(eq=False)
+class OpenPopulation:
+    """A population's file.
+
+    Attributes:
+        weighted: Its rows, with their weights and any design.
+        is_reference: Whether they are a sample of the population.
+    """
+
+    source: FileTable
+    weighted: WeightedSample
+    design: DesignSection
+    is_reference: bool
+
+    @classmethod
+    def of(
+        cls,
+        source: FileTable,
+        design: DesignSection,
+        is_reference: bool,
+        sample: FileTable | None,
+        identifiers: Iterable[str] = (),
+    ) -> "OpenPopulation":
+        """Spell its columns and their levels as the sample does."""
+
+        def read_levels(name: str) -> pd.Categorical:
+            return _levels(source, name, sample if sample and sample.has(name) else None)
+
+        design = with_coefficients(design, source)
+        with rows_as_in(source), in_population(source):
+            columns = columns_under(design, source, read_levels, identifiers)
+            if sample:
+                columns.names = tuple(dict.fromkeys(spelt(name, sample) for name in columns.names))
+            return cls(source, sample_of(columns, design), design, is_reference)
+
+    @property
+    def argument(self) -> Any:
+        """As the library takes it: a sample, or the plain table of a whole population."""
+        return self.weighted if self.is_reference else self.weighted.table
+
+    def shared_columns(
+        self, given: Mapping[str, Any], sample: FileTable, design: DesignSection
+    ) -> dict[str, Any]:
+        """Spell the arguments that choose shared columns, and exclude those of either design."""
+
+        def is_column(name: str) -> bool:
+            return sample.has(name) or self.source.has(name)
+
+        chosen: dict[str, Any] = {"exclude": []}
+        for key in given.keys() & {"columns", "exclude", "categorical"}:
+            chosen[key] = []
+            for entry in given[key] if isinstance(given[key], list | tuple) else [given[key]]:
+                parts = named_columns([entry], is_column) if isinstance(entry, str) else [entry]
+                chosen[key] += [spelt(part, sample, self.source) for part in parts]
+        if "columns" not in chosen:
+            for own, table in (design, sample), (self.design, self.source):
+                chosen["exclude"] += [spelt(x, sample, table) for x in _of_design(own, table)]
+        return chosen
+
+
+def spelt(name: Any, *tables: FileTable) -> Any:
+    """Spell a column as the first table that has it does."""
+    table = next((each for each in tables if isinstance(name, str) and each.has(name)), None)
+    return name if table is None else tidy(table.names[table.position(name)])
+
+
+def _of_design(design: DesignSection, table: FileTable) -> list[str]:
+    """The columns that say how rows were drawn. Strata also say who the rows are."""
+    stages, replicates = (design, *design.later_stages), design.replicates
+    names = [design.weight, *(x for stage in stages for x in (*(stage.cluster or ()), stage.fpc))]
+    if replicates:
+        shape = "[0-9]+".join(map(re.escape, (replicates.pattern or "").split("#", 1)))
+        names += replicates.columns or [x for x in table.names if re.fullmatch(shape, tidy(x))]
+    return list(named_columns([name for name in names if isinstance(name, str)], table.has))
+
+
+@contextmanager
+def in_population(population: FileTable) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(population.file.path)):
+            raise
+        raise InputError(f"In the population, {population.file.path}: {error}") from error
+
+
+def _levels(population: FileTable, column: str, sample: FileTable | None) -> pd.Categorical:
+    for table in filter(None, (population, sample)):
+        if (count := table.count_distinct(column)) > MAX_LEVELS:
+            raise InputError(
+                f"{column!r} has {count:,} different values in {table.file.path}, and a margin "
+                f"can have {MAX_LEVELS:,} levels. Match a coarser column, or match its mean with "
+                "--match-mean (in a job: match_mean)."
+            )
+    return population.levels(column, sample.spellings(column) if sample else None, ask=True)
