@@ -146,3 +146,12 @@ def test_the_radius_can_follow_a_schedule(linear):
         assert robust.diagnostics().spent == pytest.approx(rho**2, rel=0.02)
     with pytest.raises(InputError, match="rho must be"):
         robust.rho = -1
+
+
+@pytest.mark.parametrize("seed", [0, 2, 5])
+def test_a_budget_that_is_barely_slack_at_an_explicit_epsilon(seed):
+    x, y = torch.randn(16, 4), torch.arange(16) % 3
+    torch.manual_seed(seed)
+    model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3))
+    robust = robustify(nn.CrossEntropyLoss(), model, 0.3, epsilon=0.05, seed=seed)
+    assert robust(x, y).item() == pytest.approx(robust.risk(x, y).value, rel=0.02)

@@ -34,6 +34,7 @@ TOLERANCE = 2e-3  # in log λ; the risk's error is of its square
 _MAX_ITERATIONS = 60
 _MAX_POINTS = 2**22
 _MANY_ROWS = 50
+_STEEPEST_SECANT = 4  # a steeper one shows a jump in the spending, not its slope
 _GRID = (5, 8)
 
 
@@ -139,7 +140,7 @@ def solve(
     elasticity = power / (power - 1) if power else 0.0
     sides: dict[bool, tuple[float, float, Draws]] = {}  # by whether λ has to rise from there
     last_rise = None
-    for _ in range(_MAX_ITERATIONS):
+    for iteration in range(_MAX_ITERATIONS):
         multiplier = weights.new_tensor(math.exp(log_multiplier))
         epsilon, draws = space.epsilon(multiplier), data.draws(Pass(float(multiplier), plan, seed))
         _check_affordable(space, draws, weights)
@@ -155,8 +156,10 @@ def solve(
             used = [sides[rise]]
             break
         if len(sides) == 1:
-            if before is not None:  # follow the secant, but at most four times as far
-                change /= max(0.25, min(4, (before[1] - change) / (log_multiplier - before[0])))
+            if before is not None:
+                # Follow the secant, ever further: a budget that is barely slack flattens it.
+                slope = (before[1] - change) / (log_multiplier - before[0])
+                change /= max(2 ** -(iteration + 1), min(_STEEPEST_SECANT, slope))
             log_multiplier += max(-LONGEST_STEP, min(LONGEST_STEP, change))
         else:
             (low, up, _), (high, down, _) = used = [sides[True], sides[False]]
