@@ -7,7 +7,7 @@ with needs_extra("torch", "Robust training"):
     from wdro_core.robust._api import risk_curve, robustify
     from wdro_core.robust._checks import floating, positive_definite
     from wdro_core.robust._loss import RobustLoss
-    from wdro_core.robust._results import Diagnostics, Risk, WorstCase
+    from wdro_core.robust._results import Risk, TrainingDiagnostics, WorstCase
     from wdro_core.robust._samplers._base import (
         BaseSampler,
         ForwardingSampler,
@@ -25,7 +25,6 @@ with needs_extra("torch", "Robust training"):
 
 __all__ = [
     "BaseSampler",
-    "Diagnostics",
     "ForwardingSampler",
     "Jump",
     "LabelChanges",
@@ -35,6 +34,7 @@ __all__ = [
     "NoiseSampler",
     "Risk",
     "RobustLoss",
+    "TrainingDiagnostics",
     "WorstCase",
     "change_jump",
     "checked_probability",

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from wdro_core.errors import InputError
 
+ROUNDING = 1e-5  # relative: what float32 leaves after some arithmetic
+
 
 def numbers(name: str, value: Any) -> Tensor:
     """Return a number, a list or an array as a float64 tensor on the CPU."""
@@ -32,7 +34,7 @@ def as_tensor(values: Any) -> Tensor:
     return values if isinstance(values, Tensor) else torch.as_tensor(values)
 
 
-def exact(values: Tensor) -> Tensor:
+def cpu_float64(values: Tensor) -> Tensor:
     """Return values as float64 on the CPU. Some devices have no such type."""
     return values.cpu().double()
 
@@ -50,7 +52,7 @@ def positive_definite(name: str, value: Any) -> Tensor:
         raise InputError(f"{name} must be a square matrix, not of shape {tuple(matrix.shape)}.")
     factor: Tensor
     factor, failed = torch.linalg.cholesky_ex(matrix)
-    if failed or not (matrix - matrix.T).abs().max() <= 1e-5 * matrix.abs().max():
+    if failed or not (matrix - matrix.T).abs().max() <= ROUNDING * matrix.abs().max():
         raise InputError(
             f"{name} must be symmetric and positive definite. If features are collinear, add a "
             "small number to its diagonal."

@@ -20,8 +20,8 @@ from wdro_core.robust._model._inputs import Inputs
 from wdro_core.robust._model._modes import refuse_sharded
 from wdro_core.robust._model._objective import Objective
 from wdro_core.robust._moves._spaces import Spaces
-from wdro_core.robust._options import Options, checked_radius
-from wdro_core.robust._results import Diagnostics, Risk, WorstCase
+from wdro_core.robust._options import RobustOptions, checked_radius
+from wdro_core.robust._results import Risk, TrainingDiagnostics, WorstCase
 from wdro_core.robust._streams import derive
 from wdro_core.robust._training import _distributed
 from wdro_core.robust._training._reweighted import BatchAdversary, worst_sample_weight
@@ -43,7 +43,7 @@ class RobustLoss(nn.Module, Joinable):
         self,
         criterion: Function,
         model: Function | None,
-        options: Options,
+        options: RobustOptions,
         seed: int,
         divergence: Divergence | None = None,
     ) -> None:
@@ -56,7 +56,7 @@ class RobustLoss(nn.Module, Joinable):
         self._wrapper: list[Any] = []  # in a list, so that it is no submodule
         self._objective()  # refuses a wrong criterion or layer now
 
-    def _set_options(self, options: Options) -> None:
+    def _set_options(self, options: RobustOptions) -> None:
         self._options = options
         self._spaces = Spaces(options, derive(self._state.seed, "sampler"))
 
@@ -325,10 +325,10 @@ class RobustLoss(nn.Module, Joinable):
             space, rows = self._spaces.rows(objective, x, y)
         return formula(space, rows, x, zeta, zeta_labels, lam, sample_weight)
 
-    def diagnostics(self) -> Diagnostics:
+    def diagnostics(self) -> TrainingDiagnostics:
         """Return λ, the budget spent and how the search is doing. This waits for the device."""
         if self.rho == 0:
-            return Diagnostics(0, math.inf, 0.0, 0.0, 0.0, 1.0)
+            return TrainingDiagnostics(0, math.inf, 0.0, 0.0, 0.0, 1.0)
         return self._state.diagnostics(self._options.epsilon)
 
     def get_extra_state(self) -> Tensor:

@@ -36,7 +36,7 @@ def sets_covariance(sampler: Spec) -> bool:
 
 
 @attrs.frozen(eq=False)
-class Options:
+class RobustOptions:
     """The arguments of `robustify`, which documents them.
 
     Where `fixed`, `scale` or `bounds` names parts of the inputs, it is in `by_part` instead.
@@ -117,7 +117,7 @@ def checked_radius(rho: Any) -> float:
     return as_number("rho", _unwrapped(rho))
 
 
-def checked_options(given: Mapping[str, Any]) -> Options:
+def checked_options(given: Mapping[str, Any]) -> RobustOptions:
     """Check `robustify`'s arguments as far as can be done before any rows are seen."""
     sampler, sigma = given["sampler"], given["sigma"]
     epsilon = _unwrapped(given["epsilon"])
@@ -142,7 +142,7 @@ def checked_options(given: Mapping[str, Any]) -> Options:
     whole, by_part = _sorted_by_form(given, checks)
     if by_part and given["layer"] is not None:
         raise InputError(f"With layer, no part of x moves, so {min(by_part)} cannot name any.")
-    return Options(
+    return RobustOptions(
         rho=checked_radius(given["rho"]),
         cost=make("costs", given["cost"], offered=layout_of(sampler)),
         sampler=sampler,

@@ -62,7 +62,7 @@ class WorstCase:
 
 
 @attrs.frozen
-class Diagnostics:
+class TrainingDiagnostics:
     """The state of training.
 
     Attributes:

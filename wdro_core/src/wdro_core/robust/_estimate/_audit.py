@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from wdro_core.errors import ConvergenceError, InputError
-from wdro_core.robust._checks import exact
+from wdro_core.robust._checks import cpu_float64
 from wdro_core.robust._estimate._per_row import solve_each_row
 from wdro_core.robust._estimate._sampled import Sampling, solve_fully
 from wdro_core.robust._estimate._solution import (
-    Batch,
-    Solution,
+    RiskBatch,
+    WorstDistribution,
     evaluated,
     likeliest,
     unmoved_values,
@@ -28,7 +28,7 @@ from wdro_core.robust._model._criterion import Criterion
 from wdro_core.robust._model._inputs import Inputs
 from wdro_core.robust._model._objective import Objective
 from wdro_core.robust._moves._draws import Draws
-from wdro_core.robust._moves._rows import Rows
+from wdro_core.robust._moves._rows import MovableRows
 from wdro_core.robust._moves._spaces import Spaces
 from wdro_core.robust._results import Risk, WorstCase
 from wdro_core.robust._search._growth import OUTGROWN, outgrows_cost
@@ -79,15 +79,15 @@ class Audit:
         # torch's mean divides by.
         self._sums: list[list[float]] = []
 
-    def _count(self, rows: Rows, weights: Tensor, plain: Tensor) -> None:
+    def _count(self, rows: MovableRows, weights: Tensor, plain: Tensor) -> None:
         metrics = plain if self._metric is None else unmoved_values(rows, self._metric)
         denominators = self._objective.criterion.denominators(rows.y)
         ones = torch.ones_like(plain)
-        values = [ones, plain, metrics, ones if denominators is None else exact(denominators)]
+        values = [ones, plain, metrics, ones if denominators is None else cpu_float64(denominators)]
         self._sums.append((torch.stack(values) @ weights).tolist())
 
-    def _batch(self, x: Inputs, y: Tensor | None, weights: Tensor) -> Batch:
-        batch = Batch(*self._spaces.rows(self._objective, x, y, checked=True), weights)
+    def _batch(self, x: Inputs, y: Tensor | None, weights: Tensor) -> RiskBatch:
+        batch = RiskBatch(*self._spaces.rows(self._objective, x, y, checked=True), weights)
         if self._passes <= 1:
             if not self._sums:
                 check_model(batch.space, batch.rows)
@@ -96,13 +96,13 @@ class Audit:
             self._count(batch.rows, batch.weights, batch.plain)
         return batch
 
-    def _unmoved(self, x: Inputs, y: Tensor | None, weights: Tensor) -> tuple[Rows, Tensor]:
+    def _unmoved(self, x: Inputs, y: Tensor | None, weights: Tensor) -> tuple[MovableRows, Tensor]:
         rows = self._spaces.unmoved(self._objective, x, y)
         plain = unmoved_values(rows)
-        self._count(rows, exact(weights), plain)
+        self._count(rows, cpu_float64(weights), plain)
         return rows, plain
 
-    def _report(self, batch: Batch | None, solution: Solution | None) -> Risk:
+    def _report(self, batch: RiskBatch | None, solution: WorstDistribution | None) -> Risk:
         sums = torch.tensor(self._sums, dtype=torch.float64, device="cpu").sum(0)
         normalised(sums[:1])
         _, loss, metric, denominator = (sums / sums[0]).tolist()
@@ -134,7 +134,7 @@ class Audit:
     def _of_batches(
         self, source: Callable[[], Iterator[Any]], total: int | None, progress: Progress | None
     ) -> Risk:
-        last: list[Batch] = []
+        last: list[RiskBatch] = []
 
         def each_pass() -> Iterator[tuple[Inputs, Tensor | None, Tensor]]:
             self._passes, number = self._passes + 1, 0
@@ -146,7 +146,7 @@ class Audit:
             if not (number and self._sums):
                 raise InputError("The DataLoader gave no rows.")
 
-        def batches() -> Iterator[Batch]:
+        def batches() -> Iterator[RiskBatch]:
             for rows in each_pass():
                 last[:] = [self._batch(*rows)]
                 yield last[0]
@@ -202,7 +202,7 @@ class Audit:
         parts = [(x.take(some), None if y is None else y[some], weights[some]) for some in slices]
         return self._of_batches(lambda: iter(parts), len(parts), progress if slices[1:] else None)
 
-    def worst(self, x: Any, y: Any, sample_weight: Any) -> tuple[Rows, Draws, Tensor, Risk]:
+    def worst(self, x: Any, y: Any, sample_weight: Any) -> tuple[MovableRows, Draws, Tensor, Risk]:
         """Return the rows, their worst moves, the chances of those, and the risk."""
         x, y, weights = self._given(x, y, sample_weight)
         if self._rho == 0:

@@ -12,7 +12,7 @@ from torch import Tensor
 from wdro_core.registry import has_hooks
 from wdro_core.robust._estimate._importance import draws_around
 from wdro_core.robust._moves._draws import Draws
-from wdro_core.robust._moves._rows import Rows
+from wdro_core.robust._moves._rows import MovableRows
 from wdro_core.robust._moves._space import Space
 from wdro_core.robust._search._branches import THOROUGH_POINTS, quick_modes, thorough_modes
 from wdro_core.robust._search._context import FULL_REACH, Effort, Points, Search
@@ -25,7 +25,7 @@ _TAIL_LENGTHS = 7  # 1, 2, 4 … radii
 
 
 @attrs.frozen
-class Plan:
+class SearchPlan:
     """How many moves to find and draw.
 
     Attributes:
@@ -41,27 +41,27 @@ class Plan:
     samples: int
 
 
-def step_plan(space: Space, effort: Effort, draws: int | None) -> Plan:
+def step_plan(space: Space, effort: Effort, draws: int | None) -> SearchPlan:
     """Return the plan of a training step. `draws` is the user's choice."""
     smooth = space.fixed_epsilon is not None
     if space.drawn is not None:
-        return Plan(effort, 0, 0, draws or (256 if smooth else 64))
+        return SearchPlan(effort, 0, 0, draws or (256 if smooth else 64))
     if not smooth:
-        return Plan(effort, 0, 4, 0)
-    exact = all(block.quadratic and block.log_density is None for block in space.blocks)
-    draws = draws or (2 if exact else 16)
-    return Plan(effort, draws, 8, max(16, draws))
+        return SearchPlan(effort, 0, 4, 0)
+    is_normal = all(block.quadratic and block.log_density is None for block in space.blocks)
+    draws = draws or (2 if is_normal else 16)
+    return SearchPlan(effort, draws, 8, max(16, draws))
 
 
-def thorough_plan(space: Space, boost: int = 1) -> Plan:
+def thorough_plan(space: Space, boost: int = 1) -> SearchPlan:
     """Return the plan of solving for the risk. `boost` multiplies the draws."""
     if not space.sampled:
-        return Plan(None, 0, 6, 0)
+        return SearchPlan(None, 0, 6, 0)
     samples = 256 if space.drawn is not None else 32
-    return Plan(None, (12 if space.discrete else 128) * boost, 32 * boost, samples * boost)
+    return SearchPlan(None, (12 if space.discrete else 128) * boost, 32 * boost, samples * boost)
 
 
-def points_per_row(space: Space, plan: Plan) -> int:
+def points_per_row(space: Space, plan: SearchPlan) -> int:
     """Return about how many moves of a row are held at once."""
     pool = plan.samples + 1 if space.drawn is not None else 1
     if space.choices is not None:
@@ -71,7 +71,7 @@ def points_per_row(space: Space, plan: Plan) -> int:
 
 
 def searches(
-    space: Space, rows: Rows, multiplier: Tensor, plan: Plan, seed: int
+    space: Space, rows: MovableRows, multiplier: Tensor, plan: SearchPlan, seed: int
 ) -> Iterator[tuple[slice, Search]]:
     """Yield searches of a bounded number of rows at a time."""
     size = max(1, _ENTRIES_AT_ONCE // (points_per_row(space, plan) * rows.width))
@@ -87,7 +87,7 @@ def searches(
         yield some, Search(space, part, multiplier, stream, reach, plan.effort is None)
 
 
-def with_states(search: Search, plan: Plan) -> tuple[Search, Draws | None]:
+def with_states(search: Search, plan: SearchPlan) -> tuple[Search, Draws | None]:
     """Find discrete moves, the first of which changes nothing, and start the search from them."""
     space = search.space
     if not space.discrete:
@@ -109,7 +109,9 @@ def as_draws(search: Search, points: Points, states: Draws | None = None) -> Dra
     return Draws.usable(moves, losses.flatten(0, 1), rows.price(moves), log_weights)
 
 
-def candidates(search: Search, plan: Plan, incumbent: Tensor | None = None) -> tuple[Draws, Tensor]:
+def candidates(
+    search: Search, plan: SearchPlan, incumbent: Tensor | None = None
+) -> tuple[Draws, Tensor]:
     """Return the weighted moves, and the unmoved loss. `incumbent` is an earlier best z."""
     space, rows = search.space, search.rows
     search, states = with_states(search, plan)

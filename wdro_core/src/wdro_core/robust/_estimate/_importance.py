@@ -5,9 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from wdro_core.robust._moves._block import Block, norm
+from wdro_core.robust._moves._block import MoveBlock, norm
 from wdro_core.robust._moves._rows import joined
 from wdro_core.robust._search._context import Search
+
+_WIDEST = 1.5  # in the sampler's standard deviations; wider draws would carry no weight
 
 
 def draws_around(search: Search, modes: Tensor, draws: int) -> tuple[Tensor, Tensor]:
@@ -35,19 +37,19 @@ def draws_around(search: Search, modes: Tensor, draws: int) -> tuple[Tensor, Ten
 
 
 def _draw_block(
-    search: Search, block: Block, centres: Tensor, standard: Tensor
+    search: Search, block: MoveBlock, centres: Tensor, standard: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return one block's draws, and their log-density under the sampler and under each branch."""
     spread = block.spread(centres, search.rows, search.multiplier, search.epsilon)
     if not block.quadratic:
         # One wide branch covers the long tails, as far as the dimension allows.
-        spread[-1] = (spread[-1] * (1 + 4 / block.count + block.count**-0.5)).clamp_max(1.5)
+        spread[-1] = (spread[-1] * (1 + 4 / block.count + block.count**-0.5)).clamp_max(_WIDEST)
     standard = standard if block.free is None else standard * block.free
     z = centres[:, None].addcmul(spread if block.quadratic else spread[:, None], standard)
-    gaps = z[:, :, None] - centres
+    offsets = z[:, :, None] - centres
     if isinstance(block.curvature, float):  # one spread for all coordinates
-        log_branches = -0.5 * (norm(gaps) / spread).square() - block.count * spread.log()
+        log_branches = -0.5 * (norm(offsets) / spread).square() - block.count * spread.log()
     else:
         volume = spread.log() if block.free is None else spread.log() * block.free
-        log_branches = -0.5 * norm(gaps / spread).square() - volume.sum(-1, keepdim=True)
+        log_branches = -0.5 * norm(offsets / spread).square() - volume.sum(-1, keepdim=True)
     return z, block.log_sampler(z), log_branches[..., 0]

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from wdro_core.errors import ConvergenceError
-from wdro_core.robust._checks import exact
+from wdro_core.robust._checks import cpu_float64
 from wdro_core.robust._estimate._candidates import searches, thorough_plan
-from wdro_core.robust._estimate._solution import Batch, Batches, Solution, evaluated
+from wdro_core.robust._estimate._solution import Batches, RiskBatch, WorstDistribution, evaluated
 from wdro_core.robust._estimate._worst_case import EXHAUSTED, MOST_ROUNDS, TOLERATED, unsettled
 from wdro_core.robust._model._batch import normalised
 from wdro_core.robust._model._criterion import Criterion
@@ -17,7 +17,7 @@ from wdro_core.robust._search._ball import thorough_ball_points
 from wdro_core.robust._streams import derive
 
 
-def _worst_moves(batch: Batch, seed: int) -> Draws:
+def _worst_moves(batch: RiskBatch, seed: int) -> Draws:
     """Search until two searches running find next to nothing more."""
     space, rows = batch.space, batch.rows
     z, excess, gains = rows.zeros(1, 1), 0.0, [1.0]
@@ -28,7 +28,7 @@ def _worst_moves(batch: Batch, seed: int) -> Draws:
         found = [thorough_ball_points(search, z[:, :, some], len(gains)) for some, search in parts]
         z = joined([points.z for points in found], 2)
         draws = evaluated(rows, space.moves(z, rows, None)[0])
-        before, excess = excess, float((exact(draws.losses[0]) - batch.plain) @ batch.shares)
+        before, excess = excess, float((cpu_float64(draws.losses[0]) - batch.plain) @ batch.shares)
         gains.append((excess - before) / max(excess, TINY))
     if gains[-1] > TOLERATED:
         raise ConvergenceError(unsettled(gains[-1]))
@@ -37,7 +37,7 @@ def _worst_moves(batch: Batch, seed: int) -> Draws:
 
 def solve_each_row(
     batches: Batches, seed: int, metric: Criterion | None
-) -> tuple[Solution, Tensor]:
+) -> tuple[WorstDistribution, Tensor]:
     """Return the worst case, from one pass, and the moves of the last batch."""
     parts, weights, metrics = [], [], []
     for number, batch in enumerate(batches()):
@@ -45,8 +45,8 @@ def solve_each_row(
         parts.append(found.summary())
         weights.append(batch.weights)
         if metric is not None:
-            metrics.append(exact(batch.rows.loss(found.moves[0], metric)))
+            metrics.append(cpu_float64(batch.rows.loss(found.moves[0], metric)))
     draws, shares = Draws.join(parts, 1), normalised(torch.cat(weights))
     value, chances = float(draws.losses[0] @ shares), torch.ones_like(draws.losses)
     mean_metric = float(torch.cat(metrics) @ shares) if metrics else None
-    return Solution(value, 0.0, True, draws, chances, shares, mean_metric), found.moves
+    return WorstDistribution(value, 0.0, True, draws, chances, shares, mean_metric), found.moves

@@ -13,7 +13,7 @@ from wdro_core.robust._model._criterion import logits_of
 from wdro_core.robust._model._inputs import Inputs
 from wdro_core.robust._model._objective import Objective
 from wdro_core.robust._moves._draws import Draws
-from wdro_core.robust._moves._rows import Rows
+from wdro_core.robust._moves._rows import MovableRows
 from wdro_core.robust._moves._space import Space
 
 
@@ -34,7 +34,7 @@ def plain_loss(objective: Objective, x: Inputs, y: Tensor | None, sample_weight:
 
 def formula(
     space: Space,
-    rows: Rows,
+    rows: MovableRows,
     x: Inputs,
     zeta: Tensor,
     zeta_labels: Tensor | None,
@@ -61,7 +61,7 @@ def formula(
         changes = (zeta_labels.to(moves) - y.to(moves)).reshape(len(zeta), rows.count, -1)
         moves, label_width = torch.cat([moves, changes], -1), changes.shape[-1]
     frame = attrs.evolve(space.frame, label_width=label_width, limits=None)
-    rows = Rows(objective, frame, rows.x, y, rows.features)
+    rows = MovableRows(objective, frame, rows.x, y, rows.features)
     losses = rows.training_loss(moves, x)
     log_weights = torch.full_like(losses, -math.log(len(zeta)))
     weights = normalised(row_weights(sample_weight, x, rows.dtype)[0])

@@ -1,4 +1,8 @@
-"""The risk as an average over draws: at the user's ε, or from a sampler's plain draws."""
+"""The risk as an average over draws: at the user's ε, or from a sampler's plain draws.
+
+It is the entropic dual of Azizian, Iutzeler and Malick (2023), with λ by secant and false-position
+steps. It needs a cost's `cost`, and a sampler's `sample` and `reset_mean`.
+"""
 
 import math
 from collections.abc import Iterator
@@ -8,9 +12,9 @@ import torch
 from torch import Tensor
 
 from wdro_core.errors import ConvergenceError, InputError
-from wdro_core.robust._checks import exact
+from wdro_core.robust._checks import cpu_float64
 from wdro_core.robust._estimate._candidates import (
-    Plan,
+    SearchPlan,
     candidates,
     points_per_row,
     searches,
@@ -18,9 +22,10 @@ from wdro_core.robust._estimate._candidates import (
 )
 from wdro_core.robust._estimate._solution import (
     LONGEST_STEP,
-    Batch,
+    NEGLIGIBLE,
     Batches,
-    Solution,
+    RiskBatch,
+    WorstDistribution,
     likeliest,
 )
 from wdro_core.robust._model._batch import normalised
@@ -31,19 +36,25 @@ from wdro_core.robust._search._growth import OUTGROWN
 from wdro_core.robust._streams import derive
 
 TOLERANCE = 2e-3  # in log λ; the risk's error is of its square
-_MAX_ITERATIONS = 60
-_MAX_POINTS = 2**22
-_MANY_ROWS = 50
+_MAX_ITERATIONS = 60  # enough to cross the whole range of λ by bisection
+_MAX_POINTS = 2**22  # held in memory at once
+_MANY_ROWS = 50  # with fewer, two sets of draws differ too much to be compared
+_SAME_LOSS = (1e-3, 1e-5)  # relative and absolute: float32's noise between two passes
+_BRACKET_MARGIN = 0.1  # keeps false position from stalling at one end
+# Errors as shares of the excess: aims for a maximum and for a mean, the most that is returned once
+# the draws run out, and where more of them will not help.
+_AIM_OF_MAXIMUM, _AIM_OF_MEAN, _ACCEPTED, _HOPELESS = 0.02, 0.005, 0.05, 0.2
+_ONE_DRAW = 1.5  # fewer effective draws than this are one draw with all the weight
 _STEEPEST_SECANT = 4  # a steeper one shows a jump in the spending, not its slope
-_GRID = (5, 8)
+_GRID = (5, 8)  # points and refinements, which resolve log λ to 1e-4
 
 
 @attrs.frozen
-class Pass:
+class DrawPass:
     """What repeats one set of draws."""
 
     multiplier: float
-    plan: Plan
+    plan: SearchPlan
     seed: int
 
 
@@ -61,19 +72,21 @@ class Sampling:
             plain.append(batch.plain)
         self.weights, self.plain = normalised(torch.cat(weights)), torch.cat(plain)
 
-    def _same_batches(self) -> Iterator[tuple[slice, Batch]]:
+    def _same_batches(self) -> Iterator[tuple[slice, RiskBatch]]:
         start = 0
         for batch in self._batches():
             rows = slice(start, start := start + batch.rows.count)
             before = self.plain[rows]
-            if len(before) != len(batch.plain) or not before.allclose(batch.plain, 1e-3, 1e-5):
+            if len(before) != len(batch.plain) or not before.allclose(batch.plain, *_SAME_LOSS):
                 raise InputError(
                     "With epsilon, or a sampler's plain draws, every pass over a DataLoader must "
                     "give the same rows in the same order. Turn off shuffling and augmentation."
                 )
             yield rows, batch
 
-    def _chunks(self, rows: slice, batch: Batch, made: Pass) -> Iterator[tuple[slice, Draws]]:
+    def _chunks(
+        self, rows: slice, batch: RiskBatch, made: DrawPass
+    ) -> Iterator[tuple[slice, Draws]]:
         multiplier, seed = (
             batch.rows.flat.new_tensor(made.multiplier),
             derive(made.seed, rows.start),
@@ -81,14 +94,14 @@ class Sampling:
         for some, search in searches(batch.space, batch.rows, multiplier, made.plan, seed):
             yield some, candidates(search, made.plan)[0]
 
-    def draws(self, made: Pass) -> Draws:
+    def draws(self, made: DrawPass) -> Draws:
         """Return the draws of all rows, without their moves."""
         batches = self._same_batches()
         return Draws.join([d.summary() for b in batches for _, d in self._chunks(*b, made)], 1)
 
     def worst_moves(
-        self, solution: Solution, passes: list[Pass]
-    ) -> Iterator[tuple[Batch, Tensor, Tensor]]:
+        self, solution: WorstDistribution, passes: list[DrawPass]
+    ) -> Iterator[tuple[RiskBatch, Tensor, Tensor]]:
         """Repeat the passes. Yield each batch, its moves that have a chance, and their chances."""
         each = len(solution.chances) // len(passes)
         for rows, batch in self._same_batches():
@@ -101,10 +114,10 @@ class Sampling:
                     moves[:, some] += draws.take(numbers).moves * ours
             yield batch, moves, chances
 
-    def mean(self, metric: Criterion, solution: Solution, passes: list[Pass]) -> float:
+    def mean(self, metric: Criterion, solution: WorstDistribution, passes: list[DrawPass]) -> float:
         """Return a metric's mean over the worst distribution."""
         means = [
-            (exact(batch.rows.loss(moves, metric)) * chances).sum(0)
+            (cpu_float64(batch.rows.loss(moves, metric)) * chances).sum(0)
             for batch, moves, chances in self.worst_moves(solution, passes)
         ]
         return float(torch.cat(means) @ self.weights)
@@ -131,8 +144,12 @@ def _check_affordable(space: Space, draws: Draws, weights: Tensor) -> None:
 
 
 def solve(
-    data: Sampling, plan: Plan, seed: int, start: float | None = None, tolerance: float = TOLERANCE
-) -> tuple[Solution, list[Pass]]:
+    data: Sampling,
+    plan: SearchPlan,
+    seed: int,
+    start: float | None = None,
+    tolerance: float = TOLERANCE,
+) -> tuple[WorstDistribution, list[DrawPass]]:
     """Find the λ at which fresh draws spend the budget. Every pass uses the same random numbers."""
     space, weights, plain = data.space, data.weights, data.plain
     first = log_multiplier = math.log(start or data.first_multiplier)
@@ -142,14 +159,19 @@ def solve(
     last_rise = None
     for iteration in range(_MAX_ITERATIONS):
         multiplier = weights.new_tensor(math.exp(log_multiplier))
-        epsilon, draws = space.epsilon(multiplier), data.draws(Pass(float(multiplier), plan, seed))
+        epsilon, draws = (
+            space.epsilon(multiplier),
+            data.draws(DrawPass(float(multiplier), plan, seed)),
+        )
         _check_affordable(space, draws, weights)
         step, _ = draws.settle(
             weights, multiplier, epsilon, window=LONGEST_STEP, elasticity=elasticity, grid=_GRID
         )
         change = float(step)
         excess = abs(float(draws.risk(weights, multiplier, epsilon) - plain @ weights))
-        slack = change < -tolerance and (multiplier < 1e-5 * excess or log_multiplier < first - 20)
+        slack = change < -tolerance and (
+            multiplier < NEGLIGIBLE * excess or log_multiplier < first - 20
+        )
         rise, before = change > 0, sides.get(change > 0)
         sides[rise] = (log_multiplier, change, draws)
         if slack or abs(change) < tolerance:
@@ -166,7 +188,8 @@ def solve(
             if high - low < tolerance:
                 break
             # False position, with a halving whenever one side has moved twice running.
-            share = 0.5 if rise == last_rise else min(0.9, max(0.1, up / (up - down)))
+            share = 0.5 if rise == last_rise else up / (up - down)
+            share = min(1 - _BRACKET_MARGIN, max(_BRACKET_MARGIN, share))
             log_multiplier = low + share * (high - low)
         last_rise = rise
         if log_multiplier > first + 40:
@@ -180,11 +203,11 @@ def solve(
     shift, chances = draws.settle(weights, multiplier, epsilon, window=2 * tolerance, grid=_GRID)
     multiplier = multiplier * shift.exp()
     value = float(draws.risk(weights, multiplier, epsilon))
-    solution = Solution(value, float(multiplier), bool(slack), draws, chances, weights)
-    return solution, [Pass(math.exp(side[0]), plan, seed) for side in used]
+    solution = WorstDistribution(value, float(multiplier), bool(slack), draws, chances, weights)
+    return solution, [DrawPass(math.exp(side[0]), plan, seed) for side in used]
 
 
-def solve_fully(data: Sampling, seed: int) -> tuple[Solution, list[Pass]]:
+def solve_fully(data: Sampling, seed: int) -> tuple[WorstDistribution, list[DrawPass]]:
     """Solve, with more and more draws until a second set of them gives the same risk."""
     space, boost, start = data.space, 1, None
     while True:
@@ -192,7 +215,7 @@ def solve_fully(data: Sampling, seed: int) -> tuple[Solution, list[Pass]]:
         solution, passes = solve(data, plan, seed, start)
         multiplier = solution.multiplier
         epsilon = float(_prices(space, solution)[1])
-        again = data.draws(Pass(multiplier, plan, derive(seed, "again")))
+        again = data.draws(DrawPass(multiplier, plan, derive(seed, "again")))
         error, tolerance = _error_and_tolerance(space, solution, again)
         excess = solution.value - float(data.plain @ data.weights)
         size = max(abs(excess), multiplier, epsilon / 10)
@@ -200,9 +223,9 @@ def solve_fully(data: Sampling, seed: int) -> tuple[Solution, list[Pass]]:
             return solution, passes
         boost, start = 4 * boost, None if solution.slack else multiplier
         points = points_per_row(space, thorough_plan(space, boost))
-        hopeless = boost > 4 and solution.effective_draws < 1.5 and error > 0.2 * size
+        hopeless = boost > 4 and solution.effective_draws < _ONE_DRAW and error > _HOPELESS * size
         if hopeless or boost > 64 or points * max(again.rows, data.width // 16) > _MAX_POINTS:
-            if error <= 0.05 * size:
+            if error <= _ACCEPTED * size:
                 return solution, passes
             remedy = "Leave epsilon unset, raise it, or use"
             if space.fixed_epsilon is None:
@@ -215,13 +238,15 @@ def solve_fully(data: Sampling, seed: int) -> tuple[Solution, list[Pass]]:
             )
 
 
-def _prices(space: Space, solution: Solution) -> tuple[Tensor, Tensor]:
+def _prices(space: Space, solution: WorstDistribution) -> tuple[Tensor, Tensor]:
     """Return a solution's multiplier and ε, which price the moves and the entropy."""
     multiplier = solution.weights.new_tensor(solution.multiplier)
     return multiplier, space.epsilon(multiplier)
 
 
-def _error_and_tolerance(space: Space, solution: Solution, again: Draws) -> tuple[float, float]:
+def _error_and_tolerance(
+    space: Space, solution: WorstDistribution, again: Draws
+) -> tuple[float, float]:
     """Judge a solution by a second set of draws: how far off it may be, and what share passes."""
     first, second, both = (
         float(draws.risk(solution.weights, *_prices(space, solution)))
@@ -229,13 +254,14 @@ def _error_and_tolerance(space: Space, solution: Solution, again: Draws) -> tupl
     )
     if space.fixed_epsilon is None:  # the risk is then a maximum, which can only be too low
         few_rows = solution.weights.square().sum() > 1 / _MANY_ROWS
-        return 4 * (_gain_of_doubling(space, again, solution) if few_rows else both - first), 0.02
+        gain = _gain_of_doubling(space, again, solution) if few_rows else both - first
+        return 4 * gain, _AIM_OF_MAXIMUM
     # Doubling the draws removes half of the bias, and far less when one draw has all weight.
     bias = (both - (first + second) / 2) * (2 if solution.effective_draws > 2 else 10)
-    return bias + abs(first - second) / 2, 0.005
+    return bias + abs(first - second) / 2, _AIM_OF_MEAN
 
 
-def _gain_of_doubling(space: Space, draws: Draws, solution: Solution) -> float:
+def _gain_of_doubling(space: Space, draws: Draws, solution: WorstDistribution) -> float:
     """Foresee what twice the plain draws would add, from the spacing of each row's best few.
 
     With few rows this is far steadier than comparing two sets.

@@ -8,36 +8,37 @@ import torch
 from torch import Tensor
 
 from wdro_core.errors import ConvergenceError, InputError
-from wdro_core.robust._checks import exact
+from wdro_core.robust._checks import cpu_float64
 from wdro_core.robust._model._batch import normalised
 from wdro_core.robust._model._criterion import Criterion
 from wdro_core.robust._moves._block import dot
 from wdro_core.robust._moves._draws import Draws
-from wdro_core.robust._moves._rows import Rows, joined
+from wdro_core.robust._moves._rows import MovableRows, joined
 from wdro_core.robust._moves._space import Space
 
 LONGEST_STEP = math.log(8)  # of log λ, between two searches
-_SPENDING_ERROR = 0.03
-_NO_CHANCE = 1e-12
+NEGLIGIBLE = 1e-5  # a multiplier below this share of the excess leaves nothing to gain
+_SPENDING_ERROR = 0.03  # of the budget; the risk is then off by far less
+_NO_CHANCE = 1e-12  # too little to show in a risk
 
 
-def _chunks(rows: Rows) -> Iterator[Rows]:
+def _chunks(rows: MovableRows) -> Iterator[MovableRows]:
     size = rows.frame.chunk_size
     return (rows.part(slice(start, start + size)) for start in range(0, rows.count, size))
 
 
-def unmoved_values(rows: Rows, criterion: Criterion | None = None) -> Tensor:
+def unmoved_values(rows: MovableRows, criterion: Criterion | None = None) -> Tensor:
     """Return each row's loss, or another criterion, as float64 on the CPU."""
-    return exact(joined([part.loss(part.zeros(), criterion) for part in _chunks(rows)]))
+    return cpu_float64(joined([part.loss(part.zeros(), criterion) for part in _chunks(rows)]))
 
 
 @attrs.frozen(eq=False)
-class Batch:
+class RiskBatch:
     """Rows that fit in memory, with their weights and unmoved losses as float64 on the CPU."""
 
     space: Space
-    rows: Rows
-    weights: Tensor = attrs.field(converter=exact)
+    rows: MovableRows
+    weights: Tensor = attrs.field(converter=cpu_float64)
     plain: Tensor = attrs.field(init=False)
 
     @plain.default
@@ -60,17 +61,19 @@ class Batch:
         space, squares = self.space, []
         for part in _chunks(self.rows) if space.blocks else ():
             block, gradient = space.split(space.slope(part, part.zeros())[1])[0]
-            squares.append(exact(dot(gradient, block.direction(gradient, part))[:, 0]).square())
+            squares.append(
+                cpu_float64(dot(gradient, block.direction(gradient, part))[:, 0]).square()
+            )
         if squares and (slope := math.sqrt(joined(squares) @ self.shares)):
             return slope / space.blocks[0].power
         return (float(self.plain.abs() @ self.shares) or 1.0) * min(1.0, space.frame.budget)
 
 
-Batches = Callable[[], Iterable[Batch]]  # each call is one pass over the data
+Batches = Callable[[], Iterable[RiskBatch]]  # each call is one pass over the data
 
 
 @attrs.frozen(eq=False)
-class Solution:
+class WorstDistribution:
     """The worst distribution of some rows. Its tensors are float64, on the CPU.
 
     Attributes:
@@ -118,6 +121,6 @@ def likeliest(chances: Tensor) -> tuple[Tensor, Tensor]:
     return order[:count].where(chances > 0, order[0]), chances / chances.sum(0)
 
 
-def evaluated(rows: Rows, moves: Tensor) -> Draws:
+def evaluated(rows: MovableRows, moves: Tensor) -> Draws:
     """Return moves with their losses and prices."""
     return Draws(moves, rows.loss(moves), rows.price(moves), torch.zeros_like(moves[..., 0]))

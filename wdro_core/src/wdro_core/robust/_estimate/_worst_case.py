@@ -2,7 +2,7 @@
 
 Every move that a search has found stays a candidate. A linear program spends the budget on the
 candidates, and its dual variable is the λ of the next search. So the risk is always that of a
-distribution within the budget, and it only rises.
+distribution within the budget, and it only rises. Of the plugins it needs only the cost's `cost`.
 """
 
 import math
@@ -14,15 +14,21 @@ import torch
 from torch import Tensor
 
 from wdro_core.errors import ConvergenceError
-from wdro_core.robust._checks import exact
+from wdro_core.robust._checks import cpu_float64
 from wdro_core.robust._estimate._candidates import (
-    Plan,
+    SearchPlan,
     as_draws,
     candidates,
     searches,
     thorough_plan,
 )
-from wdro_core.robust._estimate._solution import LONGEST_STEP, Batch, Batches, Solution
+from wdro_core.robust._estimate._solution import (
+    LONGEST_STEP,
+    NEGLIGIBLE,
+    Batches,
+    RiskBatch,
+    WorstDistribution,
+)
 from wdro_core.robust._model._batch import normalised
 from wdro_core.robust._model._criterion import Criterion
 from wdro_core.robust._moves._block import TINY
@@ -40,7 +46,8 @@ POINTS_PER_ROW = 2 * len(_KEPT)
 _SETTLED = 5e-3  # in log λ; the risk's error is of its square
 _MOST_SETTLING, MOST_ROUNDS, _MOST_PASSES = 60, 24, 12
 EXHAUSTED, TOLERATED = 2e-3, 1e-2  # a round's gain as a share of the excess: stop; do not raise
-_NEGLIGIBLE = 1e-5  # a multiplier below this share of the excess leaves nothing to gain
+_LAMBDA_RESOLUTION = 1e-8  # in log λ, where the bisection ends
+_OTHER_MODES = 0.3  # after a change of this much in log λ, other modes may pay
 _NEAR = 0.15  # batches that were searched this close in log λ lose under 0.5% of the excess
 
 
@@ -53,7 +60,7 @@ def unsettled(gain: float) -> str:
     )
 
 
-class Allocation(NamedTuple):
+class BudgetSplit(NamedTuple):
     """The best way to spend the budget on given moves.
 
     Attributes:
@@ -68,7 +75,7 @@ class Allocation(NamedTuple):
     value: float
 
 
-def allocate(draws: Draws, weights: Tensor, least: float) -> Allocation:
+def allocate(draws: Draws, weights: Tensor, least: float) -> BudgetSplit:
     """Solve the linear program by bisection on λ, mixing the choices on both sides of it."""
     losses = draws.losses.where(draws.log_weights > -math.inf, -math.inf)
 
@@ -80,7 +87,7 @@ def allocate(draws: Draws, weights: Tensor, least: float) -> Allocation:
     low, high = math.log(least), math.log(least) + 128
     underspent = choose(low)[1] <= 1
     high = low if underspent else high
-    while high - low > 1e-8:
+    while high - low > _LAMBDA_RESOLUTION:
         middle = (low + high) / 2
         low, high = (middle, high) if choose(middle)[1] > 1 else (low, middle)
     (dear, over), (cheap, under) = choose(low), choose(high)
@@ -88,7 +95,7 @@ def allocate(draws: Draws, weights: Tensor, least: float) -> Allocation:
     chances = torch.zeros_like(losses).scatter(0, cheap, 1 - share)
     chances = chances.scatter_add(0, dear, torch.full_like(losses[:1], share))
     value = float(draws.mean(draws.losses, chances, weights))
-    return Allocation(math.exp(high), underspent, chances, torch.cat([cheap, dear]), value)
+    return BudgetSplit(math.exp(high), underspent, chances, torch.cat([cheap, dear]), value)
 
 
 def _to_keep(draws: Draws, multiplier: float) -> Tensor:
@@ -104,7 +111,7 @@ def _to_keep(draws: Draws, multiplier: float) -> Tensor:
 class Pool:
     """The candidate moves of one batch. Given a multiplier to hold, it searches only at that."""
 
-    def __init__(self, batch: Batch, seed: int, held: float | None = None) -> None:
+    def __init__(self, batch: RiskBatch, seed: int, held: float | None = None) -> None:
         self.batch, self._seed, self._held = batch, seed, held is not None
         self._first = self.multiplier = held or batch.first_multiplier()
         self._weights, self.excess, self.slack = batch.shares, 0.0, False
@@ -123,7 +130,7 @@ class Pool:
             best = allocate(summary, weights, self.multiplier / math.exp(LONGEST_STEP))
             self.multiplier, value = best.multiplier, best.value
             support = [best.support.to(draws.losses.device)]
-            least = max(_NEGLIGIBLE * self.excess, self._first * math.exp(-20))
+            least = max(NEGLIGIBLE * self.excess, self._first * math.exp(-20))
             self.slack = best.underspent and self.multiplier < least
             if self.multiplier > self._first * math.exp(60):
                 raise ConvergenceError(OUTGROWN)
@@ -136,7 +143,7 @@ class Pool:
         z, base = self.batch.space.separate(self.draws.moves[best : best + 1, some])
         return z[None], base
 
-    def _searches_at(self, plan: Plan) -> Iterator[tuple[slice, Search]]:
+    def _searches_at(self, plan: SearchPlan) -> Iterator[tuple[slice, Search]]:
         space, rows = self.batch.space, self.batch.rows
         self._searches += 1
         seed = derive(self._seed, self._searches)
@@ -176,35 +183,41 @@ class Pool:
 
     def exhaust(self) -> None:
         """Search thoroughly, until two searches running find next to nothing more."""
-        self._settle(tolerance=0.3)
+        self._settle(tolerance=_OTHER_MODES)
         gains = [math.inf]
         while max(gains[-2:]) > EXHAUSTED and len(gains) <= MOST_ROUNDS:
             before, searched_at = self.excess, self.multiplier
             self._explore()
             self._settle()
             gains.append((self.excess - before) / max(self.excess, TINY))
-            if abs(math.log(self.multiplier / searched_at)) > 0.3 and not self.slack:
-                gains[-1] = max(gains[-1], 2 * EXHAUSTED)  # other modes may pay at this λ
+            if abs(math.log(self.multiplier / searched_at)) > _OTHER_MODES and not self.slack:
+                gains[-1] = max(gains[-1], 2 * EXHAUSTED)
         if gains[-1] > TOLERATED:
             raise ConvergenceError(unsettled(gains[-1]))
 
     def metrics(self, metric: Criterion | None) -> Tensor | None:
         """Return a metric's value after each move."""
-        return None if metric is None else exact(self.batch.rows.loss(self.draws.moves, metric))
+        return (
+            None if metric is None else cpu_float64(self.batch.rows.loss(self.draws.moves, metric))
+        )
 
 
 def _solution(
     draws: Draws, weights: Tensor, least: float, slack: bool, metrics: Tensor | None
-) -> Solution:
+) -> WorstDistribution:
     best = allocate(draws, weights, least)
     metric = None
     if metrics is not None:
         metric = float(draws.mean(metrics.where(best.chances > 0, 0), best.chances, weights))
     slack = slack or (best.underspent and not best.value > draws.losses[0] @ weights)
-    return Solution(best.value, best.multiplier, slack, draws, best.chances, weights, metric)
+    return WorstDistribution(
+        best.value, best.multiplier, slack, draws, best.chances, weights, metric
+    )
 
 
-def solve_batch(batch: Batch, seed: int, metric: Criterion | None) -> tuple[Solution, Tensor]:
+def solve_batch(
+    batch: RiskBatch, seed: int, metric: Criterion | None
+) -> tuple[WorstDistribution, Tensor]:
     """Return the worst case of rows that fit in memory, and the moves of its draws."""
     pool = Pool(batch, seed)
     pool.exhaust()
@@ -213,7 +226,7 @@ def solve_batch(batch: Batch, seed: int, metric: Criterion | None) -> tuple[Solu
     return solution, pool.draws.moves
 
 
-def solve_batches(batches: Batches, seed: int, metric: Criterion | None) -> Solution:
+def solve_batches(batches: Batches, seed: int, metric: Criterion | None) -> WorstDistribution:
     """Return the worst case of any number of rows, keeping a few numbers for each.
 
     The first pass searches each batch at the λ of those before. That mostly ends close enough to
@@ -241,7 +254,7 @@ def solve_batches(batches: Batches, seed: int, metric: Criterion | None) -> Solu
         least = float(searched.min()) / math.exp(LONGEST_STEP)
         best = allocate(draws, shares, least)
         excess = best.value - float(draws.losses[0] @ shares)
-        slack = best.underspent and (excess <= 0 or searched.max() < 100 * _NEGLIGIBLE * excess)
+        slack = best.underspent and (excess <= 0 or searched.max() < 100 * NEGLIGIBLE * excess)
         if slack or (searched / best.multiplier).log().abs() @ shares < _NEAR:
             return _solution(draws, shares, least, bool(slack), _joined(metrics, len(draws.losses)))
         if held is not None:

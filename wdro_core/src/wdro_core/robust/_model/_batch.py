@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from wdro_core.errors import InputError
 from wdro_core.robust._model._inputs import Inputs, Key
 from wdro_core.robust._model._objective import Objective
-from wdro_core.robust._options import Options
+from wdro_core.robust._options import RobustOptions
 
 LABELS = "labels"  # the key under which Hugging Face's collators put them
 
@@ -62,7 +62,7 @@ def _by_row(parts: Mapping[Key, Any]) -> tuple[Key, ...]:
 
 
 def checked_rows(
-    objective: Objective, options: Options, x: Any, y: Any
+    objective: Objective, options: RobustOptions, x: Any, y: Any
 ) -> tuple[Inputs, Tensor | None]:
     """Return the inputs and the labels as tensors, with features that can hold a move."""
     if y is None and isinstance(x, Mapping) and LABELS in x:
@@ -99,7 +99,7 @@ def _refuse_tokens(objective: Objective) -> None:
 
 
 def some_rows(
-    objective: Objective, options: Options, x: Any, y: Any
+    objective: Objective, options: RobustOptions, x: Any, y: Any
 ) -> tuple[Inputs, Tensor | None]:
     """Return checked rows, of which there has to be one."""
     inputs, labels = checked_rows(objective, options, x, y)

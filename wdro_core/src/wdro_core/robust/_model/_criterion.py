@@ -14,6 +14,8 @@ from wdro_core.errors import InputError
 
 Function = Callable[..., Any]
 
+_NUDGE, _LEAST_LABEL = 1e-2, 1e-6  # a central difference, wide enough for float32
+
 
 def logits_of(outputs: Any) -> Any:
     """Return the logits of an output that has some, as Hugging Face's do; else the output."""
@@ -109,7 +111,7 @@ class Criterion:
             leaf = y.detach().requires_grad_()
             return torch.autograd.grad(self.losses(outputs, leaf, len(y)).sum(), leaf)[0]
         # Some of torch's criteria have no derivative in the target, so take differences.
-        step = 1e-2 * y.abs().mean().clamp_min(1e-6)
+        step = _NUDGE * y.abs().mean().clamp_min(_LEAST_LABEL)
         nudges = step * torch.eye(y[0].numel(), device=y.device).view(-1, *y.shape[1:])
         rises = [
             self.losses(outputs, y + nudge, len(y)) - self.losses(outputs, y - nudge, len(y))

@@ -11,12 +11,15 @@ import attrs
 import torch
 from torch import Tensor
 
-from wdro_core.robust._moves._rows import Rows
+from wdro_core.robust._moves._rows import MovableRows
 
 Limit = Tensor | float
 
-_DESCENT_STEPS = 20
-TINY = 1e-30
+_DESCENT_STEPS = 20  # toward the steepest direction of a cost that has no hook for it
+_NEARLY_LINEAR = 1.1  # below this power, a best response of |slope|^(1 / (power − 1)) overflows
+_STRETCHES = (1, 0.5, 1.5, 2, 4)  # of a move that the bounds will clip
+_LENGTH_SLACK = 0.01  # for the error in a probed cost's lengths
+TINY = 1e-30  # a divisor that float32 can hold
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
@@ -35,7 +38,7 @@ def _times(values: Tensor, factor: Tensor) -> Tensor:
 
 
 @attrs.frozen(eq=False)
-class Block:
+class MoveBlock:
     """Entries that get continuous noise.
 
     Attributes:
@@ -70,7 +73,7 @@ class Block:
     @property
     def linear(self) -> bool:
         """Whether the price grows so slowly that a row either stays or goes far."""
-        return self.power < 1.1
+        return self.power < _NEARLY_LINEAR
 
     @property
     def separable(self) -> bool:
@@ -93,7 +96,7 @@ class Block:
         """Return the sampler's log-density, less the standard normal's constant."""
         return -0.5 * norm(z)[..., 0].square() if self.log_density is None else self.log_density(z)
 
-    def length(self, z: Tensor, rows: Rows) -> Tensor:
+    def length(self, z: Tensor, rows: MovableRows) -> Tensor:
         """Return the length of moves."""
         if not self.round:
             padding = (self.entries.start, rows.width - self.entries.stop)
@@ -103,17 +106,17 @@ class Block:
             return norm(z) * math.sqrt(self.curvature)
         return norm(z * self.curvature.sqrt())
 
-    def _room(self, rows: Rows) -> tuple[Tensor, Tensor] | None:
+    def _room(self, rows: MovableRows) -> tuple[Tensor, Tensor] | None:
         return None if self.entries.start else rows.room
 
-    def confine(self, z: Tensor, rows: Rows, longest: Limit | None = None) -> Tensor:
+    def confine(self, z: Tensor, rows: MovableRows, longest: Limit | None = None) -> Tensor:
         """Shorten moves to a length, and clip them to the bounds."""
         if longest is not None:
             z = z * (longest / self.length(z, rows).clamp_min(TINY)).clamp_max(1)
         room = self._room(rows)
         return z if room is None else _times(self.move(z).clamp(*room), self.inverse)
 
-    def direction(self, gradient: Tensor, rows: Rows) -> Tensor:
+    def direction(self, gradient: Tensor, rows: MovableRows) -> Tensor:
         """Return the moves of length 1 that gain most along a gradient in z."""
         if (room := self._room(rows)) is not None and self.basis.ndim == 1:
             gradient = gradient * (torch.where(gradient > 0, room[1], room[0]) != 0)
@@ -127,14 +130,14 @@ class Block:
             gradient = _times(self.steepest(_times(gradient, back)), self.inverse)
         return self.unit(gradient, rows)
 
-    def unit(self, z: Tensor, rows: Rows) -> Tensor:
+    def unit(self, z: Tensor, rows: MovableRows) -> Tensor:
         """Scale moves to length 1."""
         if not self.round:  # price it near length 1, where rounding does least harm
             typical = norm(z * self.curvature**0.5)
             z = z / typical.clamp_min(TINY)
         return z / self.length(z, rows).clamp_min(TINY)
 
-    def _descend(self, gradient: Tensor, rows: Rows) -> Tensor:
+    def _descend(self, gradient: Tensor, rows: MovableRows) -> Tensor:
         """Find the steepest direction from `cost` alone, by minimising length²/2 − gradient·z."""
         bends = self.curvature * torch.ones_like(gradient)
         ease = bends.rsqrt().where(bends > 0, 0.0)
@@ -163,7 +166,7 @@ class Block:
             last, z = (z, slope), z - rate * slope * ease.square()
         return best
 
-    def start(self, gradient: Tensor, rows: Rows, length: Tensor) -> Tensor:
+    def start(self, gradient: Tensor, rows: MovableRows, length: Tensor) -> Tensor:
         """Return moves of about a given length along a gradient."""
         unit = self.direction(gradient, rows)
         if self.round or rows.box is None:
@@ -177,7 +180,7 @@ class Block:
     def respond(
         self,
         gradient: Tensor,
-        rows: Rows,
+        rows: MovableRows,
         multiplier: Tensor,
         epsilon: float,
         lengths: tuple[Limit, Limit],
@@ -206,7 +209,7 @@ class Block:
         z: Tensor,
         unit: Tensor,
         gradient: Tensor,
-        rows: Rows,
+        rows: MovableRows,
         multiplier: Limit,
         lengths: tuple[Limit, Limit],
     ) -> Tensor:
@@ -214,7 +217,7 @@ class Block:
         room = self._room(rows)
         if room is None:
             return z
-        options = [z * stretch for stretch in (1, 0.5, 1.5, 2, 4)]
+        options = [z * stretch for stretch in _STRETCHES]
         if not self.round and self.basis.ndim == 1:
             full = torch.where(gradient > 0, room[1], room[0]).nan_to_num(0, 0, 0) * self.inverse
             rank = (gradient * self.inverse * (full != 0)).abs().argsort(-1, descending=True)
@@ -225,11 +228,12 @@ class Block:
         moves = self.confine(torch.stack([option.expand_as(z) for option in options]), rows)
         length = self.length(moves, rows)
         gains = dot(moves, gradient) - multiplier * length**self.power
-        allowed = (length >= 0.99 * lengths[0]) & (length <= 1.01 * lengths[1])
+        least, most = (1 - _LENGTH_SLACK) * lengths[0], (1 + _LENGTH_SLACK) * lengths[1]
+        allowed = (length >= least) & (length <= most)
         which = gains.where(allowed, -math.inf).argmax(0, keepdim=True)
         return moves.take_along_dim(which, 0)[0]
 
-    def spread(self, z: Tensor, rows: Rows, multiplier: Tensor, epsilon: Tensor) -> Tensor:
+    def spread(self, z: Tensor, rows: MovableRows, multiplier: Tensor, epsilon: Tensor) -> Tensor:
         """Return the standard deviations of ν · exp(−λc/ε) around modes; exact if quadratic."""
         stiffness = multiplier * self.power / epsilon
         if not self.quadratic:

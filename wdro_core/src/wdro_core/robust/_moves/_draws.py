@@ -7,7 +7,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from wdro_core.robust._checks import exact
+from wdro_core.robust._checks import cpu_float64
 
 
 @attrs.frozen(eq=False)
@@ -61,7 +61,7 @@ class Draws:
 
     def summary(self) -> Self:
         """Return the draws without their moves, as float64 on the CPU."""
-        losses, prices, log_weights = map(exact, (self.losses, self.prices, self.log_weights))
+        losses, prices, log_weights = map(cpu_float64, (self.losses, self.prices, self.log_weights))
         return type(self)(losses.new_empty(*losses.shape, 0), losses, prices, log_weights)
 
     def take(self, which: Tensor) -> Self:

@@ -15,8 +15,8 @@ from torch import Tensor
 from wdro_core.errors import ConvergenceError, PluginError
 from wdro_core.hookspecs import Jump, Noise, Sampler
 from wdro_core.registry import has_hooks
-from wdro_core.robust._checks import exact
-from wdro_core.robust._moves._rows import Rows
+from wdro_core.robust._checks import cpu_float64
+from wdro_core.robust._moves._rows import MovableRows
 from wdro_core.robust._streams import Stream
 
 _DRAWS, _FEWEST_DRAWS = 4096, 256
@@ -24,9 +24,13 @@ _ENTRIES = 2**23  # in all the draws that are looked at
 _SURE = 12  # an event expected this often is missed 6 times in a million
 _MOST_DRAWS = 2**14  # of each row, to see its rarest change
 _MOST_DISCRETE = 1024  # entries, every pair of which is compared
+_SIGNIFICANT, _NO_CORRELATION = 5, 1e-9  # in standard errors; and for draws that never vary
+_THIN_TAIL = 0.15  # the last 2% of draws stretch 0.04 as far as the rest if uniform, 0.7 if normal
+_FULL_RANK = 1e-3  # the least singular value of noise in all directions, over the greatest
+_END, _FILLED_END = 0.05, 0.01  # even draws put 5% in each end of their range, and a tail none
 
 
-def drawn_moves(sampler: Sampler, rows: Rows, n_samples: int) -> Tensor:
+def drawn_moves(sampler: Sampler, rows: MovableRows, n_samples: int) -> Tensor:
     """Return the sampler's own draws around these rows, as moves."""
     sampler.reset_mean(rows.shaped_centre(), rows.y)
     zeta, labels = sampler.sample(n_samples)
@@ -47,7 +51,7 @@ def drawn_moves(sampler: Sampler, rows: Rows, n_samples: int) -> Tensor:
     return torch.nn.functional.pad(stacked, (0, rows.width - stacked.shape[-1]))
 
 
-def survey(sampler: Sampler, rows: Rows) -> Tensor:
+def survey(sampler: Sampler, rows: MovableRows) -> Tensor:
     """Return many moves of a few rows, on the CPU."""
     count = max(_FEWEST_DRAWS, min(_DRAWS, _ENTRIES // rows.width))
     some = rows.part(slice(max(1, min(16, _ENTRIES // (count * rows.width)))))
@@ -61,7 +65,7 @@ def continuous_entries(moves: Tensor) -> Tensor:
 
 
 @attrs.frozen
-class _Part:
+class _DiscretePart:
     """Discrete entries that change together, and the most values that they take around a row."""
 
     on_labels: bool
@@ -82,7 +86,7 @@ class LearnedSampler:
     sampler: Sampler
     noises: tuple[Noise | None, Noise | None]
     limits: tuple[Tensor, Tensor] | None
-    parts: list[_Part]
+    parts: list[_DiscretePart]
     n_samples: int
     _centres: tuple[Tensor, Tensor | None] = attrs.field(init=False)
 
@@ -155,12 +159,13 @@ def _spans(changed: Tensor, entries: list[int]) -> list[slice]:
 
 def _independent(values: Tensor) -> bool:
     """Variances add for independent parts. In a ball, one part's size limits the others'."""
-    values = exact(values)
+    values = cpu_float64(values)
     standard = ((values - values.mean(0)) / values.std(0)).nan_to_num(0, 0, 0)
     for parts in (standard, standard.abs()):
         parts = parts - parts.mean(0)
         products = (parts.sum(-1).square() - parts.square().sum(-1)).flatten()
-        if products.mean().abs() > 5 * products.std() / math.sqrt(len(products)) + 1e-9:
+        error = products.std() / math.sqrt(len(products))
+        if products.mean().abs() > _SIGNIFICANT * error + _NO_CORRELATION:
             return False
     return True
 
@@ -171,28 +176,28 @@ def _unbounded(noise: Tensor) -> Tensor:
     middle = ordered[len(noise) // 2]
     ends = torch.stack([ordered[0], ordered[-1]])
     inner = torch.stack([ordered[tail], ordered[-1 - tail]])
-    # The last 2% of the draws stretch 0.04 as far as the rest for uniform noise, 0.7 for normal.
-    thin = ((ends - inner) / (inner - middle)).nan_to_num(0, 0, 0).median(-1).values > 0.15
+    thin = ((ends - inner) / (inner - middle)).nan_to_num(0, 0, 0).median(-1).values > _THIN_TAIL
     piled = (ordered[0] == ordered[2]) | (ordered[-1] == ordered[-3])  # as at a clamp
     return thin.all(0) & ((ends[0] < 0) & (ends[1] > 0) & ~piled).all(-1)
 
 
 def _spans_all_directions(noise: Tensor) -> bool:
-    draws = exact(noise[:, 0, : _FEWEST_DRAWS // 4])
+    draws = cpu_float64(noise[:, 0, : _FEWEST_DRAWS // 4])
     sizes = torch.linalg.svdvals(draws / draws.std(0))
-    return bool(sizes[-1] > 1e-3 * sizes[0])
+    return bool(sizes[-1] > _FULL_RANK * sizes[0])
 
 
 def _box(noise: Tensor) -> tuple[Tensor, Tensor] | None:
     """Return the least and the greatest move of each entry, if every row's draws fill that box."""
     least, most = noise.amin((0, 1)), noise.amax((0, 1))
     places = (noise - least) / (most - least)
-    # Evenly spread draws put 5% into each twentieth of the range. A tail puts next to none there.
-    ends = torch.stack([places < 0.05, places > 0.95]).float().mean(1).amin(0).mean(-1)
-    return (least.clamp_max(0), most.clamp_min(0)) if (ends > 0.01).all() else None
+    ends = torch.stack([places < _END, places > 1 - _END]).float().mean(1).amin(0).mean(-1)
+    return (least.clamp_max(0), most.clamp_min(0)) if (ends > _FILLED_END).all() else None
 
 
-def learn(sampler: Sampler, rows: Rows, moves: Tensor, sigma: float) -> LearnedSampler | None:
+def learn(
+    sampler: Sampler, rows: MovableRows, moves: Tensor, sigma: float
+) -> LearnedSampler | None:
     """Describe a sampler from surveyed moves. Return None if only its own draws can be trusted."""
     changed, inputs = moves != moves.median(0).values, rows.input_width
     continuous = continuous_entries(moves)
@@ -225,7 +230,7 @@ def learn(sampler: Sampler, rows: Rows, moves: Tensor, sigma: float) -> LearnedS
 
 def _parts(
     sampler: Sampler, moves: Tensor, spans: list[slice], inputs: int
-) -> tuple[list[_Part], int]:
+) -> tuple[list[_DiscretePart], int]:
     """Return the discrete parts, and the number of draws that shows the rarest of their values."""
     parts, rarest = [], 1.0
     for span in spans:
@@ -234,7 +239,7 @@ def _parts(
         rarest = min(rarest, sum(int(row.min()) for row in counts if len(row)) / keys.numel())
         offset = inputs * (span.start >= inputs)
         options = 1 + max(map(len, counts))
-        parts.append(_Part(offset > 0, span.start - offset, span.stop - offset, options))
+        parts.append(_DiscretePart(offset > 0, span.start - offset, span.stop - offset, options))
     if (n_samples := math.ceil(_SURE / rarest)) > _MOST_DRAWS:
         raise ConvergenceError(
             f"{type(sampler).__name__} makes some changes about once in {1 / rarest:,.0f} draws, "

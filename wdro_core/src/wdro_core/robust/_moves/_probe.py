@@ -11,14 +11,16 @@ from wdro_core.errors import InputError
 from wdro_core.hookspecs import Noise
 from wdro_core.registry import has_hooks
 from wdro_core.robust._checks import per_entry
-from wdro_core.robust._moves._block import Block, norm
-from wdro_core.robust._moves._rows import Rows
+from wdro_core.robust._moves._block import MoveBlock, norm
+from wdro_core.robust._moves._rows import MovableRows
 from wdro_core.robust._streams import Stream
 
-MAX_CORRELATED = 4096
-_DIRECTIONS = 16
-_AGREEMENT = 2e-3
-_MAX_AXES = 2048
+MAX_CORRELATED = 4096  # an eigendecomposition of this size takes seconds
+_DIRECTIONS = 16  # enough to tell an ellipsoid from any other ball
+_AGREEMENT = 2e-3  # of prices in those directions, in float32
+_MAX_AXES = 2048  # pricing each axis takes their square in memory
+_SHORTEST_PROBE = 0.01  # of the features' size, so that rounding leaves most of the move
+_WHOLE_POWER = 0.02  # a measured power this near a whole number is that number
 
 
 @attrs.frozen(eq=False)
@@ -33,7 +35,7 @@ class Pricing:
     round: bool
 
 
-def measure_price(rows: Rows, entries: slice, free: Tensor, rho: float) -> Pricing | None:
+def measure_price(rows: MovableRows, entries: slice, free: Tensor, rho: float) -> Pricing | None:
     """Price moves in random directions, at three lengths. Return None if they are forbidden."""
     rows = rows.part(slice(4))
     shape = (_DIRECTIONS, rows.count, len(free))
@@ -41,7 +43,7 @@ def measure_price(rows: Rows, entries: slice, free: Tensor, rho: float) -> Prici
     directions[::2] = directions[::2] ** 5  # nearly sparse ones tell the p norms apart
     directions = directions * free / norm(directions * free)
     present = rows.centre if entries.start == 0 or rows.y is None else rows.y
-    size = max(rho, 0.01 * float(present.abs().max()))
+    size = max(rho, _SHORTEST_PROBE * float(present.abs().max()))
     moves = rows.zeros(3, _DIRECTIONS)
     for index, stretch in enumerate((1, 2, 16)):
         moves[index, ..., entries] = size * stretch * directions
@@ -56,7 +58,7 @@ def measure_price(rows: Rows, entries: slice, free: Tensor, rho: float) -> Prici
             "has no price that is positive, finite and grows with the distance. Use a sampler that "
             "suits the cost, such as its own (sampler=None), or hold features with fixed=."
         )
-    power = round(power, 2) if abs(power - round(power)) > 0.02 else float(round(power))
+    power = round(power, 2) if abs(power - round(power)) > _WHOLE_POWER else float(round(power))
     squares = prices ** (2 / power) / (size * prices.new_tensor([1, 2, 16]).view(3, 1, 1)) ** 2
     directions = directions.cpu().double()
 
@@ -77,7 +79,7 @@ def measure_price(rows: Rows, entries: slice, free: Tensor, rho: float) -> Prici
 
 
 def _forms_on_axes(
-    rows: Rows, entries: slice, free: Tensor, size: float, power: float
+    rows: MovableRows, entries: slice, free: Tensor, size: float, power: float
 ) -> list[Tensor]:
     """Price each axis. Return the diagonal form and, given a gradient, the full one."""
     moves = rows.zeros(len(free))
@@ -112,8 +114,13 @@ def noisy_entries(noise: Noise | None, row_shape: torch.Size) -> Tensor:
 
 
 def make_block(
-    rows: Rows, entries: slice, shape: torch.Size, noise: Noise, free: Tensor, pricing: Pricing
-) -> Block:
+    rows: MovableRows,
+    entries: slice,
+    shape: torch.Size,
+    noise: Noise,
+    free: Tensor,
+    pricing: Pricing,
+) -> MoveBlock:
     """Find coordinates in which the noise is standard and the price is a sum of squares."""
     form = pricing.form / rows.frame.budget ** (2 / pricing.power)
     scale, rotation = noise.scale.cpu().double(), None
@@ -127,7 +134,7 @@ def make_block(
     mask, density = free.to(rows.flat), None
     if noise.log_density is not None:
         density = _Density(noise.log_density, None if rotation is None else rotation.to(mask), mask)
-    return Block(
+    return MoveBlock(
         entries,
         None if free.all() else mask,
         int(free.sum()),

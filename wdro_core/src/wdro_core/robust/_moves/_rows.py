@@ -40,7 +40,7 @@ class Frame:
     limits: tuple[Tensor, Tensor] | None = None
 
 
-class Rows:
+class MovableRows:
     """Rows that can be moved."""
 
     def __init__(

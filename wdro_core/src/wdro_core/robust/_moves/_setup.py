@@ -11,35 +11,40 @@ from wdro_core.errors import InputError, PluginError
 from wdro_core.hookspecs import Jump
 from wdro_core.numerics import as_number
 from wdro_core.registry import has_hooks, make
-from wdro_core.robust._checks import floating, numbers, per_entry
+from wdro_core.robust._checks import ROUNDING, floating, numbers, per_entry
 from wdro_core.robust._model._inputs import Inputs
 from wdro_core.robust._model._objective import Objective
-from wdro_core.robust._moves._block import Block
+from wdro_core.robust._moves._block import MoveBlock
 from wdro_core.robust._moves._learned import continuous_entries, learn, survey
 from wdro_core.robust._moves._probe import Pricing, make_block, measure_price, noisy_entries
-from wdro_core.robust._moves._rows import Frame, Rows
+from wdro_core.robust._moves._rows import Frame, MovableRows
 from wdro_core.robust._moves._space import Choices, Space, jump_changes
-from wdro_core.robust._options import Options, layout_of, sets_covariance
+from wdro_core.robust._options import RobustOptions, layout_of, sets_covariance
 from wdro_core.robust._samplers._noise import own_sampler
 
 MAX_OPTIONS = 10_000
 _SMOOTHING = 2e-3  # about the share of the excess risk that each nat of the default ε takes
-_CHUNK_ENTRIES = 2**21
+_CHUNK_ENTRIES = 2**21  # of inputs, which keeps a network's activations in memory
+_FREE = 1e-3  # a price, in budgets, that may be the rounding of 0
 
 
-def _parts(rows: Rows) -> list[tuple[slice, torch.Size]]:
+def _parts(rows: MovableRows) -> list[tuple[slice, torch.Size]]:
     """Return the place in a move, and the shape, of the inputs and of any labels."""
     labels = [] if rows.y is None else [(slice(rows.input_width, rows.width), rows.y.shape[1:])]
     return [(slice(0, rows.input_width), rows.shape), *labels]
 
 
-def _price_noise(rows: Rows, entries: slice, continuous: Tensor, rho: float) -> Pricing | None:
+def _price_noise(
+    rows: MovableRows, entries: slice, continuous: Tensor, rho: float
+) -> Pricing | None:
     free = continuous[entries].to(rows.flat)
     if not free.any():
         return None
     if entries.start == 0 or rows.y is None or rows.y.is_floating_point():
         return measure_price(rows, entries, free, rho)
-    as_floats = Rows(rows.objective, rows.frame, rows.x, rows.y.to(rows.dtype), rows.features)
+    as_floats = MovableRows(
+        rows.objective, rows.frame, rows.x, rows.y.to(rows.dtype), rows.features
+    )
     if measure_price(as_floats, entries, free, rho) is not None:
         raise InputError(
             "The sampler adds noise to the labels, which are whole numbers. Give numeric labels as "
@@ -49,11 +54,16 @@ def _price_noise(rows: Rows, entries: slice, continuous: Tensor, rho: float) -> 
 
 
 def build_space(
-    options: Options, objective: Objective, x: Inputs, y: Tensor | None, features: Tensor, seed: int
+    options: RobustOptions,
+    objective: Objective,
+    x: Inputs,
+    y: Tensor | None,
+    features: Tensor,
+    seed: int,
 ) -> Space:
     """Make the sampler for these rows, and find out how it and the cost fit together."""
     options = options.for_parts(x.parts, x.row_shapes())
-    rows = Rows(objective, _frame(options, y, features), x, y, features)
+    rows = MovableRows(objective, _frame(options, y, features), x, y, features)
     movable = nn.functional.pad(options.movable(rows.shape), (0, rows.frame.label_width), value=1)
     sigma = options.rho / math.sqrt(max(1, int(movable[: rows.input_width].sum())))
     sampler, moves, limits = _make_sampler(options, rows, sigma, seed), None, None
@@ -73,7 +83,7 @@ def build_space(
     measured = 1.0 if pricings[0] is None else pricings[0].power
     power = as_number("The cost's power", getattr(options.cost, "power", measured), least=1)
     frame = attrs.evolve(rows.frame, budget=options.rho**power, limits=limits)
-    rows = Rows(objective, frame, x, y, features)
+    rows = MovableRows(objective, frame, x, y, features)
 
     blocks, choices, drawn = [], None, torch.zeros_like(movable)
     if moves is None:
@@ -117,7 +127,11 @@ def build_space(
 
 
 def _drawn_entries(
-    rows: Rows, moves: Tensor, movable: Tensor, continuous: Tensor, pricings: list[Pricing | None]
+    rows: MovableRows,
+    moves: Tensor,
+    movable: Tensor,
+    continuous: Tensor,
+    pricings: list[Pricing | None],
 ) -> Tensor:
     """Return the entries that follow the sampler's plain draws."""
     drawn = movable.clone()  # a feature that was not seen to move may still do so, rarely
@@ -128,14 +142,14 @@ def _drawn_entries(
     return drawn
 
 
-def _nats(block: Block) -> float:
+def _nats(block: MoveBlock) -> float:
     """Return how far, in nats, the worst case lies from the sampler, up to a logarithm."""
     curvature = torch.as_tensor(block.curvature, device="cpu")
     typical_length = 10 if block.linear else 1
     return block.count + typical_length**2 / float(curvature[curvature > 0].min())
 
 
-def _frame(options: Options, y: Tensor | None, features: Tensor) -> Frame:
+def _frame(options: RobustOptions, y: Tensor | None, features: Tensor) -> Frame:
     shape = features.shape[1:]
     flat = features.reshape(len(features), -1).to(
         torch.promote_types(features.dtype, torch.float32)
@@ -144,7 +158,7 @@ def _frame(options: Options, y: Tensor | None, features: Tensor) -> Frame:
     bounds = None
     if options.bounds is not None:
         lower, upper = (per_entry("bounds", limit, shape).to(flat) for limit in options.bounds)
-        slack = 1e-5 * flat.abs().max()
+        slack = ROUNDING * flat.abs().max()
         if not ((flat >= lower - slack) & (flat <= upper + slack)).all():
             raise InputError(
                 f"The features run from {flat.min():g} to {flat.max():g}, and some lie outside "
@@ -156,7 +170,9 @@ def _frame(options: Options, y: Tensor | None, features: Tensor) -> Frame:
     return Frame(options.cost, 1.0, scale, bounds, label_width, chunk_size)
 
 
-def _make_sampler(options: Options, rows: Rows, default_sigma: float, seed: int) -> Any:
+def _make_sampler(
+    options: RobustOptions, rows: MovableRows, default_sigma: float, seed: int
+) -> Any:
     sigma: Any = default_sigma if options.sigma is None else options.sigma.to(rows.flat)
     if isinstance(sigma, Tensor) and sigma.ndim == 0:
         sigma = float(options.sigma)  # type: ignore[arg-type]
@@ -193,7 +209,7 @@ def _make_sampler(options: Options, rows: Rows, default_sigma: float, seed: int)
     return sampler
 
 
-def _choices(sampler: Any, rows: Rows, movable: Tensor) -> Choices | None:
+def _choices(sampler: Any, rows: MovableRows, movable: Tensor) -> Choices | None:
     rows = rows.part(slice(max(1, min(32, 2**14 // rows.width))))
     sampler.reset_mean(rows.shaped_centre(), rows.y)
     jumps: list[Jump] = list(sampler.jumps())
@@ -240,8 +256,8 @@ def _choices(sampler: Any, rows: Rows, movable: Tensor) -> Choices | None:
     )
 
 
-def _check_fit(space: Space, rows: Rows) -> None:
-    if not (rows.price(rows.zeros(1)).abs() <= 1e-3).all():
+def _check_fit(space: Space, rows: MovableRows) -> None:
+    if not (rows.price(rows.zeros(1)).abs() <= _FREE).all():
         name = type(space.frame.cost).__name__
         raise PluginError(f"The cost {name} must be 0 for a row that does not move.")
     if space.per_row and (space.frame.label_width or space.drawn is not None or space.choices):

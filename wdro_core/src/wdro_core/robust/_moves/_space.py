@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from wdro_core.hookspecs import Jump, Sampler
-from wdro_core.robust._moves._block import Block
-from wdro_core.robust._moves._rows import Frame, Rows, joined
+from wdro_core.robust._moves._block import MoveBlock
+from wdro_core.robust._moves._rows import Frame, MovableRows, joined
 
 
 @attrs.frozen(eq=False)
@@ -51,7 +51,7 @@ class Space:
 
     frame: Frame
     sampler: Sampler
-    blocks: list[Block]
+    blocks: list[MoveBlock]
     choices: Choices | None
     drawn: Tensor | None
     fixed_epsilon: float | None
@@ -91,7 +91,7 @@ class Space:
             return multiplier * self.smoothing
         return torch.full_like(multiplier, self.fixed_epsilon)
 
-    def split(self, z: Tensor) -> list[tuple[Block, Tensor]]:
+    def split(self, z: Tensor) -> list[tuple[MoveBlock, Tensor]]:
         """Pair each block with its coordinates."""
         if len(self.blocks) == 1:
             return [(self.blocks[0], z)]
@@ -104,7 +104,7 @@ class Space:
             [part if block.free is None else part * block.free for block, part in parts], -1
         )
 
-    def slope(self, rows: Rows, moves: Tensor) -> tuple[Tensor, Tensor]:
+    def slope(self, rows: MovableRows, moves: Tensor) -> tuple[Tensor, Tensor]:
         """Return the loss after moves, and its gradient in the coordinates z."""
         loss, gradients = rows.loss_and_gradient(moves, self.blocks[-1].entries.start > 0)
         parts = [block.pull_back(gradients[block.entries.start > 0]) for block in self.blocks]
@@ -120,7 +120,7 @@ class Space:
             base[..., block.entries] *= 0 if block.free is None else 1 - block.free
         return z, base
 
-    def moves(self, z: Tensor, rows: Rows, base: Tensor | None) -> Tensor:
+    def moves(self, z: Tensor, rows: MovableRows, base: Tensor | None) -> Tensor:
         """Turn coordinates into moves, on top of discrete ones."""
         moves = joined([block.move(part) for block, part in self.split(z)], -1)
         if moves.shape[-1] < rows.width:
@@ -129,7 +129,7 @@ class Space:
         return moves if base is None else moves + base
 
 
-def jump_changes(jump: Jump, rows: Rows) -> tuple[slice, Tensor]:
+def jump_changes(jump: Jump, rows: MovableRows) -> tuple[slice, Tensor]:
     """Return a jump's place in a move, and the change that each of its options makes there."""
     start = jump.start + rows.input_width * jump.on_labels
     values = jump.values.to(rows.dtype)

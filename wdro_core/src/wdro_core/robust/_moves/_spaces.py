@@ -8,10 +8,10 @@ from wdro_core.errors import InputError
 from wdro_core.robust._model._batch import detached
 from wdro_core.robust._model._inputs import Inputs
 from wdro_core.robust._model._objective import Objective
-from wdro_core.robust._moves._rows import Frame, Rows, joined
+from wdro_core.robust._moves._rows import Frame, MovableRows, joined
 from wdro_core.robust._moves._setup import build_space
 from wdro_core.robust._moves._space import Space
-from wdro_core.robust._options import Options
+from wdro_core.robust._options import RobustOptions
 
 _MAX_SHAPES = 256
 _ROWS_AT_ONCE = 1024
@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 1024
 class Spaces:
     """The spaces that some options give. A copy starts empty, since a space holds no state."""
 
-    def __init__(self, options: Options, seed: int) -> None:
+    def __init__(self, options: RobustOptions, seed: int) -> None:
         self.options, self._seed = options, seed
         self._known: dict[object, Space] = {}
 
@@ -36,7 +36,7 @@ class Spaces:
 
     def rows(
         self, objective: Objective, x: Inputs, y: Tensor | None, checked: bool = False
-    ) -> tuple[Space, Rows]:
+    ) -> tuple[Space, MovableRows]:
         """Return the rows and their space. Their values are checked if asked, or if it is new."""
         x, y = detached(x, y)
         features = self._features(objective, x)
@@ -49,12 +49,12 @@ class Spaces:
                 self._known.clear()
             self._known[key] = build_space(self.options, objective, x, y, features, self._seed)
         space = self._known[key]
-        return space, Rows(objective, space.frame, x, y, features)
+        return space, MovableRows(objective, space.frame, x, y, features)
 
-    def unmoved(self, objective: Objective, x: Inputs, y: Tensor | None) -> Rows:
+    def unmoved(self, objective: Objective, x: Inputs, y: Tensor | None) -> MovableRows:
         """Return rows that will not move, so that they need no sampler."""
         x, y = detached(x, y)
         frame = Frame(
             self.options.cost, 1.0, None, None, 0, self.options.chunk_size or _ROWS_AT_ONCE
         )
-        return Rows(objective, frame, x, y, self._features(objective, x))
+        return MovableRows(objective, frame, x, y, self._features(objective, x))

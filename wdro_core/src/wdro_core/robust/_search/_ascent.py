@@ -1,7 +1,8 @@
 """Two ways up the score L − λc + ε log ν, both by steps toward the best move for a linear loss.
 
-`refine` converges fast on the mode that it starts near. `ascend` takes steps in proportion to the
-move, as projected gradient ascent does, which carry it over the kinks of a network.
+Of the plugins they need only `cost`, and use `steepest` if there is one. `refine` converges fast on
+the mode that it starts near. `ascend` takes steps in proportion to the move, as projected gradient
+ascent does, which carry it over the kinks of a network.
 """
 
 from collections.abc import Iterator
@@ -17,12 +18,13 @@ Path = Iterator[Points | Tensor]
 
 # On ReLU networks a full step overshoots sideways. Rates from 0.5 to 0.6 found most, there.
 _FAR_RATE = 0.6
+_FASTEST = {False: 3.0, True: 32.0}  # only a thorough search has the steps to undo an overshoot
 _STILL = 1e-3  # a step or a turn below this share of the move changes the score by its square
 
 
 def _secant(search: Search, moved: Tensor, change: Tensor) -> Tensor:
     """Return the multiple of the linear step that would be exact for a quadratic loss."""
-    fastest = 1.0 if search.space.linear else 32.0 if search.thorough else 3.0
+    fastest = 1.0 if search.space.linear else _FASTEST[search.thorough]
     bend = dot(moved, change)
     return (norm(moved).square() / bend).where(bend > 0, 2.0).clamp_max(fastest)
 

@@ -17,6 +17,8 @@ from wdro_core.robust._search._context import EXTRA_STEPS, FULL_REACH, Effort, P
 from wdro_core.robust._search._crossover import adds_up, cross_all, opposite_modes
 
 _RUNGS = (1, 2, 4, 8, 16, 64, 256, 2**12, 2**16, FULL_REACH)  # in radii
+_LESS_STEEP = 0.95  # a slope below this share of the steepest lies on another piece
+_JITTER = (0.8, 0.4)  # the least stretch of a start, and its range, so that batches differ
 _PROBES = 8  # random far points of each row, whose slopes show pieces that no row lies on
 _SHARED = 16  # modes of other rows that each row tries
 THOROUGH_POINTS = 48  # about the most that a thorough search holds for a row
@@ -37,7 +39,7 @@ def _heading(search: Search, gradient: Tensor, side: Tensor) -> Tensor:
     heading = gradient.addcmul(steepest, (size == 0) * (side - 0.5))
     if search.space.classifies:  # then the loss rises toward one side only
         return heading
-    return steepest.where((dot(gradient, steepest) < 0) & (size < 0.95 * largest), heading)
+    return steepest.where((dot(gradient, steepest) < 0) & (size < _LESS_STEEP * largest), heading)
 
 
 def shuffled(search: Search, values: Tensor, copies: int) -> Tensor:
@@ -49,7 +51,10 @@ def shuffled(search: Search, values: Tensor, copies: int) -> Tensor:
 def far_starts(search: Search, gradient: Tensor, effort: Effort) -> Tensor:
     """Return a start along each row's gradient, and further ones of all lengths and headings."""
     uniform = search.stream.uniform(2, effort.starts, *gradient.shape[1:-1], 1)
-    heading, stretch = _heading(search, gradient, uniform[0, :1]), 0.8 + 0.4 * uniform[1]
+    heading, stretch = (
+        _heading(search, gradient, uniform[0, :1]),
+        _JITTER[0] + _JITTER[1] * uniform[1],
+    )
     if effort.starts > 1:
         others = shuffled(search, heading, effort.starts - 1)
         others[1::3], others[2::3] = heading, -heading

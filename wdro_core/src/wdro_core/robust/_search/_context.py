@@ -7,8 +7,9 @@ import attrs
 import torch
 from torch import Tensor
 
-from wdro_core.robust._moves._block import TINY, Block, Limit, norm
-from wdro_core.robust._moves._rows import Rows, joined
+from wdro_core.robust._checks import ROUNDING
+from wdro_core.robust._moves._block import TINY, Limit, MoveBlock, norm
+from wdro_core.robust._moves._rows import MovableRows, joined
 from wdro_core.robust._moves._space import Space
 from wdro_core.robust._streams import Stream
 
@@ -83,7 +84,7 @@ class Points(NamedTuple):
         if count == 1:
             return self.take(merits.max(0, keepdim=True).indices)
         merits, order = merits.sort(dim=0, descending=True)
-        repeats = torch.isclose(merits[1:], merits[:-1], rtol=1e-5, atol=0)
+        repeats = torch.isclose(merits[1:], merits[:-1], rtol=ROUNDING, atol=0)
         repeats = torch.cat([torch.zeros_like(repeats[:1]), repeats])
         return self.take(order.gather(0, repeats.byte().argsort(dim=0, stable=True)[:count]))
 
@@ -100,7 +101,7 @@ class Search:
     """
 
     space: Space
-    rows: Rows
+    rows: MovableRows
     multiplier: Tensor
     stream: Stream
     reach: float = FULL_REACH
@@ -131,7 +132,7 @@ class Search:
         lengths = [block.length(part, self.rows) for block, part in self.split(z)]
         return sum(lengths[1:], lengths[0])
 
-    def split(self, z: Tensor) -> list[tuple[Block, Tensor]]:
+    def split(self, z: Tensor) -> list[tuple[MoveBlock, Tensor]]:
         """Pair each block with its coordinates."""
         return self.space.split(z)
 

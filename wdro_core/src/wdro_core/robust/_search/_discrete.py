@@ -3,6 +3,7 @@
 A state picks one option of every jump. Few states are listed in full. Among many, each single
 change is tried on the model itself, since a gradient says little about a jump; the changes are
 then sorted by harm for their price, and the best one, two, three … are tried together.
+The options come from the sampler's `jumps`.
 """
 
 import math
@@ -19,7 +20,8 @@ from wdro_core.robust._search._context import Search
 
 MAX_LISTED = 1024
 _ROUNDS = {False: 1, True: 12}  # further scans in a training step, and in a thorough search
-_UNMOVED_LOG_WEIGHT = -30.0
+_UNMOVED_LOG_WEIGHT = -30.0  # keeps the row itself a candidate, with no part in a mean
+_LEAST_PRICE = 1e-12  # ranks free changes by their harm
 
 
 def _listed(choices: Choices, thorough: bool) -> bool:
@@ -98,7 +100,7 @@ class _States:
 
         scores = self.scores(tried)
         harm, extra = tried.losses[1:] - tried.losses[0], tried.prices[1:] - tried.prices[0]
-        merit = (harm / extra.clamp_min(1e-12)).where(scores[1:] > -math.inf, -math.inf)
+        merit = (harm / extra.clamp_min(_LEAST_PRICE)).where(scores[1:] > -math.inf, -math.inf)
         merit, favourite = table(merit, torch.full_like(scores[0], -math.inf)).max(-1)
         if sum(choices.on_labels) == 1:  # a new label reverses what hurts, so it has its own scan
             favourite = base.where(choices.is_label, favourite)
@@ -138,7 +140,7 @@ def propose(search: Search, samples: int) -> Draws:
         spent = scores == -math.inf
         for scan in scans:
             spent |= (states == scan[0][0]).all(-1)
-        merits = scores if turn % 2 else (losses - losses[0]) / prices.clamp_min(1e-12)
+        merits = scores if turn % 2 else (losses - losses[0]) / prices.clamp_min(_LEAST_PRICE)
         best = merits.masked_fill(spent, -math.inf).argmax(0)
         scans.append(space.scan(states[best, space.row_numbers]))
 

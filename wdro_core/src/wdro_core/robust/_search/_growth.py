@@ -6,9 +6,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from wdro_core.robust._moves._block import norm
-from wdro_core.robust._moves._rows import Rows
+from wdro_core.robust._moves._block import TINY, norm
+from wdro_core.robust._moves._rows import MovableRows
 from wdro_core.robust._moves._space import Space
+
+_FAR = (256, 1e9)  # in radii: past any margin, and short of overflow
+_OUTPACES = 1.5  # the rise in gain for the price, at each fourfold length, that is no rounding
+_WELL_BEFORE, _JUST_BEFORE = (0.8, 0.9), (0.9999, 1)  # shares of the way to an infinite loss
 
 OUTGROWN = (
     "The loss grows faster than the cost, so no λ is large enough and the worst case is infinite. "
@@ -16,7 +20,7 @@ OUTGROWN = (
 )
 
 
-def outgrows_cost(space: Space, rows: Rows) -> bool:
+def outgrows_cost(space: Space, rows: MovableRows) -> bool:
     """Say whether, far along the gradient, the loss grows faster than the price at any λ."""
     rows = rows.part(slice(64))
     if not space.blocks:
@@ -37,16 +41,16 @@ def outgrows_cost(space: Space, rows: Rows) -> bool:
     for index, (block, part) in enumerate(space.split(gradient)):
         unit = block.direction(part, rows)
         # Far enough out that the data's own scale is behind, and any margin with it.
-        beyond = 16 * norm(rows.centre).max() / norm(block.move(unit)).clamp_min(1e-30)
+        beyond = 16 * norm(rows.centre).max() / norm(block.move(unit)).clamp_min(TINY)
         stretches = unit.new_tensor([1, 4, 16]).view(3, 1, 1)
-        z = block.confine(unit * beyond.clamp(256, 1e9) * stretches, rows)
+        z = block.confine(unit * beyond.clamp(*_FAR) * stretches, rows)
         gain = gain_of(index, z)
         overflows = gain[2].isposinf()
         if overflows.any() and _soars(partial(gain_of, index), z[2])[overflows].any():
             return True
         rate = (gain / rows.price(moves_of(index, z))).nan_to_num(0, 0, 0)
         rate = rate.masked_fill(overflows, 0).amax(1)
-        if 0 < 1.5 * rate[0] < rate[1] < rate[2] / 1.5:
+        if 0 < _OUTPACES * rate[0] < rate[1] < rate[2] / _OUTPACES:
             return True
     return False
 
@@ -60,6 +64,6 @@ def _soars(gain_at: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     for _ in range(50):
         step /= 2
         edge = (edge + step).where(gain_at(z * (edge + step))[:, None].isfinite(), edge)
-    shares = z.new_tensor([0.8, 0.9, 0.9999, 1]).view(4, 1, 1)
-    gains = gain_at(z * (edge * shares))
-    return (gains[3] - gains[2]) / 0.0001 > 100 * (gains[1] - gains[0]).abs() / 0.1
+    shares = z.new_tensor([*_WELL_BEFORE, *_JUST_BEFORE]).view(4, 1, 1)
+    slopes = gain_at(z * (edge * shares)).diff(dim=0) / shares[..., 0].diff(dim=0)
+    return slopes[2] > 100 * slopes[0].abs()

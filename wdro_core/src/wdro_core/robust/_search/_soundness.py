@@ -5,7 +5,7 @@ from torch import Tensor
 
 from wdro_core.errors import InputError
 from wdro_core.robust._moves._block import norm
-from wdro_core.robust._moves._rows import Rows
+from wdro_core.robust._moves._rows import MovableRows
 from wdro_core.robust._moves._space import Space
 from wdro_core.robust._streams import Stream
 
@@ -13,11 +13,11 @@ _POINTS = 32
 _ROUNDING = 0.02  # how far half precision can change a loss between batches of two sizes
 # A gradient that is off by this share costs the search about half its square.
 _GRADIENT_ERROR = 0.1
-_ROUNDING_ULPS = 8
+_NO_LOSS, _ROUNDING_ULPS = 1e-6, 8  # for losses of 0, and for the rounding of a sum
 _STEP_LENGTHS = (2**-4, 2**-2, 2**-6, 2**-8, 2**-10, 1.0)  # in radii; the first mostly suffices
 
 
-def check_model(space: Space, rows: Rows) -> None:
+def check_model(space: Space, rows: MovableRows) -> None:
     """Refuse a loss on which the search would silently fall short."""
     rows = rows.part(slice(_POINTS))
     copies, stream = -(-_POINTS // rows.count), Stream(0, rows.flat)
@@ -34,11 +34,11 @@ def check_model(space: Space, rows: Rows) -> None:
         _check_gradient(rows, start, heading)
 
 
-def _check_repeatable(rows: Rows, moves: Tensor) -> None:
+def _check_repeatable(rows: MovableRows, moves: Tensor) -> None:
     half = slice(-(-rows.count // 2))
     together, apart = rows.loss(moves)[:1, half], rows.part(half).loss(moves[:1, half])
     size = together.nan_to_num(0, 0, 0).abs().sum()
-    if (together - apart).nan_to_num(0, 0, 0).abs().sum() > _ROUNDING * size + 1e-6:
+    if (together - apart).nan_to_num(0, 0, 0).abs().sum() > _ROUNDING * size + _NO_LOSS:
         raise InputError(
             "Even in eval mode, a row's loss is random or depends on the other rows, so its worst "
             "move is not defined. If the model was traced, call eval() before tracing. Give "
@@ -46,7 +46,7 @@ def _check_repeatable(rows: Rows, moves: Tensor) -> None:
         )
 
 
-def _check_gradient(rows: Rows, start: Tensor, heading: Tensor) -> None:
+def _check_gradient(rows: MovableRows, start: Tensor, heading: Tensor) -> None:
     """Compare the gradient with finite differences, which are trusted once two lengths agree."""
     loss, (gradient,) = rows.loss_and_gradient(start, False)
     unit = 1.0 if rows.frame.scale is None else rows.frame.scale

@@ -20,8 +20,8 @@ from wdro_core.numerics import Codes, Vector
 MAX_GROUPS = 1_000_000
 _WINDOW = 4096  # the recent rows that stand for the data: a worst hundredth is still 40 of them
 _WINDOW_SHARE = 0.25  # of all rows so far: early in training, older losses are already stale
-_LONGEST_GAP = 24  # steps between solutions, which spreads their cost thin
-_GAP_GROWTH = 0.1  # of the steps so far
+_LONGEST_INTERVAL = 24  # steps between solutions, which spreads their cost thin
+_INTERVAL_GROWTH = 0.1  # of the steps so far
 _GROUP_MEMORY = 512  # rows over which a group's mean loss is forgotten
 _GROUP_RATE = 0.25  # the shares' step once that many rows are new; more would make them swing
 
@@ -103,7 +103,7 @@ class Reweighter:
         self.steps += 1
         if self.steps < self.next_solution:
             return
-        self.next_solution = self.steps + min(_LONGEST_GAP, int(_GAP_GROWTH * self.steps))
+        self.next_solution = self.steps + min(_LONGEST_INTERVAL, int(_INTERVAL_GROWTH * self.steps))
         parts: list[Any] = [self._fresh_rows()]
         self.fresh = []
         if process_group is not None:

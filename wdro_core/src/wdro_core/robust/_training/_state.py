@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from wdro_core.errors import InputError
-from wdro_core.robust._estimate._candidates import Plan, step_plan
+from wdro_core.robust._estimate._candidates import SearchPlan, step_plan
 from wdro_core.robust._estimate._sampled import TOLERANCE, Sampling, solve, solve_fully
-from wdro_core.robust._estimate._solution import Batch
-from wdro_core.robust._moves._rows import Rows
+from wdro_core.robust._estimate._solution import RiskBatch
+from wdro_core.robust._moves._rows import MovableRows
 from wdro_core.robust._moves._space import Space
-from wdro_core.robust._options import Options
-from wdro_core.robust._results import Diagnostics
+from wdro_core.robust._options import RobustOptions
+from wdro_core.robust._results import TrainingDiagnostics
 from wdro_core.robust._search._context import Effort
 from wdro_core.robust._search._growth import OUTGROWN, outgrows_cost
 from wdro_core.robust._search._soundness import check_model
@@ -26,10 +26,11 @@ _REWEIGHTED_FORMAT = 3  # format 2, and then the state of a divergence
 _HEADER = 6
 # Format 2 appends the next check, the share and the effort to format 1.
 _LENGTHS = {1: _HEADER + len(_tracker.FIELDS), 2: _HEADER + len(_tracker.FIELDS) + 7}
-# A check costs about five steps. Models change fastest at first, so the gaps between checks grow.
-_SHORTEST_GAP, _GAP_GROWTH, _LONGEST_GAP = 16, 3, 256
+# A check costs about five steps. Models change fastest at first, so checks grow rarer.
+_SHORTEST_INTERVAL, _INTERVAL_GROWTH, _LONGEST_INTERVAL = 16, 3, 256
 _ROUGH = 0.2  # in log λ: close enough to judge a search
-_ALARMING_SHARE = 0.8
+_ALARMING_SHARE = 0.8  # twice the shortfall that is promised
+_SAME_BUDGET = 1e-6  # it may have been through float32
 _LEAST_START = 1e-3  # of a linear loss's λ; from below that, a slack start takes long to recover
 
 
@@ -52,13 +53,19 @@ class TrainingState:
     effort: Effort = attrs.field(factory=Effort)
 
     def checked(
-        self, space: Space, rows: Rows, weights: Tensor, total: float, options: Options, seed: int
+        self,
+        space: Space,
+        rows: MovableRows,
+        weights: Tensor,
+        total: float,
+        options: RobustOptions,
+        seed: int,
     ) -> "TrainingState":
         """Return the state after checking the search on a batch, which waits for the device."""
         first = self.tracked is None
         if not first and not (total > 0 and rows.loss(rows.zeros()).isfinite().all()):
             return self  # a bad batch can judge nothing
-        batch = Batch(space, rows, weights + (not total))
+        batch = RiskBatch(space, rows, weights + (not total))
         check_model(space, rows)
         effort, pinned = self.effort, options.steps is not None or options.starts is not None
         if pinned:
@@ -79,11 +86,17 @@ class TrainingState:
                 "search. See diagnostics().search_share, and compare with risk.",
                 stacklevel=2,
             )
-        gap = min(_LONGEST_GAP, max(_SHORTEST_GAP, _GAP_GROWTH * self.steps))
-        return attrs.evolve(checked, next_check=self.steps + gap, effort=effort)
+        interval = min(_LONGEST_INTERVAL, max(_SHORTEST_INTERVAL, _INTERVAL_GROWTH * self.steps))
+        return attrs.evolve(checked, next_check=self.steps + interval, effort=effort)
 
     def _checked_with_multiplier(
-        self, batch: Batch, effort: Effort, pinned: bool, total: float, draws: int | None, seed: int
+        self,
+        batch: RiskBatch,
+        effort: Effort,
+        pinned: bool,
+        total: float,
+        draws: int | None,
+        seed: int,
     ) -> tuple["TrainingState", Effort]:
         space, rows, tracked, share = batch.space, batch.rows, self.tracked, None
         unbounded = outgrows_cost(space, rows)  # then a deeper search always finds more
@@ -105,14 +118,14 @@ class TrainingState:
     def for_budget(self, space: Space) -> "TrainingState":
         """Follow a new radius. For a linear loss, the multiplier is in proportion to it."""
         budget = space.frame.budget
-        if self.tracked is None or math.isclose(budget, self.budget, rel_tol=1e-6):
+        if self.tracked is None or math.isclose(budget, self.budget, rel_tol=_SAME_BUDGET):
             return self
         change = math.log(budget / self.budget) / space.power
         if abs(change) > math.log(2):  # too far for that to hold, so λ is solved again
             return attrs.evolve(self, tracked=None)
         return attrs.evolve(self, tracked=torch.cat([self.tracked[:1] + change, self.tracked[1:]]))
 
-    def diagnostics(self, epsilon: float | None) -> Diagnostics:
+    def diagnostics(self, epsilon: float | None) -> TrainingDiagnostics:
         """Report the state. `epsilon` is the user's."""
         if self.tracked is None:
             raise InputError(
@@ -120,7 +133,7 @@ class TrainingState:
             )
         fields = dict(zip(_tracker.FIELDS, self.tracked.tolist(), strict=True))
         multiplier = math.exp(fields["log_multiplier"])
-        return Diagnostics(
+        return TrainingDiagnostics(
             steps=self.steps,
             lam=multiplier / self.budget,
             budget=self.budget,
@@ -175,7 +188,7 @@ def split_state(packed: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([packed.new_tensor([STATE_FORMAT]), packed[1:length]]), packed[length:]
 
 
-def _first_batch(batch: Batch, unbounded: bool, seed: int) -> Sampling:
+def _first_batch(batch: RiskBatch, unbounded: bool, seed: int) -> Sampling:
     """Check that training can work."""
     data = Sampling(lambda: [batch])
     if unbounded:
@@ -185,7 +198,9 @@ def _first_batch(batch: Batch, unbounded: bool, seed: int) -> Sampling:
     return data
 
 
-def _solved(data: Sampling, plan: Plan, seed: int, start: float | None, tolerance: float) -> float:
+def _solved(
+    data: Sampling, plan: SearchPlan, seed: int, start: float | None, tolerance: float
+) -> float:
     """Return the multiplier at which a training step's own search spends the budget."""
     solution = solve(data, plan, seed, start, tolerance)[0]
     return max(solution.multiplier, _LEAST_START * data.first_multiplier)

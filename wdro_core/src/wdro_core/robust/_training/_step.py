@@ -7,10 +7,10 @@ import attrs
 import torch
 from torch import Tensor
 
-from wdro_core.robust._estimate._candidates import Plan, candidates, searches, step_plan
+from wdro_core.robust._estimate._candidates import SearchPlan, candidates, searches, step_plan
 from wdro_core.robust._model._inputs import Inputs
 from wdro_core.robust._moves._draws import Draws
-from wdro_core.robust._moves._rows import Rows, joined
+from wdro_core.robust._moves._rows import MovableRows, joined
 from wdro_core.robust._moves._space import Space
 from wdro_core.robust._search._ball import quick_ball_moves
 from wdro_core.robust._search._context import Effort
@@ -23,7 +23,7 @@ _NO_REAL_CHANCE = 1e-4  # of a row, and of its budget
 
 
 def _batch_draws(
-    space: Space, rows: Rows, multiplier: Tensor, plan: Plan, seed: int
+    space: Space, rows: MovableRows, multiplier: Tensor, plan: SearchPlan, seed: int
 ) -> tuple[Draws, Tensor, Tensor]:
     """Return a bounded number of draws of each row, its unmoved loss, and a uniform number."""
     parts, plain, uniform = [], [], []
@@ -75,7 +75,9 @@ def _representatives(
     return which, torch.cat([share, others.sum(0, keepdim=True)])
 
 
-def with_gradient(value: Tensor, rows: Rows, x: Inputs, draws: Draws, shares: Tensor) -> Tensor:
+def with_gradient(
+    value: Tensor, rows: MovableRows, x: Inputs, draws: Draws, shares: Tensor
+) -> Tensor:
     """Give a risk the gradient of the worst distribution's mean loss, which is its own.
 
     Dropout and batch statistics act in this pass alone, and what they change shows in the value.
@@ -90,7 +92,7 @@ class TrainingStep:
     """One batch, with weights that sum to 1 and the `total` that they had before."""
 
     space: Space
-    rows: Rows
+    rows: MovableRows
     x: Inputs
     weights: Tensor
     total: Tensor | int
@@ -118,7 +120,7 @@ class TrainingStep:
         return (losses * (self.weights if factor is None else self.weights * factor)).sum()
 
     def _share_budget(
-        self, state: TrainingState, plan: Plan, tracking: bool
+        self, state: TrainingState, plan: SearchPlan, tracking: bool
     ) -> Callable[[], Tensor]:
         space, rows, weights, total = self.space, self.rows, self.weights, self.total
         assert state.tracked is not None

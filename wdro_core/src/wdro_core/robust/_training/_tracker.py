@@ -1,7 +1,7 @@
 """Follows one λ across minibatches, on the device.
 
-log λ integrates the overspending of each batch, so the spending averages to the budget. The gain
-is large while the errors keep one sign, and small once they look like noise.
+This is stochastic dual ascent: log λ integrates the overspending of each batch, so the spending
+averages to the budget. The gain is large while the errors keep one sign, and small in noise.
 """
 
 import math
@@ -13,9 +13,13 @@ from wdro_core.robust._moves._draws import Draws
 
 FIELDS = ("log_multiplier", "drift", "energy", "batch_weight", "spent", "effective_draws")
 
-_LONGEST_STEP = math.log(4)
-_MEMORY = 0.05
-_LEAST_LOG_MULTIPLIER = -45.0
+_LONGEST_STEP = math.log(4)  # one odd batch must not throw λ far
+_MEMORY = 0.05  # the weight of a batch in the running means
+_LEAST_LOG_MULTIPLIER = -45.0  # its square is still a float32
+_ROWS_AVERAGED, _MOST_BATCHES = 2048, 100  # over which λ and the reported spending are smoothed
+_STEADY_GAIN, _TREND_GAIN = 0.1, 0.15  # the most in noise, and what errors of one sign add
+_SLACK_MULTIPLIER = 1e-3  # of the harm done: a smaller λ would change nothing
+_NO_ENERGY, _NO_GAIN = 1e-12, 1e-9  # keep two divisions finite
 
 
 def initial_state(multiplier: float, batch_weight: Tensor) -> Tensor:
@@ -39,15 +43,15 @@ def advance(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Take one step. Return the new state, and this batch's multiplier and chances."""
     log_multiplier, drift, energy, usual_weight = state[:4]
-    multiplier, rows = log_multiplier.exp(), len(weights)
-    least_gain = min(0.5, rows / 1024) if discontinuous else min(0.1, rows / 2048)
+    multiplier, part = log_multiplier.exp(), len(weights) / _ROWS_AVERAGED
+    least_gain = min(0.5, 2 * part) if discontinuous else min(_STEADY_GAIN, part)
     usual_weight = usual_weight + _MEMORY * (batch_weight - usual_weight)
     share = batch_weight / usual_weight
-    trend = 0.15 * drift.square() / (energy + 1e-12)
+    trend = _TREND_GAIN * drift.square() / (energy + _NO_ENERGY)
     gain = (least_gain + trend) * share
     if discontinuous:
         # A small change of λ can move every row at once, so the step has to see its own effect.
-        inertia = 1 / gain.clamp_min(1e-9)
+        inertia = 1 / gain.clamp_min(_NO_GAIN)
         change, chances = draws.settle(
             weights, multiplier, epsilon, window=_LONGEST_STEP, inertia=inertia
         )
@@ -59,11 +63,11 @@ def advance(
         change = (gain * (spent - 1)).clamp(-_LONGEST_STEP, _LONGEST_STEP)
     # While the budget is slack λ would sink without end, and take as long to come back.
     harm = draws.mean(draws.losses - plain, chances, weights)
-    floor = (1e-3 * harm.abs()).log().clamp_min(_LEAST_LOG_MULTIPLIER)
+    floor = (_SLACK_MULTIPLIER * harm.abs()).log().clamp_min(_LEAST_LOG_MULTIPLIER)
     error = (spent - 1).clamp_max(3)
     effective = (weights / chances.square().sum(0)).sum()
     # What was spent while λ was still far off says nothing about now, so it is forgotten sooner.
-    recent = (share * (max(0.01, rows / 2048) + trend)).clamp_max(1)
+    recent = (share * (max(1 / _MOST_BATCHES, part) + trend)).clamp_max(1)
     updated = torch.stack(
         [
             (log_multiplier + change).maximum(floor),

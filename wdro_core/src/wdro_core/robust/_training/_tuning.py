@@ -12,9 +12,9 @@ import attrs
 import torch
 from torch import Tensor
 
-from wdro_core.robust._checks import exact
+from wdro_core.robust._checks import cpu_float64
 from wdro_core.robust._estimate._candidates import searches, step_plan, with_states
-from wdro_core.robust._estimate._solution import Batch
+from wdro_core.robust._estimate._solution import RiskBatch
 from wdro_core.robust._moves._draws import Draws
 from wdro_core.robust._search._ball import ball_paths
 from wdro_core.robust._search._branches import (
@@ -37,6 +37,10 @@ _LONG_RUNGS = (4, 16, 64, 2**8, 2**12, 2**16)  # in multiples of the present len
 _ENOUGH_LENGTH = 0.95  # far branches start at the least length that gives this share
 _CROSSOVER_COST = 12  # in gradients; it is nearer the number of features, but seldom has a rival
 _FLAT = 1e-6  # an excess below this share of the loss is rounding
+_NOTHING_TO_FIND = 1e-3  # of the multiplier: the loss is flat, or bounds leave no room
+_NEAR_THE_BEST = 0.98  # where no effort reaches the aim, the last 2% are not worth their cost
+_LENGTH_RESOLUTION = 0.1  # in doublings
+_LEAST_WEIGHT = 1e-12  # the rows that fit in memory may all have none
 _FAR_OFF, _MOST_RERUNS = 2.0, 6
 _GRID = 2 ** (torch.arange(-96, 97, device="cpu") / 32).double()  # multiples of λ, ⅛ to 8
 
@@ -72,7 +76,7 @@ def _record(search: Search, states: Draws | None, origin: Points, path: list[Poi
         prices = prices + states.prices
         gains = gains.where(states.log_weights > -math.inf, -math.inf)
     gains = gains.nan_to_num(-math.inf, -math.inf, -math.inf)
-    return _Tried(*(exact(v.flatten(1, 2)) for v in (gains, prices.nan_to_num(), lengths)))
+    return _Tried(*(cpu_float64(v.flatten(1, 2)) for v in (gains, prices.nan_to_num(), lengths)))
 
 
 def _deep_search(search: Search, states: Draws | None, deep: Effort) -> dict[str, _Tried]:
@@ -97,7 +101,7 @@ def _cost(effort: Effort) -> float:
     return effort.gradients + (effort.starts - 1) / 2 + _CROSSOVER_COST * effort.crossover
 
 
-class _Comparison:
+class _EffortComparison:
     """The excess that each effort finds, by the dual, with the budget that the deep search spends.
 
     The tracked λ suits other batches too. At that budget it is the right one for this batch.
@@ -134,7 +138,7 @@ class _Comparison:
     def length(self) -> float:
         """Return the least length of move that gives nearly all of the excess."""
         low, high, enough = 0.0, math.log2(FULL_REACH), _ENOUGH_LENGTH * self.deep()[0]
-        while high - low > 0.1:
+        while high - low > _LENGTH_RESOLUTION:
             middle = (low + high) / 2
             low, high = (low, middle) if self.deep(2**middle)[0] >= enough else (middle, high)
         return float(2**high)
@@ -151,26 +155,29 @@ def _choices(effort: Effort, deep: Effort, smooth: bool, pinned: bool) -> list[E
 
 def _cheapest(shares: dict[Effort, float]) -> Effort:
     cheap = max((share for e, share in shares.items() if _cost(e) <= _CHEAP), default=0.0)
-    aim = min(max(_AIM, _NEARLY_ALL * cheap), 0.98 * max(shares.values()) if cheap < _AIM else 1)
+    reachable = _NEAR_THE_BEST * max(shares.values()) if cheap < _AIM else 1
+    aim = min(max(_AIM, _NEARLY_ALL * cheap), reachable)
     return min((e for e in shares if shares[e] >= aim), key=lambda e: (_cost(e), -shares[e]))
 
 
-def _compare(batch: Batch, multiplier: float, deep: Effort, seed: int) -> _Comparison:
+def _compare(batch: RiskBatch, multiplier: float, deep: Effort, seed: int) -> _EffortComparison:
     """Search deeply, on as many of the rows as fit in memory at once."""
     space, rows = batch.space, batch.rows
     plan = step_plan(space, deep, None)
     held = attrs.evolve(plan, draws=deep.far_steps + 8 * deep.starts)
     some, search = next(searches(space, rows, rows.flat.new_tensor(multiplier), held, seed))
     search, states = with_states(attrs.evolve(search, reach=FULL_REACH), plan)
-    weights = batch.shares[some] + 1e-12
-    return _Comparison(_deep_search(search, states, deep), weights / weights.sum(), multiplier)
+    weights = batch.shares[some] + _LEAST_WEIGHT
+    return _EffortComparison(
+        _deep_search(search, states, deep), weights / weights.sum(), multiplier
+    )
 
 
 def _factor(one: float, other: float) -> float:
     return max(one / other, other / one)
 
 
-def tune(batch: Batch, effort: Effort, multiplier: float, pinned: bool, seed: int) -> Tuned:
+def tune(batch: RiskBatch, effort: Effort, multiplier: float, pinned: bool, seed: int) -> Tuned:
     """Return the cheapest effort that keeps up. If `pinned`, its steps and starts stay."""
     smooth = batch.space.fixed_epsilon is not None
     depth = max(_LEAST_DEPTH, _DEPTH * effort.far_steps)
@@ -181,7 +188,7 @@ def tune(batch: Batch, effort: Effort, multiplier: float, pinned: bool, seed: in
         if not smooth:  # draws spend more than their modes, so those say nothing about λ
             found.budget = min(2.0, max(0.5, found.spent))
         excess = found.deep()[0]
-        if not excess > 1e-3 * multiplier:  # the loss is flat, or bounds leave nothing to find
+        if not excess > _NOTHING_TO_FIND * multiplier:
             return Tuned(effort, 1.0, multiplier)
         length = found.length()
         shares = {e: found.of(e)[0] / excess for e in _choices(effort, deep, smooth, pinned)}
@@ -201,14 +208,14 @@ def tune(batch: Batch, effort: Effort, multiplier: float, pinned: bool, seed: in
     return tuned
 
 
-def tune_per_row(batch: Batch, effort: Effort, pinned: bool, seed: int) -> tuple[Effort, float]:
+def tune_per_row(batch: RiskBatch, effort: Effort, pinned: bool, seed: int) -> tuple[Effort, float]:
     """Return the cheapest effort that keeps up within each row's own radius, and its share."""
     space, rows = batch.space, batch.rows
     deep = Effort(0, max(_LEAST_DEPTH, _DEPTH * effort.far_steps), max(_STARTS, effort.starts))
     plan = step_plan(space, deep, None)
     some, search = next(searches(space, rows, rows.flat.new_zeros(()), plan, seed))
     first, others = (
-        exact(torch.stack([point.scores for point in walked(search, path)])).flatten(2)
+        cpu_float64(torch.stack([point.scores for point in walked(search, path)])).flatten(2)
         - batch.plain[some]
         for path in ball_paths(search, deep)
     )
