@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from reference import WEIGHTING_CASES, schools
 
-from wdro_core import InputError, report, select, weigh
+from wdro_core import InputError, report, select, survey, weigh
 from wdro_core.estimators import RobustLogisticRegression
 from wdro_core.tabulation import tabulate
 
@@ -73,7 +73,6 @@ def crowded_report():
             "By band": result.mean(MARKUP, by="band"),
             "By district": result.proportion(column),
         },
-        tables=tabulate(result, ["band", MARKUP]),
         population={MARKUP: 1.8e12},
         percentages=["By district"],
         model=model,
@@ -119,6 +118,14 @@ def test_a_crowded_report_fits_a_desktop_and_a_phone(tmp_path):
         assert min(found["images"]) > 300
         assert found["balanceRows"] == 301
     assert desktop["folded"] < 3500
+
+
+def test_a_wide_banner_fits_a_desktop_and_scrolls_within_a_phone(tmp_path):
+    table = schools("apistrat").assign(long=[MARKUP, "Conservative"] * 100)
+    tables = tabulate(survey(table, "pw"), ["long", "api00"], ["stype", "cnum", "long"])
+    desktop, phone = in_browser(report.render_report(tables=tables), [1100, 360], tmp_path)
+    assert (desktop["overflow"], desktop["scrolling"], desktop["foreign"]) == (0, 0, 0)
+    assert phone["overflow"] == 0
 
 
 def text_of(page):

@@ -152,6 +152,7 @@ def test_the_report_holds_no_withheld_figure_in_its_text_or_its_plots(towns):
             weighting=towns,
             estimates={"Pay": towns.mean("pay", by="town")},
             population={"Pay": {"Tiny": 7778}},
+            bounds=[towns.bounds("pay", where={"town": "Tiny"})],
             tables=tabulate(towns, ["pay"], ["town"], **options),
             **options,
         )

@@ -101,7 +101,7 @@ def reweighted(
     """Return the bounds and the sensitivities that may be shown, and a note on each other one."""
 
     def is_few(found: Any) -> bool:
-        return bool(rule.is_few(getattr(found, "rows", 0)))
+        return bool(rule.is_few(found.rows))
 
     titles = dict.fromkeys(each.title for each in (*bounds, *sensitivities) if is_few(each))
     return (

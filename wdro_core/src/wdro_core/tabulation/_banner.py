@@ -43,7 +43,8 @@ def read_banner(
     table: Table, banner: Any, chosen: Mask
 ) -> tuple[list[BannerColumn], list[tuple[Codes, int]]]:
     """Return the columns, and each variable's codes and number of columns. The total is first."""
-    columns, variables = [BannerColumn(TOTAL, TOTAL, "")], [(chosen.astype(np.intp) - 1, 1)]
+    columns = [BannerColumn(TOTAL, TOTAL, "")]
+    variables: list[tuple[Codes, int]] = [(chosen.astype(np.intp) - 1, 1)]
     for spec in as_list([] if banner is None else banner):
         title, answers = _variable(table, spec, chosen)
         taken = {column.variable for column in columns}

@@ -55,7 +55,7 @@ class Splits:
     def of(cls, variables: Sequence[tuple[Codes, int]]) -> Self:
         """Read each variable's codes, −1 for none, and its number of columns, none empty."""
         starts = np.cumsum([0, *(count for _, count in variables)])
-        columns = list(map(np.arange, starts, starts[1:]))
+        columns: list[Codes] = list(map(np.arange, starts, starts[1:]))
         sums, related = [], np.zeros((len(variables),) * 2, dtype=bool)
         for fine, (codes, count) in enumerate(variables[1:], 1):
             inside = codes >= 0
@@ -73,7 +73,7 @@ class Splits:
         families = [
             Family.of([variables[at][0] for at in kin], [columns[at] for at in kin])
             for family in np.unique(family_of)
-            if len(kin := np.flatnonzero(family_of == family)) > 1
+            if len(kin := np.flatnonzero(family_of == family).tolist()) > 1
         ]
         return cls(columns, sorted(sums, key=lambda each: each[0] == 0), families)
 

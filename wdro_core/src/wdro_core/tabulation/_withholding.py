@@ -37,13 +37,13 @@ class Withholding:
         scope: With "cells", a share also rests on the rows that it counts, and on the others.
     """
 
-    min_rows: int = attrs.field(default=MIN_ROWS, converter=lambda n: as_count("min_rows", n))
-    scope: Withhold = attrs.field(default="cells")
+    min_rows: int = MIN_ROWS
+    scope: Withhold = "cells"
 
-    @scope.validator
-    def _check_scope(self, _: object, scope: object) -> None:
-        if scope not in ("cells", "bases"):
-            raise InputError(f'withhold must be "cells" or "bases", not {scope!r:.60}.')
+    def __attrs_post_init__(self) -> None:
+        as_count("min_rows", self.min_rows)
+        if self.scope not in ("cells", "bases"):
+            raise InputError(f'withhold must be "cells" or "bases", not {self.scope!r:.60}.')
 
     @property
     def explanation(self) -> str:
@@ -161,7 +161,7 @@ class _Pattern:
         is_open = np.column_stack([~self._hidden[:, shown], np.zeros(len(counts), dtype=bool)])
         for line, column in np.argwhere(small).tolist():
             for lines, columns in search.around(line, column, is_open):
-                is_open[np.ix_(lines, columns)] = False
+                is_open[np.ix_(np.array(lines), columns)] = False
                 self._hide(lines, shown[columns[columns < len(shown)]])
                 if (len(lines), len(columns)) == counts.shape:
                     return
@@ -189,7 +189,7 @@ class _Pattern:
                 self._hide([line, other], columns[members[target] != members[source]])
 
     def _hide(self, lines: list[int], columns: Codes) -> None:
-        self._hidden[np.ix_(lines, columns)] = True
+        self._hidden[np.ix_(np.array(lines), columns)] = True
         self._figures[np.ix_(self._changed(lines), columns)] = True
 
 
@@ -205,7 +205,7 @@ class _Rectangles:
         if (key := (axis, along)) not in self._fullest:
             counts = self._counts.take(along, axis)
             self._fullest[key] = np.argsort(-counts)[: min(np.count_nonzero(counts), _CANDIDATES)]
-        return self._fullest[key][self._fullest[key] != own]
+        return np.asarray(self._fullest[key][self._fullest[key] != own])
 
     def around(self, line: int, column: int, is_open: Mask) -> Iterator[tuple[list[int], Codes]]:
         """Yield lines and columns to withhold, which the caller closes in `is_open`."""
@@ -226,6 +226,6 @@ class _Rectangles:
             total += broken[:, None] * is_open[lines, column][:, None]
             by_row = np.divide(total, room, np.full(room.shape, np.inf), where=room > 0)
             other, partner = np.unravel_index(by_row.argmin(), room.shape)
-            yield [line, lines[other]], np.array([column, columns[partner]])
+            yield [line, int(lines[other])], np.array([column, columns[partner]])
             spare[np.ix_([0, other + 1], [0, partner + 1])] -= room[other, partner]
             needed -= room[other, partner]

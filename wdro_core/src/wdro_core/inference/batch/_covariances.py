@@ -5,6 +5,7 @@
 a fixed matrix, so no residual is ever formed.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
@@ -62,8 +63,8 @@ def _products(left: Vector, right: Vector) -> Vector:
 
 def _times(matrix: Any, stack: Vector) -> Vector:
     """Multiply a matrix with each of the vectors in terms × groups × measures."""
-    flat = stack.reshape(len(stack), stack.shape[1] * stack.shape[2])
-    return dense(matrix @ flat).reshape(matrix.shape[0], *stack.shape[1:])
+    flat = stack.reshape(len(stack), math.prod(stack.shape[1:]))
+    return dense(matrix @ flat).reshape((matrix.shape[0], *np.shape(stack)[1:]))
 
 
 @attrs.frozen(eq=False, slots=False)

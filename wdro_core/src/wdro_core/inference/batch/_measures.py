@@ -45,7 +45,7 @@ class Measures:
         present: Any = codes >= 0  # as true and false, since every question's are held at once
         atoms = one_per_row(np.maximum(codes, 0), len(scores), present)
         ones, values = (~np.isnan(scores)).astype(float), np.nan_to_num(scores)
-        is_share = np.isin(values, (0, 1)).all(axis=0)
+        is_share = np.asarray(np.isin(values, (0, 1)).all(axis=0))
         offsets = np.where(is_share, 0, quotient(values.sum(axis=0), ones.sum(axis=0), 0))
         values = values - offsets * ones
         return cls(atoms, values, values**2, ones, offsets, is_share)
