@@ -36,7 +36,7 @@ from wdro_core.weighting._shared._matrix import CovariateMatrix
 from wdro_core.weighting._shared._reach import within_reach
 from wdro_core.weighting._shared._reported import ReportedSample, thin_sentence
 
-_REDUNDANT = 1e-9  # a column with less of its square left by the earlier ones follows from them
+_REDUNDANT = 1e-6  # a column with less of its square left by the earlier ones follows from them
 
 
 def propensity(

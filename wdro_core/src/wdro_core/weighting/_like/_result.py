@@ -86,7 +86,6 @@ class LikeWeighting(Weighting):
         # A term that ends far from its aim was meant to, and no `lam` would change that.
         meant = tuple(f"The soft target on {name} " for name in chosen.terms)
         self.adjustments = (*sentences, *(x for x in found.adjustments if not x.startswith(meant)))
-        self.missing = {name: x for name, x in found.missing.items() if name not in chosen.terms}
         weights = start.weights, self.weights, population.weights
         self._own_rows = [row for each in covariates for row in each.balance(*weights, True)]
         self._term_rows = [_term_row(pull, *weights) for pull in pulls if pull.is_real]
@@ -100,7 +99,7 @@ class LikeWeighting(Weighting):
 def _term_row(pull: Pull, *weights: Any) -> BalanceRow:
     """Features are standardised in the population, where a product of two is a correlation."""
     before, after, theirs = weights
-    covariate = Covariate(term_name(pull.term), pull.values, term_values(pull.term, True))
+    covariate = Covariate(term_name(pull.term), *(term_values(pull.term, x) for x in (False, True)))
     (row,) = covariate.balance(before, after, theirs, True)
     kind = "interaction" if len(set(pull.term)) > 1 else "shape"
     return attrs.evolve(row, kind=kind, target=round(row.target, 12) + 0.0)  # 0, and not -2e-17

@@ -9,6 +9,7 @@ What drives selection tends to matter to outcomes too. So τ grows with the empi
 probability that a term's imbalance is more than chance (Johnstone and Silverman 2004).
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,8 +17,9 @@ import attrs
 import numpy as np
 from scipy import special
 
+from wdro_core.inference.steps import quotient
 from wdro_core.numerics import Vector, effective_size
-from wdro_core.weighting._like._terms import Feature, Term, product_means, term_values
+from wdro_core.weighting._like._terms import Feature, Term, product_sums, term_values
 from wdro_core.weighting._shared._covariate import Side
 
 _PRIORS = {
@@ -44,7 +46,7 @@ class Pull:
     """A term that is balanced softly.
 
     Attributes:
-        values: The term in each row of the sample, with NaN for gaps.
+        values: The term in each row of the sample. A gap has `wanted`, and so pulls no way.
         wanted: Its mean in the population.
         z: Its imbalance when it entered, in standard errors.
         is_real: Whether that was probably more than chance.
@@ -73,16 +75,18 @@ class TermSearch:
 
     def expected_error(self, weights: Vector, pulls: Sequence[Pull]) -> float:
         """Return a typical outcome's squared error, from chance and from these terms."""
-        biases = (pull.prior * (_mean(pull.values, weights) - pull.wanted) ** 2 for pull in pulls)
-        return 1 / effective_size(weights) + sum(biases)
+        shares = weights / weights.sum()
+        biases = (pull.prior * (shares @ pull.values - pull.wanted) ** 2 for pull in pulls)
+        return 1 / effective_size(weights) + float(sum(biases))
 
     def further(self, weights: Vector, chosen: Sequence[Pull]) -> list[Pull]:
         """Return the terms to add to those `chosen`, the most useful first."""
         if not (candidates := self._candidates(weights, chosen)):
             return []
-        terms, (misses, variances) = list(candidates), np.transpose(list(candidates.values()))
+        terms = list(candidates)
+        misses, variances, present = np.transpose(list(candidates.values()))
         chance = 1 / effective_size(weights) + 1 / self._population.effective_rows
-        z = misses / np.sqrt(chance * np.maximum(variances, 1))
+        z = misses / np.sqrt(chance * np.maximum(variances, present))
         priors, real = np.empty((2, len(terms)))
         families = [_family(term) for term in terms]
         reach = np.array([np.prod([each.reach for each in term]) for term in terms]) ** 2
@@ -99,7 +103,7 @@ class TermSearch:
         return [
             Pull(
                 terms[at],
-                term_values(terms[at], False),
+                np.nan_to_num(term_values(terms[at], False), nan=self._wanted[terms[at]]),
                 self._wanted[terms[at]],
                 float(z[at]),
                 bool(plain[at] and real[at] > 1 / 2),
@@ -111,7 +115,10 @@ class TermSearch:
         ]
 
     def _candidates(self, weights: Vector, chosen: Sequence[Pull]) -> dict[Term, Any]:
-        """Return each term's imbalance and variance. A pair far off gets a third part."""
+        """Return each term's imbalance, variance and share of rows with a value.
+
+        A pair that was far off gets a third part.
+        """
         pairs = [pull.term for pull in chosen if pull.is_real and len(pull.term) == 2]
         parents = [*((each,) for each in self._crossing), *pairs]
         found: dict[object, tuple[Term, Any]] = {}
@@ -123,19 +130,18 @@ class TermSearch:
 
     def _screened(
         self, parents: Sequence[Term], features: Sequence[Feature], weights: Vector
-    ) -> Iterator[tuple[Term, tuple[float, float]]]:
+    ) -> Iterator[tuple[Term, tuple[float, ...]]]:
         if not parents or not features:
             return
         if new := [each for each in parents if (*each, features[0]) not in self._wanted]:
-            wanted = product_means(new, features, self._population.weights, True)[0].ravel()
+            sums, _, present = product_sums(new, features, self._population.weights, True)
             terms = ((*parent, each) for parent in new for each in features)
-            self._wanted.update(zip(terms, wanted.tolist(), strict=True))
-        means, squares = (
-            x.ravel().tolist() for x in product_means(parents, features, weights, False)
-        )
+            self._wanted.update(zip(terms, quotient(sums, present).tolist(), strict=True))
+        found = product_sums(parents, features, weights, False).T.tolist()
         terms = ((*parent, each) for parent in parents for each in features)
-        for term, mean, square in zip(terms, means, squares, strict=True):
-            yield term, (mean - self._wanted[term], square - mean**2)
+        for term, (total, squares, present) in zip(terms, found, strict=True):
+            if present > 0 and not math.isnan(wanted := self._wanted[term]):
+                yield term, (total - present * wanted, squares - total**2 / present, present)
 
     def _is_sensible(self, term: Term) -> bool:
         """Only a score is worth multiplying by itself."""
@@ -161,9 +167,3 @@ def _family(term: Term) -> tuple[int, bool]:
 
 def _identity(term: Term) -> tuple[int, ...]:
     return tuple(sorted(map(id, term)))
-
-
-def _mean(values: Vector, weights: Vector) -> float:
-    present = ~np.isnan(values)
-    whole = weights @ present
-    return float(weights @ np.where(present, values, 0) / whole) if whole else 0.0

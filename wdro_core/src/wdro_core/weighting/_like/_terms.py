@@ -124,13 +124,16 @@ def _features(covariate: Covariate, theirs: Vector) -> Iterator[Feature]:
             yield indicator(f"{name} ≤ {shown(values[at])}", "cut", cut, below[at], at in quartiles)
 
 
-def product_means(
+def product_sums(
     parents: Sequence[Term],
     features: Sequence[Feature],
     weights: Vector,
     in_population: bool,
 ) -> Vector:
-    """Return the means of each parent × feature, and of its square, among rows with a value."""
+    """Return the sums over rows with a value of each parent × feature, its square, and 1.
+
+    The weights are scaled to sum to 1.
+    """
     sums = np.zeros((3, len(parents), len(features)))
     needed = dict.fromkeys([*features, *(feature for term in parents for feature in term)])
     place, shares = {each: at for at, each in enumerate(needed)}, weights / weights.sum()
@@ -147,4 +150,4 @@ def product_means(
             sums[2] += own.sum()
         sums[0] += (weighted := left * own) @ right.T
         sums[1] += (weighted * left) @ (right**2).T
-    return np.asarray(np.divide(sums[:2], sums[2], np.zeros_like(sums[:2]), where=sums[2] > 0))
+    return sums.reshape(3, -1)

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from wdro_core.display import shown
-from wdro_core.errors import ConvergenceError, InfeasibleError, InputError
+from wdro_core.errors import InfeasibleError, InputError
 from wdro_core.inference import WeightedSample
 from wdro_core.phrases import listed
 from wdro_core.tables import Categories, Columns, is_dask
@@ -189,10 +189,7 @@ class _Weigher:
                 break
             for easing in _EASINGS:
                 tried = pulls + [attrs.evolve(p, firmness=easing * p.firmness) for p in more]
-                try:
-                    other = self._weighed(margins, tried)
-                except (ConvergenceError, InfeasibleError):
-                    continue  # the terms' gaps hold shares of the weight, which may be too many
+                other = self._weighed(margins, tried)
                 now, was = (search.expected_error(x.weights, tried) for x in (other, found))
                 if now < was:
                     found, pulls = other, tried

@@ -132,7 +132,7 @@ def _judged(name: Hashable, sample: Side, population: Side) -> Covariate | str:
 def _elsewhere(found: Covariate, value: Any, weights: Vector) -> str:
     present = found.present(found.population)
     share = weights @ (found.population == value) / (weights @ present)
-    return "" if share > 1 - 1e-9 else f", which {share:.0%} of the population has"
+    return "" if round(share, 2) == 1 else f", which {share:.0%} of the population has"
 
 
 def _empty(found: Covariate) -> str:
