@@ -219,6 +219,12 @@ def test_an_unreachable_deviation_is_moved(poll):
     assert error.nearest[1] is SEX
 
 
+def test_an_unreachable_mean_takes_only_its_deviation_along(poll):
+    targets = [SEX | {"shares": {"F": 0.6, "M": 0.4}}, {"column": "age", "mean": 80, "sd": 5}]
+    error, _ = nearest_of(poll, targets, ratio_bounds=(0.5, 2))
+    assert error.nearest[0] is targets[0]
+
+
 def test_households_beside_persons_match_cvxpy(poll):
     tenure = {"column": "tenure", "shares": {"own": 0.6, "rent": 0.4}, "per": "home"}
     rooms = {"column": "rooms", "mean": 3.8, "per": "home"}

@@ -89,7 +89,7 @@ def _codes(table: Table, target: Target, rows: Codes | None) -> Codes:
     else:
         codes = _cells(table, target, rows)
     if codes.max(initial=0) > len(target.levels):
-        strays = np.flatnonzero(codes > len(target.levels))[:10_000]
+        strays: Codes = np.flatnonzero(codes > len(target.levels))[:10_000]
         strays = strays if rows is None else rows[strays]
         columns, names = [table.categories(name) for name in target.columns], []
         for cell in np.unique([column.codes[strays] for column in columns], axis=1).T:

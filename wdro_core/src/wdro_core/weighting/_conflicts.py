@@ -1,6 +1,6 @@
 """Puts a problem without a solution in the user's terms, and finds changes that give it one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -98,12 +98,12 @@ class Conflict:
         posed, nearest, moving = self.posed, self.diagnosis.nearest, set(self.diagnosis.conflict)
         if nearest is None:
             return None
+        if (whole := self._with_partners(moving)) != moving:
+            moving, nearest = whole, nearest_moving(posed.problem, whole)
         for inset in _INSETS:
             demands = list(posed.demands)
-            sources = {demands[owner].goal.target.source for owner in nearest.moved}
-            for owner, demand in enumerate(posed.demands):
-                if demand.goal.target.source in sources:  # a mean and its sd move together
-                    demands[owner] = _moved(posed, owner, nearest.means)
+            for owner in self._with_partners(nearest.moved):
+                demands[owner] = _moved(posed, owner, nearest.means)
             if any(d.goal.target.levels and d.goal.wanted.min() < 0 for d in demands):
                 # Weights may be negative, but no target's shares can be.
                 posed = posed.again(bounds=attrs.evolve(posed.problem.bounds, floor=0.0))
@@ -115,6 +115,12 @@ class Conflict:
                 moving |= {o for stage in posed.stages[seen : len(posed.pilots)] for o in stage}
             nearest = nearest_moving(posed.problem, moving, inset)
         return None
+
+    def _with_partners(self, owners: Iterable[int]) -> set[int]:
+        """Add the targets that were written with these: a mean and its sd move together."""
+        sources = [demand.goal.target.source for demand in self.asked]
+        wanted = {sources[owner] for owner in owners}
+        return {owner for owner, source in enumerate(sources) if source in wanted}
 
     @property
     def changes(self) -> str:
