@@ -26,7 +26,7 @@ def _section(title: str, header: list[str], rows: list[list[str]], lines: list[s
 
 
 def _balance(title: str, step: dict[str, Any], lines: list[str]) -> str:
-    header = ["", "before", "target", "after", "std before", "std after"]
+    header = ["", "before", "target", "after", "SMD before", "SMD after"]
     parts = [_section(title, header, list(map(_balance_line, step["balance"])), lines)]
     gaps = step.get("missing", {}).items()
     notes = [f"{name} has no value in {count:,} of the rows." for name, count in gaps]

@@ -214,6 +214,7 @@ class _Run:
             like = self._opened(step.like, step.like_design, step.like_counts, table)
             given = {key: each for key in ("columns", "exclude") if (each := getattr(step, key))}
             more = like.shared_columns(given, table, design) | {"like": like.argument}
+            more["like_counts"] = spelt(step.like_counts, table, like.source)
         result = run_weigh(step, self.found.sample, targets, self._solving, **more)
         other = population.weighted if population and not step.like else None
         names = _named(step.balance_on, table)

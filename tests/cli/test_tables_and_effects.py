@@ -1,0 +1,87 @@
+"""[tables] and [balance], their commands, and the examples that use them."""
+
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from reference import DATA
+
+COLUMNS = "age,educ,race,married,nodegree,re74,re75"
+TABLES = "tables apistrat.csv --weight pw --strata stype --question awards"
+BALANCE = f"balance {DATA / 'lalonde.csv'} --treatment treat --columns {COLUMNS}"
+
+
+def test_the_effect_on_lalonde(wdro):
+    found = wdro.json(f"{BALANCE} --effect re78 --variance classic --bounds re78")
+    (effect,) = found["effects"]
+    assert (effect["value"], effect["se"]) == pytest.approx((1273, 790), abs=0.5)
+    assert effect["treated"]["value"] - effect["control"]["value"] == pytest.approx(effect["value"])
+    assert found["steps"][0]["group_rows"] == {"treated": 185, "control": 429}
+    assert found["bounds"][0]["lower"] < effect["value"] < found["bounds"][0]["upper"]
+    assert found["sensitivity"][0]["value"] == pytest.approx(effect["value"])
+
+
+def test_balance_alone_writes_weights(wdro):
+    wdro(f"{BALANCE} --estimand atc --ratio-bounds 0 inf --out out.csv")
+    people = pd.read_csv("out.csv")
+    treated, controls = people[people.treat == 1], people[people.treat == 0]
+    assert np.average(treated.age, weights=treated.weight) == pytest.approx(controls.age.mean())
+
+
+def test_tables_agree_with_estimates(wdro):
+    where = "--where meals>=10"
+    figures = wdro.json(f"{TABLES} --banner stype {where}")["tables"]["figures"]
+    estimates = wdro.json(f"estimate apistrat.csv --weight pw --proportion awards --by stype {where}")
+    shares = {(each["column"], each["answer"]): each["value"] for each in figures}
+    for each in estimates["estimate"]:
+        assert shares[each["group"], each["level"]] == pytest.approx(each["value"])
+
+
+def test_one_rule_withholds_in_tables_and_reports(wdro):
+    line = f"{TABLES} --banner enroll>=2500 --overwrite --out t.csv --report r.html"
+    assert "withheld" in wdro(line).stdout
+    assert "Withheld" in Path("r.html").read_text()
+    assert "withheld" not in wdro(line, "--min-rows", "0").stdout
+    assert "Withheld" not in Path("r.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{BALANCE} --effect re78 --where age>=30", "--where cannot hold for an effect"),
+        (f"{BALANCE} --effect re78 --by race", "--by cannot hold for an effect"),
+        (f"{BALANCE} --bounds re78 --bounds-total", "--bounds is about the effect"),
+        (f"{TABLES} --out t.pdf", "--out must name a file that ends in .xlsx or .csv"),
+        (f"{TABLES} --min-base -1", "--min-base must be from 0"),
+    ],
+)
+def test_mistakes_name_the_option(wdro, line, message):
+    assert message in wdro.error(line)
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ('[tables]\nquestions = "awrds"', "line 5, in tables: "),
+        ("[tables]\nmin_rows = 3", "line 6: tables.min_rows is not a valid key. It belongs at"),
+        ('[propensity]\ncolumns = "stype"', "line 5: propensity needs the key 'reference'"),
+        ('[balance]\ntreatment = "stype"\ncolumns = "meals"', "line 5, in balance: "),
+        ('[nonresponse]\nresponded = "awards"\neffect = "api00"', "line 7: nonresponse.effect is"),
+    ],
+)
+def test_mistakes_name_the_line_and_write_nothing(wdro, section, message):
+    weighing = '[weigh]\ntargets = "targets.csv"\nout = "out.csv"'
+    Path("job.toml").write_text(f'sample = "apistrat.csv"\n{weighing}\n{section}\n')
+    assert message in wdro.error("run job.toml")
+    assert not Path("out.csv").exists()
+
+
+def test_the_poll_reaches_a_workbook_with_its_labels(wdro):
+    wdro("example poll")
+    wdro("run poll/job.toml")
+    sheet = openpyxl.load_workbook("poll/out/tables.xlsx")["Crosstabs"]
+    cells = [cell for row in sheet.values for cell in row]
+    order = ["Male", "Female", "Degree", "Strongly approve", "Strongly disapprove", "Net: Approve"]
+    assert sorted(order, key=cells.index) == order
