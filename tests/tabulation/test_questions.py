@@ -90,7 +90,9 @@ def test_labels_come_in_the_files_order_with_no_glue(tmp_path, suffix):
     frame = pd.DataFrame({"q": [3, 1, 1, 10], "a": [1, 0, 1, 1], "b": [0, 0, 1, 0]})
     labels = {
         "column_labels": ["How was it?", "Which do you own? - A car", "Which do you own? - A cat"],
-        "variable_value_labels": {"q": {1: "Very good", 2: "Good", 3: "Bad", 10: "Awful"}},
+        "variable_value_labels": {
+            "q": {1: "Very good", 2: "Good", 3: "Bad", 10: "Awful", 11: "Skipped", 98: "?"}
+        },
     }
     path = tmp_path / f"poll.{suffix}"
     getattr(pyreadstat, f"write_{suffix}")(frame, str(path), **labels)

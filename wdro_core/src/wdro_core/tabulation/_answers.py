@@ -16,6 +16,7 @@ from wdro_core.tabulation._withholding import Mask
 
 MAX_ANSWERS = 500  # more than any code frame; a column with more holds ids or free text
 RECODING_KEYS = ("bands", "merge", "levels", "exclude", "gaps")
+_NO_ANSWER = re.compile(r"skipped|not asked|refused|missing|no answer|(in|not )applicable", re.I)
 
 
 def check_keys(spec: object, keys: Sequence[str], what: str) -> Mapping[str, Any]:
@@ -141,6 +142,27 @@ class Answers:
             answers = answers.arranged(list(dict.fromkeys([*first, *range(len(answers.labels))])))
         return answers
 
+    def without_spare(self, named: Sequence[Any]) -> Self:
+        """Drop the codes for no answer that no row has, unless they are `named`.
+
+        A codebook gives every question such codes. A point of a scale that nobody chose stays.
+        """
+        used = np.bincount(self.codes[self.codes >= 0], minlength=len(self.labels)) > 0
+        coded = np.unique(self.numbers[np.isfinite(self.numbers)])
+        steps = np.diff(coded)
+        runs = np.append(0, (steps > 1.5 * steps.min(initial=np.inf)).cumsum())
+        run_of = dict(zip(coded.tolist(), runs.tolist(), strict=False))
+        seen = [run_of[number] for number in self.numbers[used].tolist() if number in run_of]
+        kept = set(self.places(named))
+
+        def is_spare(at: int) -> bool:
+            run = run_of.get(self.numbers[at])
+            is_apart = run is not None and bool(seen) and not min(seen) <= run <= max(seen)
+            return is_apart or bool(_NO_ANSWER.fullmatch(self.labels[at]))
+
+        order = [at for at in range(len(used)) if used[at] or at in kept or not is_spare(at)]
+        return self.arranged(order)
+
     def with_gaps(self, label: object) -> Self:
         """Give the rows that have no value a level, which may be new."""
         (at,) = match_levels([label], self.labels)
@@ -213,7 +235,9 @@ def read_filter(table: Table, weights: Vector, where: Any) -> tuple[Mask, str]:
         answers = Answers.read(table, column)
         places = answers.find(as_list(levels), "where")
         chosen &= np.isin(answers.codes, places)
-        phrases.append(f"{column} is {' or '.join(answers.labels[at] for at in places)}")
+        words = " or ".join(answers.labels[at] for at in places)
+        is_condition = column not in table.names and words == "yes"  # such as age>=18
+        phrases.append(str(column) if is_condition else f"{column} is {words}")
     if not chosen.any():
         raise InputError(f"No row with a weight meets where={where!r:.100}.")
     return chosen, " and ".join(phrases)

@@ -208,6 +208,7 @@ def _quantity(table: Table, spec: Mapping[str, Any], inside: Mask) -> Asked:
 
 
 def _single(answers: Answers, spec: Mapping[str, Any], inside: Mask, rule: Withholding) -> Asked:
+    answers = answers.without_spare(_named_levels(spec))
     codes, count = np.where(inside, answers.codes, -1), len(answers.labels)
     _check_answered(codes >= 0, answers.name)
     nets = _nets(answers, spec)
@@ -227,6 +228,13 @@ def _single(answers: Answers, spec: Mapping[str, Any], inside: Mask, rule: Withh
             notes.append(f"Scores for the mean: {'; '.join(f'{x:g} = {y}' for x, y in pairs)}.")
     matrix = np.column_stack(columns).astype(float)
     return Asked(stubs, Measures.of_levels(codes, matrix), notes, matrix, codes.astype(np.int16))
+
+
+def _named_levels(spec: Mapping[str, Any]) -> list[Any]:
+    nets, mean = named_lists(spec.get("nets", {}), "nets"), spec.get("mean")
+    named = [level for key in ("levels", "bands", "gaps") for level in as_list(spec.get(key, []))]
+    scored = mean if isinstance(mean, Mapping) else ()
+    return [*named, *scored, *itertools.chain(*nets.values())]
 
 
 def _scores(answers: Answers, mean: Any) -> Vector:
@@ -286,6 +294,7 @@ def _mentions(table: Table, spec: Mapping[str, Any], inside: Mask) -> Asked:
     answers = Answers.shared([Answers.of_few(table, each) for each in spec["mentions"]]).recoded(
         spec
     )
+    answers = answers.without_spare(_named_levels(spec))
     ticks = np.zeros((table.rows, len(answers.labels) + 1), dtype=bool)
     ticks[np.arange(table.rows)[:, None], answers.codes] = True
     answered = np.asarray(ticks[:, :-1].any(axis=1))

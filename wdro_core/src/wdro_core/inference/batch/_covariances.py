@@ -52,7 +52,7 @@ class UnitSums:
 
 
 def _rows_are_units(design: Design) -> bool:
-    stages = getattr(design, "stages", ())
+    stages: Any = getattr(design, "stages", ())
     return len(stages) == 1 and stages[0].unit_of_row is None
 
 
@@ -64,7 +64,7 @@ def _products(left: Vector, right: Vector) -> Vector:
 def _times(matrix: Any, stack: Vector) -> Vector:
     """Multiply a matrix with each of the vectors in terms × groups × measures."""
     flat = stack.reshape(len(stack), math.prod(stack.shape[1:]))
-    return dense(matrix @ flat).reshape((matrix.shape[0], *np.shape(stack)[1:]))
+    return dense(matrix @ flat).reshape(matrix.shape[0], *stack.shape[1:])
 
 
 @attrs.frozen(eq=False, slots=False)
