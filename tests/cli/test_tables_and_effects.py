@@ -33,7 +33,9 @@ def test_balance_alone_writes_weights(wdro):
 def test_tables_agree_with_estimates(wdro):
     where = "--where meals>=10"
     figures = wdro.json(f"{TABLES} --banner stype {where}")["tables"]["figures"]
-    estimates = wdro.json(f"estimate apistrat.csv --weight pw --proportion awards --by stype {where}")
+    estimates = wdro.json(
+        f"estimate apistrat.csv --weight pw --proportion awards --by stype {where}"
+    )
     shares = {(each["column"], each["answer"]): each["value"] for each in figures}
     for each in estimates["estimate"]:
         assert shares[each["group"], each["level"]] == pytest.approx(each["value"])

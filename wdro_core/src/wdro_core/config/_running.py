@@ -166,9 +166,9 @@ class _Run:
         benchmarks = known.gather(table.names, table, levels).specs
         found.targets += [("weigh", each) for each in targets]
         shared = [name for step in job.weighings for name in step.same_within or ()]
-        households = [name for each in targets for name in each.households]
+        households = next((each.households for each in targets[::-1] if each.households), [])
         shared = list(dict.fromkeys([*shared, *households]))
-        design = with_coefficients(job.design, table).with_households(households[-1:])
+        design = with_coefficients(job.design, table).with_households(households)
         columns = columns_under(design, table, level_reader(table, levels), shared)
         with rows_as_in(table):
             found.sample, remaining = sample_of(columns, design), iter(targets)

@@ -1,7 +1,5 @@
 """The keys of [tables]: the arguments of `tabulate`, and where the tables go."""
 
-
-
 from pathlib import Path
 from typing import Any
 

@@ -215,7 +215,11 @@ class TargetSources:
 
 
 def _households(targets: Sequence[Mapping[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(each["per"] for each in targets if isinstance(each.get("per"), str)))
+    units = (target.get("per") for target in targets)
+    names = (
+        name for unit in units for name in (unit if isinstance(unit, list | tuple) else [unit])
+    )
+    return list(dict.fromkeys(name for name in names if isinstance(name, str)))
 
 
 def _is_exact(step: Targeted, match: Match) -> bool:
