@@ -65,6 +65,7 @@ def test_the_published_figures_for_lalonde(att):
     assert (round(classic.value), round(classic.se)) == (1273, 790)
     assert classic.se < default.se < 1.02 * classic.se
     assert default.treated.value == pytest.approx(Y[TREATED].mean())
+    assert (default.treated.shift_interval, len(default.control.shift_interval)) == (None, 2)
     assert default.shift_interval[0] < default.interval[0]
     differences = {row.level: round(row.std_before, 1) for row in att.balance}
     assert (differences["black"], differences["white"]) == (-1.8, 1.9)

@@ -182,6 +182,17 @@ def test_what_the_sample_lacks_is_named():
     assert found.weights[:7].mean() > 0.5 * found.weights.mean()
 
 
+def test_numbers_are_put_in_the_other_table_s_bands():
+    def in_bands(table):
+        labels = ["under 30", "30-59", "60+"]
+        return table.assign(age=pd.cut(table.age, [0, 30, 60, 99], right=False, labels=labels))
+
+    sample, population = (each.assign(age=each.age.astype(int)) for each in (SAMPLE, POPULATION))
+    expected = weigh(in_bands(sample), like=in_bands(population), exclude="y").weights
+    for ours, theirs in (sample, in_bands(population)), (in_bands(sample), population):
+        assert weigh(ours, like=theirs, exclude="y").weights == pytest.approx(expected)
+
+
 def test_a_margin_in_conflict_is_given_up_but_bounds_are_not():
     population = POPULATION.assign(twin=np.where(POPULATION.index % 4, POPULATION.sex, "F"))
     sample = SAMPLE.assign(twin=SAMPLE.sex)

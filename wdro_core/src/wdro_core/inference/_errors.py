@@ -146,20 +146,22 @@ def covariance_of(errors: Sequence[Error]) -> Vector:
 
 def _summed(errors: Sequence[Error]) -> list[Error]:
     """Add up the errors that share their squares, so that the work is not one for each pair."""
-    alike: dict[SumOfSquares, list[Error]] = {}
-    for error in errors:
-        alike.setdefault(error.squares, []).append(error)
+    alike: dict[object, list[Error]] = {}
+    for error in errors:  # on Dask, an error's units stay on the workers
+        alike.setdefault(error.squares if isinstance(error, Error) else error, []).append(error)
     found = []
-    for squares, (first, *others) in alike.items():
-        own = [first, *others]
-        if not others:
+    for own in alike.values():
+        first = own[0]
+        if len(own) == 1:
             found.append(first)
         elif sum(each.totals.nnz for each in own) > first.totals.shape[0] * first.mixing.shape[1]:
             parts = reduce(np.add, (each.totals @ each.mixing for each in own))
-            found.append(Error.dense(first.source, squares, parts))
+            found.append(Error.dense(first.source, first.squares, parts))
         else:
             totals = sparse.hstack([each.totals for each in own], format="csr")
-            found.append(Error(first.source, squares, totals, np.vstack([e.mixing for e in own])))
+            found.append(
+                attrs.evolve(first, totals=totals, mixing=np.vstack([e.mixing for e in own]))
+            )
     return found
 
 

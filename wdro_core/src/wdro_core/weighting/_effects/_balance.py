@@ -177,11 +177,16 @@ class Balancing(ReportedSample):
         means = sample.mean(values, by=step.groups.members[0], **options)  # type: ignore[misc]
         difference = attrs.asdict(means[True] - means[False], recurse=False)
         fields = {name.lstrip("_"): value for name, value in difference.items()}
+        # A group that keeps its weights is the very one that the effect is about.
+        treated, control = (
+            own if at in sample._step.parts else attrs.evolve(own, shift_interval=None)
+            for at, own in enumerate((means[True], means[False]))
+        )
         title = f"effect on {column.name}" + ("" if level is None else f" {level_text(level)}")
         return Effect(
             **fields | {"missing": int(gaps.sum())},
-            treated=means[True],
-            control=means[False],
+            treated=treated,
+            control=control,
             step=sample._step,
             outcome=Quantity(title, np.nan_to_num(values, posinf=0, neginf=0), None),
         )

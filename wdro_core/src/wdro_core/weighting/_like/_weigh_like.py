@@ -65,10 +65,8 @@ def weigh_like(
     start, _ = starting_sample(given, base_weight)
     if not start.weights.any():
         raise InputError("There are no rows with a positive base weight.")
-    ours, theirs = (
-        Side(start.table, start.weights),
-        Side.of_population(request.population, request.counts),
-    )
+    ours = Side(start.table, start.weights)
+    theirs = Side.of_population(request.population, request.counts)
     columns, own = _own_targets(request, theirs)
     shared, left_out = shared_covariates(ours, theirs, columns, _excluded(request, base_weight))
     if not shared and not own:
@@ -80,11 +78,11 @@ def weigh_like(
         if each.name not in taken
     ]
     margins = [covariate for covariate, _ in reached]
-    uncorrected = [note for _, notes in reached for note in notes]
 
     weigher = _Weigher(start, theirs, own, request, calibrate)
     first, margins = weigher.meeting(margins, left_out)
     searched = [*margins, *(each for each in shared if each.name in taken and _agrees(each))]
+    uncorrected = [note for each, notes in reached if each in margins for note in notes]
     uncorrected += empty_cells(searched, theirs.weights)
     search = TermSearch(features_of(searched, ours.weights, theirs.weights), theirs, taken)
     found, pulls = weigher.refined(first, margins, search)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -107,8 +108,9 @@ def _judged(name: Hashable, sample: Side, population: Side) -> Covariate | str:
     for side in (sample, population):
         if side.table.is_numeric(name):
             drawn = side.weights if side.drawn is None else side.drawn.design_weights
-            if np.ptp(drawn) and np.array_equal(side.table.numbers(name), drawn):
-                return "the weights"
+            with suppress(InputError):  # a file's numbers may have words among them
+                if np.ptp(drawn) and np.array_equal(side.table.numbers(name), drawn):
+                    return "the weights"
             continue
         try:
             side.table.categories(name)

@@ -11,13 +11,22 @@ from wdro_core.display import shown
 from wdro_core.errors import InputError
 from wdro_core.inference import WeightedSample
 from wdro_core.numerics import Vector, effective_size
-from wdro_core.tables import Table, as_table, match_levels, read_weights
+from wdro_core.tables import (
+    Categories,
+    Table,
+    as_table,
+    locate,
+    match_levels,
+    read_band,
+    read_weights,
+)
 from wdro_core.weighting._diagnostics import BalanceRow, share_sd
 from wdro_core.weighting._estimation._start import starting_sample
 
 BY_CHANCE = 5
 """Where fewer rows than this were to be expected, a sample may have none by chance."""
 
+_MOST_BANDS = 100  # with no band among so many levels, a column has none
 _NOTABLE = 0.01  # a smaller share of the population out of reach is not worth a sentence
 
 
@@ -78,7 +87,7 @@ class Covariate:
     @classmethod
     def of_levels(cls, name: Hashable, sample: Side, population: Side) -> Self:
         """Code the levels that some row has. The population's come first."""
-        ours, theirs = sample.table.categories(name), population.table.categories(name)
+        ours, theirs = _in_common_bands(name, sample.table, population.table)
         labels = list(theirs.labels)
         found = match_levels(ours.labels, labels)
         for code in (code for code, at in enumerate(found) if at is None):
@@ -149,6 +158,24 @@ class Covariate:
             if share > max(_NOTABLE, BY_CHANCE / len(own))
         }
         return sum(found.values()), " or ".join(found)
+
+
+def _in_common_bands(name: Hashable, *tables: Table) -> list[Categories]:
+    """Where one table has bands, such as "18-24", put the other's values in them."""
+    found = [table.categories(name) for table in tables]
+    for fine, coarse in sorted([(0, 1), (1, 0)], key=lambda pair: len(found[pair[1]].labels)):
+        own, levels = found[fine], found[coarse].labels
+        bands = (read_band(level) for level in levels[:_MOST_BANDS] if isinstance(level, str))
+        if any(band and band.is_range for band in bands) and None in match_levels(
+            own.labels, levels
+        ):
+            codes, gap = locate(tables[fine], name, levels).astype(np.intp), len(levels)
+            codes = np.select(
+                [codes < gap, codes == gap], [codes, -1], own.codes.astype(np.intp) + gap
+            )
+            found[fine] = Categories(codes, (*levels, *own.labels))
+            break
+    return found
 
 
 def percent(share: float) -> str:

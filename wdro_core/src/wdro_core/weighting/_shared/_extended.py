@@ -1,6 +1,7 @@
 """A table with some columns added or replaced."""
 
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 from wdro_core.inference.steps import same_rows
 from wdro_core.numerics import Vector
@@ -12,7 +13,7 @@ class ExtendedTable(Table):
 
     def __init__(self, base: Table, added: Mapping[Hashable, Vector | Categories]) -> None:
         super().__init__(dict.fromkeys(base.names) | dict(added), base.rows)
-        self._base, self._added = base, added
+        self._base, self._added, self.is_typed = base, added, base.is_typed
         self._categories |= {name: x for name, x in added.items() if isinstance(x, Categories)}
 
     def has_rows_of(self, other: Table) -> bool:
@@ -25,6 +26,13 @@ class ExtendedTable(Table):
 
     def has_level_order(self, name: Hashable) -> bool:
         return name in self._added or self._base.has_level_order(name)
+
+    def value_labels(self, name: Hashable) -> Mapping[Any, str]:
+        return {} if name in self._added else self._base.value_labels(name)
+
+    def label_numbers(self, name: Hashable) -> Vector:
+        own = name in self._added
+        return super().label_numbers(name) if own else self._base.label_numbers(name)
 
     def numbers(self, name: Hashable) -> Vector:
         return super().numbers(name) if name in self._added else self._base.numbers(name)
