@@ -207,6 +207,6 @@ class _ByOdds:
             if moves is None or not len(moves):
                 return self._weighed(incoming, fit.coefficients)
             moved = fit.coefficients + fit.inverse_information @ (self._sizes[1] * moves[:-1])
-            return self._weighed(incoming, moved) * (1 + moves[-1] / self.weights.sum())
+            return self._weighed(incoming, moved) * float(1 + moves[-1] / self.weights.sum())
 
         return replay

@@ -174,9 +174,10 @@ class Balancing(ReportedSample):
         values = _outcome_values(column, level, self.base_weights)
         gaps = np.isnan(values) & (self.base_weights != 0)
         sample = self._without(gaps, column.name) if gaps.any() else self
-        means = sample.mean(values, by=step.groups.members[0], **options)  # type: ignore[misc]
+        means = sample.mean(values, by=step.groups.members[0], **options)
         difference = attrs.asdict(means[True] - means[False], recurse=False)
         fields = {name.lstrip("_"): value for name, value in difference.items()}
+        fields["missing"] = int(gaps.sum())
         # A group that keeps its weights is the very one that the effect is about.
         treated, control = (
             own if at in sample._step.parts else attrs.evolve(own, shift_interval=None)
@@ -184,7 +185,7 @@ class Balancing(ReportedSample):
         )
         title = f"effect on {column.name}" + ("" if level is None else f" {level_text(level)}")
         return Effect(
-            **fields | {"missing": int(gaps.sum())},
+            **fields,
             treated=treated,
             control=control,
             step=sample._step,

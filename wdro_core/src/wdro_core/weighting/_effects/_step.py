@@ -108,7 +108,8 @@ class BalancingStep:
 
     def _joined(self, incoming: Vector, parts: dict[int, Weighting]) -> Vector:
         own = enumerate(self.groups.members)
-        return np.sum([parts[at].weights if at in parts else incoming * x for at, x in own], axis=0)
+        treated, control = (parts[at].weights if at in parts else incoming * x for at, x in own)
+        return np.asarray(treated + control)
 
     @cached_property
     def _matrix(self) -> tuple[sparse.csr_array, Any]:
@@ -141,7 +142,7 @@ class BalancingStep:
             )
             loadings.append(_on_rows(part.weights - theirs, columns))
             gauges.append(_on_rows(quotient(slopes, part.weights, 0), columns))
-            regressors.append(_on_rows(self.groups.members[group] * 1.0, columns))
+            regressors.append(_on_rows(self.groups.members[group].astype(float), columns))
             grams.append(weighted_gram(regressors[-1], slopes, regressors[-1]))
         fixed = [own for at, own in enumerate(self.groups.members) if at not in self.parts]
         regressors += [sparse.csr_array(own[:, None] * 1.0) for own in fixed]

@@ -79,7 +79,7 @@ class LikeWeighting(Weighting):
         description = f"calibration to {listed([name for name in names if name != SIZE])}"
         description += f", with {len(pulls)} soft term{'s' * (len(pulls) > 1)}" * bool(pulls)
         last: Any = found.steps[-1]
-        fields = attrs.asdict(last, recurse=False) | {"description": description}
+        fields: dict[str, Any] = attrs.asdict(last, recurse=False) | {"description": description}
         steps = (*start.steps, _LikeStep(**fields, terms=tuple(chosen.terms)))
         WeightedSample.__init__(self, start.table, start.design_weights, start.design, steps)
         self.chosen, self._population = chosen, population
@@ -99,7 +99,8 @@ class LikeWeighting(Weighting):
 def _term_row(pull: Pull, *weights: Any) -> BalanceRow:
     """Features are standardised in the population, where a product of two is a correlation."""
     before, after, theirs = weights
-    covariate = Covariate(term_name(pull.term), *(term_values(pull.term, x) for x in (False, True)))
+    sample, population = (term_values(pull.term, side) for side in (False, True))
+    covariate = Covariate(term_name(pull.term), sample, population)
     (row,) = covariate.balance(before, after, theirs, True)
     kind = "interaction" if len(set(pull.term)) > 1 else "shape"
     return attrs.evolve(row, kind=kind, target=round(row.target, 12) + 0.0)  # 0, and not -2e-17

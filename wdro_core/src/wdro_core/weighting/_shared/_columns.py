@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from wdro_core.errors import InputError
 from wdro_core.numerics import Vector
 from wdro_core.phrases import did_you_mean, listed
-from wdro_core.tables import Columns, fold
+from wdro_core.tables import Columns, Table, fold
 from wdro_core.weighting._shared._covariate import BY_CHANCE, Covariate, Side
 
 FEW_LEVELS = 10
@@ -27,15 +26,15 @@ _UNTIED_ROWS = 2_000  # so many whole amounts all but surely hold a tie
 _ID_NAME = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$|^(id|ID)[\W_]|^Unnamed: \d+$")
 
 
-def as_names(columns: Columns | None) -> list[Any]:
+def as_names(columns: Any) -> list[Any]:
     if columns is None:
         return []
     several = hasattr(columns, "__iter__") and not isinstance(columns, str | Mapping)
-    return list(columns) if several else [columns]  # type: ignore[arg-type]
+    return list(columns) if several else [columns]
 
 
 def shared_covariates(
-    sample: Side, population: Side, columns: Columns | None, exclude: Columns | None = None
+    sample: Side, population: Side, columns: Any, exclude: Columns | None = None
 ) -> tuple[list[Covariate], dict[Any, str]]:
     """Read the named columns, or else all that are shared. Also say which were left out, and why.
 
@@ -108,9 +107,8 @@ def _judged(name: Hashable, sample: Side, population: Side) -> Covariate | str:
     for side in (sample, population):
         if side.table.is_numeric(name):
             drawn = side.weights if side.drawn is None else side.drawn.design_weights
-            with suppress(InputError):  # a file's numbers may have words among them
-                if np.ptp(drawn) and np.array_equal(side.table.numbers(name), drawn):
-                    return "the weights"
+            if np.ptp(drawn) and np.array_equal(side.table.numbers(name), drawn):
+                return "the weights"
             continue
         try:
             side.table.categories(name)
@@ -143,15 +141,17 @@ def _empty(found: Covariate) -> str:
 
 
 def _either_kind(name: Hashable, sample: Side, population: Side) -> Covariate:
-    sides = (sample, population)
-    try:
-        numeric = any(side.table.is_numeric(name) for side in sides)
-        numeric = numeric and all(len(side.table.numbers(name)) for side in sides)
-    except InputError:  # text on one side
-        numeric = False
+    tables = (sample.table, population.table)
+    numeric = any(table.is_numeric(name) for table in tables) and all(
+        table.is_numeric(name) or _is_numerals(table, name) for table in tables
+    )
     if numeric and not _are_codes(found := Covariate.of_numbers(name, sample, population)):
         return found
     return Covariate.of_levels(name, sample, population)
+
+
+def _is_numerals(table: Table, name: Hashable) -> bool:
+    return not table.value_labels(name) and not np.isnan(table.label_numbers(name)).any()
 
 
 def _are_codes(found: Covariate) -> bool:

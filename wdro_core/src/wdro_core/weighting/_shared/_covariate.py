@@ -87,7 +87,7 @@ class Covariate:
     @classmethod
     def of_levels(cls, name: Hashable, sample: Side, population: Side) -> Self:
         """Code the levels that some row has. The population's come first."""
-        ours, theirs = _in_common_bands(name, sample.table, population.table)
+        ours, theirs = _in_common_levels(name, sample.table, population.table)
         labels = list(theirs.labels)
         found = match_levels(ours.labels, labels)
         for code in (code for code, at in enumerate(found) if at is None):
@@ -160,19 +160,17 @@ class Covariate:
         return sum(found.values()), " or ".join(found)
 
 
-def _in_common_bands(name: Hashable, *tables: Table) -> list[Categories]:
-    """Where one table has bands, such as "18-24", put the other's values in them."""
+def _in_common_levels(name: Hashable, *tables: Table) -> list[Categories]:
+    """Put one table's values in the other's bands, such as "18-24", or match labels to codes."""
     found = [table.categories(name) for table in tables]
     for fine, coarse in sorted([(0, 1), (1, 0)], key=lambda pair: len(found[pair[1]].labels)):
-        own, levels = found[fine], found[coarse].labels
+        own, levels, table = found[fine], found[coarse].labels, tables[fine]
         bands = (read_band(level) for level in levels[:_MOST_BANDS] if isinstance(level, str))
-        if any(band and band.is_range for band in bands) and None in match_levels(
-            own.labels, levels
-        ):
-            codes, gap = locate(tables[fine], name, levels).astype(np.intp), len(levels)
-            codes = np.select(
-                [codes < gap, codes == gap], [codes, -1], own.codes.astype(np.intp) + gap
-            )
+        may_fit = table.value_labels(name) or any(band and band.is_range for band in bands)
+        if may_fit and None in match_levels(own.labels, levels):
+            codes, gap = locate(table, name, levels).astype(np.intp), len(levels)
+            strays = gap + own.codes.astype(np.intp)
+            codes = np.where(codes > gap, strays, np.where(codes == gap, -1, codes))
             found[fine] = Categories(codes, (*levels, *own.labels))
             break
     return found
