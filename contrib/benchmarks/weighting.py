@@ -136,6 +136,7 @@ def paper_section(scale, timeout):
     peers = ["rswjax", "rswjax, eps_abs 1e-8", *RAKERS, *CONVEX]
     rows = weighing("Raking paper()", peers, *paper(max(int(10_000 * scale), 2_000)), timeout)
     yield speed_goal("paper()", rows, 100, lambda row: row["contender"].startswith("rswjax"))
+    yield speed_goal("paper(), fastest peer", rows, 5)
     yield accuracy_goal("paper()", rows)
 
 
@@ -144,7 +145,7 @@ def panel_section(scale, timeout):
     name = f"panel({size:_})"
     rows = weighing(f"Raking {name}", [*RAKERS, *CONVEX, "rswjax"], *panel(size), timeout)
     yield speed_goal(name, rows, 4, lambda row: row["contender"] == "weightipy")
-    yield speed_goal(f"{name}, fastest peer", rows, 30)
+    yield speed_goal(f"{name}, fastest peer", rows, 100)
     yield accuracy_goal(name, rows)
 
 

@@ -50,6 +50,22 @@ def test_paper_matches_proportional_fitting(method, tolerance):
     assert result.iterations <= (7 if method == "auto" else 150)
 
 
+def test_newtons_method_agrees_with_the_sweeps_that_it_stands_in_for():
+    table, shares = paper()
+    swept = weigh(table, as_targets(shares))
+    newton = weigh(table, as_targets(shares), ratio_bounds=(0, 1000))
+    np.testing.assert_allclose(swept.weights, newton.weights, rtol=1e-10)
+    assert 1 == swept.iterations < newton.iterations <= 7
+
+
+def test_a_cell_may_hold_more_rows_than_a_short_count():
+    codes = np.concatenate([np.zeros(70_000, int), np.arange(10_000)])
+    table = {"a": codes % 300, "b": codes // 40}
+    shares = {"a": dict.fromkeys(range(300), 1 / 300), "b": dict.fromkeys(range(250), 1 / 250)}
+    weights = weigh(table, as_targets(shares)).weights
+    np.testing.assert_allclose(np.bincount(table["a"], weights), 80_000 / 300)
+
+
 @pytest.mark.parametrize("columns", [2, 5, 8], ids=["cells", "cross table", "rows"])
 @pytest.mark.parametrize("with_base", [False, True])
 def test_every_layout_gives_the_same_weights(columns, with_base, monkeypatch):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from wdro_core.robust import robustify as robustify
     from wdro_core.shift import assess as assess
     from wdro_core.shift import worst_weights as worst_weights
+    from wdro_core.tabulation import tabulate as tabulate
     from wdro_core.weighting import balance as balance
     from wdro_core.weighting import nonresponse as nonresponse
     from wdro_core.weighting import propensity as propensity
@@ -75,6 +76,7 @@ _LAZY = {
     "select": "weighting",
     "solve": "weighting",
     "survey": "inference",
+    "tabulate": "tabulation",
     "weigh": "weighting",
     "worst_weights": "shift",
 }

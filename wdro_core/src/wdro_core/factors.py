@@ -64,6 +64,14 @@ class Factor:
         width = self.width
         if width == 1 and scale is None:
             return table
+        if scale is not None and isinstance(table, np.ndarray):
+            # The first column's level is a cell's leading digit, so two dense products will do.
+            first = int(self.members[-1, 0]) + 1
+            cube, scales = table.reshape(first, -1, table.shape[1]), scale.reshape(first, 1, -1)
+            by_rest = (scales.T.copy() @ cube.transpose(1, 0, 2))[:, 0]
+            levels = np.arange(first, len(self.slots))[:, None, None]
+            belongs = (self.members[: len(by_rest)] == levels).any(axis=2)
+            return np.vstack([(scales @ cube)[:, 0], belongs @ by_rest])
         entries = np.ones(self.members.size) if scale is None else scale.repeat(width)
         starts = np.arange(0, self.members.size + 1, width)
         return sparse.csc_array((entries, self.members.ravel(), starts)) @ table
@@ -116,7 +124,7 @@ class CrossTable:
         )
         self._entries: list[tuple[Codes, Codes, Any]] = []
 
-    def add(self, first: Codes, second: Codes, values: Vector | np.int32) -> None:
+    def add(self, first: Codes, second: Codes, values: Vector | np.number) -> None:
         if self._dense is None:
             self._entries.append((first, second, values))
         else:

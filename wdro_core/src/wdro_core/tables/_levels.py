@@ -37,7 +37,7 @@ def level_key(value: object) -> str | None:
     that differ in this way can be different things. Blank text is a gap.
     """
     if isinstance(value, str):
-        text = tidy(value)
+        text = value.strip() if value.isascii() else tidy(value)
         whole = _WHOLE_WITH_POINT.fullmatch(text) if "." in text else None
         return whole[1] if whole else text or None
     if isinstance(value, bool | np.bool_ | numbers.Integral):
@@ -76,13 +76,11 @@ def match_levels(labels: Iterable[Any], levels: Iterable[Any]) -> list[int | Non
     since a spreadsheet turns 00501 into 501. A step that fits two levels fits neither. A gap
     matches only a level that is a gap.
     """
-    exact: dict[str | None, int] = {}
-    for position, level in enumerate(levels):
-        exact.setdefault(level_key(level), position)
-    keys = [level_key(label) for label in labels]
-    strays = {key for key in keys if key is not None and key not in exact}
+    listed, keys = list(map(level_key, levels)), list(map(level_key, labels))
+    exact = dict(zip(reversed(listed), reversed(range(len(listed))), strict=True))
+    strays = {key for key in keys - exact.keys() if key is not None}
     if not strays or not exact:
-        return [exact.get(key) for key in keys]
+        return list(map(exact.get, keys))
     # Text that is "1.1" in some rows and "1.10" in others may well be two codes.
     spellings = Counter(loose_key(key) for key in set(keys) if key and "." in key)
     strays -= {key for key in strays if _NUMBER.fullmatch(key) and spellings[loose_key(key)] > 1}
@@ -115,12 +113,12 @@ class Categories:
         """Join the labels that share a `level_key`, and turn blank ones into gaps."""
         labels = tuple(labels)
         keys = [level_key(label) for label in labels]
+        if len({*keys, None}) > len(labels):
+            return cls(codes, labels)
         first: dict[str, Any] = {}
         for key, label in zip(keys, labels, strict=True):
             if key is not None:
                 first.setdefault(key, label)
-        if len(first) == len(labels):
-            return cls(codes, labels)
         position: dict[str | None, int] = {key: i for i, key in enumerate(first)}
         lookup = np.array([position.get(key, -1) for key in [*keys, None]])
         return cls(lookup[codes], tuple(first.values()))

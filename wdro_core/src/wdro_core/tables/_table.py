@@ -36,6 +36,7 @@ class Table:
     ) -> None:
         self._columns = columns
         self._index = index
+        self._fetched: dict[Hashable, Any] = {}  # a frame builds a column anew for each request
         self._categories: dict[Hashable, Categories] = {}
         self.rows = rows
         self.names: tuple[Any, ...] = tuple(
@@ -152,13 +153,15 @@ class Table:
             )
 
     def _column(self, name: Any) -> Any:
+        if isinstance(name, str) and name in self._fetched:
+            return self._fetched[name]
         if not any(name == known for known in self.names):
             names = [str(known) for known in self.names]
             hint = did_you_mean(name, names) or f" Its columns are {listed(names, 30)}."
             raise InputError(f"The table has no column {name!r:.100}.{hint}")
         if isinstance(self._columns, dict):
             return self._columns[name]
-        return self._columns.get_column(name)
+        return self._fetched.setdefault(name, self._columns.get_column(name))
 
 
 def _index_of(values: object) -> Any:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeGuard
 
 import attrs
 import numpy as np
@@ -172,7 +172,14 @@ def _merged(target: Target, where: str) -> Target:
     return merged
 
 
+def _holds_floats(content: object) -> TypeGuard[dict[Any, float]]:
+    """Say whether a mapping has plain floats: none is nested, and none carries an error."""
+    return type(content) is dict and set(map(type, content.values())) == {float}
+
+
 def _with_errors(target: Target, content: Any, se: object, where: str) -> Target:
+    if se is None and _holds_floats(content):
+        return target
     written = [number for _, number in _leaves(content, (), where)] if target.levels else [content]
     if target.cuts:
         if se is not None or any(map(uncertainty_of, written)):
@@ -232,6 +239,12 @@ def _leaves(content: Any, path: tuple[Any, ...], what: str) -> Iterator[tuple[An
 
 
 def _levels(content: object, depth: int, what: str) -> tuple[tuple[Any, ...], Vector]:
+    if depth == 1 and _holds_floats(content):
+        # The usual case, checked all at once. Anything amiss is named below.
+        keys, numbers = {*map(level_key, content), None}, np.array([*content.values()])
+        is_plain = len(keys) > len(content) and tuple not in map(type, content)
+        if is_plain and 0 <= numbers.min() <= numbers.max() < math.inf:
+            return tuple(content), numbers
     found: dict[tuple[str | None, ...], Any] = {}
     values = []
     for path, value in _leaves(content, (), what):

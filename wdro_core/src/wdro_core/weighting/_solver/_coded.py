@@ -79,10 +79,13 @@ class CodedBlock(UnitBlock):
             return _cells_of(self.size, factors, table.astype(np.float64), each)
         if len(factors) > 2 or not fits_table(factors[0], factors[1]):
             return self
-        # Counting is bound by cache misses, which a table of half the size cuts.
-        cross = CrossTable(factors[0], factors[1], dtype=np.int32 if counted is None else float)
-        for rows, codes in self._pieces():
-            cross.add(codes[0], codes[1], np.int32(1) if counted is None else counted[rows])
+        # Counting is bound by cache misses, so small counts come first. The sum shows an overflow.
+        for kind in (np.uint16, np.float64)[weighted:]:
+            cross = CrossTable(factors[0], factors[1], dtype=kind)
+            for rows, codes in self._pieces():
+                cross.add(codes[0], codes[1], kind(1) if counted is None else counted[rows])
+            if weighted or cross.table().sum(dtype=np.uint32) == self.length:
+                break
         bare = tuple(attrs.evolve(factor, codes=np.empty(0, np.intp)) for factor in factors)
         return TableBlock(self.size, bare, np.asarray(cross.table(), dtype=float), each)
 

@@ -108,6 +108,8 @@ def run_dual(
     search = _Search(problem, distance)
     point = search.first_point(start)
     best, milestone, waited, iteration = point, point.error, 0, done
+    if progress and done and point.error <= TOLERANCE:
+        progress(done, point.residual)
     while point.error > TOLERANCE:
         rounding = 4e-15 * float(np.abs(best.y).max())
         if waited >= 3 and best.residual <= min(max(rounding, ROUNDING_FLOOR), 1e-8):
@@ -138,7 +140,7 @@ class _Search:
         self._curvature: Curvature | None = None
 
     def first_point(self, start: Vector | None) -> Point:
-        if start is not None and math.isfinite((point := self._at(start)).error):
+        if start is not None and math.isfinite((point := self._at(start, hessian=False)).error):
             return point
         aims = self._aims
         y = np.zeros(len(aims.lower))

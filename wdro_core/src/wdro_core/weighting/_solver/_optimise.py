@@ -11,6 +11,7 @@ from wdro_core.numerics import Codes, Vector
 from wdro_core.weighting._solver._admm import run_admm
 from wdro_core.weighting._solver._dual import Attempt, Optimum, Problem, Progress, run_dual
 from wdro_core.weighting._solver._feasibility import find_nearest, has_room
+from wdro_core.weighting._solver._proportional import fit_proportionally
 
 
 def optimise(
@@ -48,7 +49,11 @@ def optimise(
 def _converge(
     problem: Problem, distance: Distance, start: Vector | None, progress: Progress | None
 ) -> Attempt | None:
-    attempt = run_dual(problem, distance, start, progress=progress)
+    swept = fit_proportionally(problem, distance) if start is None else None
+    if swept is None:
+        attempt = run_dual(problem, distance, start, progress=progress)
+    else:
+        attempt = run_dual(problem, distance, swept, done=1, progress=progress)
 
     def resumed(start: Vector | None) -> Attempt:
         done = attempt.iterations
