@@ -1,8 +1,9 @@
 """What reweighting costs: worst weights, linear fits beside dro's, and a training step.
 
-    python contrib/benchmarks/divergences.py [weights] [linear] [step] [--quick]
+    python contrib/benchmarks/divergences.py [weights] [linear] [kl] [step] [--quick]
 
-dro's model is scored by `worst_weights`, so both objectives are measured alike.
+dro's model is scored by `worst_weights`, so both objectives are measured alike. With its default
+solver, dro's KL model fails from 2,000 rows, so `kl` has 1,000 rows, and SCS on 5,000.
 """
 
 import importlib.util
@@ -38,11 +39,12 @@ def table(rows, kind):
     return X, np.sign(y) if kind == "logistic" else y
 
 
-def dro_fit(name, rows, kind):
+def dro_fit(name, rows, kind, solver):
     (*_, module, class_name, ball), (X, y) = BALLS[name], table(int(rows), kind)
-    model = getattr(dro_module(f"linear_model.{module}"), class_name)(FEATURES, model_type=kind)
+    made = getattr(dro_module(f"linear_model.{module}"), class_name)
+    model = made(FEATURES, model_type=kind, solver=solver)
     model.update(ball)
-    seconds, fitted = best_time(lambda: model.fit(X, y), 1)
+    seconds, fitted = best_time(lambda: model.fit(X, y), 3, patience=2)
     report(seconds=seconds, coef=list(fitted["theta"]), intercept=float(fitted["b"]))
 
 
@@ -56,28 +58,36 @@ def weights(quick):
         yield {"divergence": name, "seconds": seconds, "np.exp calls": seconds / unit}
 
 
-def linear(quick):
+def beside_dro(name, rows, solver="CLARABEL"):
     from wdro_core import worst_weights
     from wdro_core.estimators import RobustLinearRegression, RobustLogisticRegression
 
-    rows = 500 if quick else 5_000
+    divergence, radius = BALLS[name][:2]
     for kind, estimator in ("logistic", RobustLogisticRegression), ("ols", RobustLinearRegression):
         X, y = table(rows, kind)
-        for name, (divergence, radius, *_) in BALLS.items():
-            model = estimator(0, divergence=divergence, divergence_radius=radius)
-            seconds = best_time(partial(model.fit, X, y))[0]
-            line = {"loss": kind, "divergence": name, "rows": rows, "wdro s": seconds}
-            peer = harness.run(
-                __file__, "--dro", name, rows, kind, peer="dro", timeout=PEER_PATIENCE
-            )
-            if "failed" in peer:
-                yield line | {"dro s": peer["failed"][:60]}
-                continue
-            scores = X @ peer["coef"] + peer["intercept"]
-            losses = np.logaddexp(0, -y * scores) if kind == "logistic" else (y - scores) ** 2
-            excess = worst_weights(losses, divergence, radius).value / model.robust_risk_ - 1
-            times = peer["seconds"] / seconds
-            yield line | {"dro s": peer["seconds"], "times": times, "dro's excess risk": excess}
+        model = estimator(0, divergence=divergence, divergence_radius=radius)
+        seconds = best_time(partial(model.fit, X, y), 20)[0]
+        line = {"loss": kind, "divergence": name, "rows": rows, "dro's solver": solver}
+        line["wdro s"], arguments = seconds, ("--dro", name, rows, kind, solver)
+        peer = harness.run(__file__, *arguments, peer="dro", timeout=PEER_PATIENCE)
+        if "failed" in peer:
+            yield line | {"dro s": peer["failed"][:60]}
+            continue
+        scores = X @ peer["coef"] + peer["intercept"]
+        losses = np.logaddexp(0, -y * scores) if kind == "logistic" else (y - scores) ** 2
+        excess = worst_weights(losses, divergence, radius).value / model.robust_risk_ - 1
+        times = peer["seconds"] / seconds
+        yield line | {"dro s": peer["seconds"], "times": times, "dro's excess risk": excess}
+
+
+def linear(quick):
+    for name in BALLS:
+        yield from beside_dro(name, 500 if quick else 5_000)
+
+
+def kl(quick):
+    yield from beside_dro("kl", 100 if quick else 1_000)
+    yield from beside_dro("kl", 100 if quick else 5_000, "SCS")
 
 
 def step(quick):
@@ -111,7 +121,7 @@ def step(quick):
         yield {"divergence": name, "plain steps": seconds(*case) / plain}
 
 
-SECTIONS = {"weights": weights, "linear": linear, "step": step}
+SECTIONS = {"weights": weights, "linear": linear, "kl": kl, "step": step}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--dro"]:

@@ -7,6 +7,7 @@ judged here by one exact formula, so that times are compared at a known accuracy
 """
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -16,15 +17,21 @@ from sklearn.datasets import load_breast_cancer
 
 from wdro_core.estimators import RobustLogisticRegression, RobustPortfolio
 
-PEER_TIMEOUT = 120
+PEER_TIMEOUT, PLAIN_TIMEOUT = 120, 20
+RADII = {
+    "logistic": (0.01, 0.1, 0.3, 1, 1.3, 3),
+    "linear": (0.01, 0.1, 0.3, 0.7, 1, 3),
+    "svc": (0.01, 0.1, 1, 3),
+    "quantile": (0.01, 0.1, 1, 3),
+}
 
 
-def contend(contender, peer=None, **data):
+def contend(contender, peer=None, timeout=PEER_TIMEOUT, **data):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "data.npz"
         np.savez(path, **data)
         script = HERE / "estimators_contenders.py"
-        return run(script, contender, path, peer=peer, timeout=PEER_TIMEOUT)
+        return run(script, contender, path, peer=peer, timeout=timeout)
 
 
 def numeric_rows(rows, columns=30):
@@ -143,19 +150,21 @@ def plain(quick):
     print_table(f"Fixed labels beside plain LogisticRegression, {len(X):,} × 30", rows)
 
 
-def categories(quick):
+def categories(kind, quick):
+    """Priced categories are slowest just short of the radius that leaves only a constant."""
     codes, y = categorical_rows(2000 if quick else 50_000)
+    data = {"codes": codes, "y": y, "kind": kind, "patience": 1.5}
+    baseline = contend("sklearn", timeout=PLAIN_TIMEOUT, **data)
+    if cut_short := baseline.get("failed", "").startswith("over"):
+        baseline = {"seconds": float(PLAIN_TIMEOUT)}
     rows = []
-    for kind, priced in (("logistic", (0.1, 1)), ("linear", [0.1]), ("svc", [])):
-        baseline = contend("sklearn", codes=codes, y=y, kind=kind)
-        cases = [("auto", "one-hot"), (0.1, "one-hot"), *((rho, 1.0) for rho in priced)]
-        for rho, price in cases:
-            ours = contend("wdro", codes=codes, y=y, kind=kind, rho=rho, category_cost=price)
-            case = {"model": kind, "ρ": rho, "category_cost": price}
-            rows.append(against_plain(case, ours, baseline, "10" if rho == "auto" else "30"))
+    for rho, price in ("auto", "auto"), (0.1, "one-hot"), *((rho, 1.0) for rho in RADII[kind]):
+        ours = contend("wdro", rho=rho, category_cost=price, **data)
+        case = {"ρ": rho, "category_cost": price}
+        rows.append(against_plain(case, ours, baseline, "10" if rho == "auto" else "30"))
     print_table(
-        f"{len(y):,} rows of 30 categorical columns of 5 levels, from one data frame; "
-        "scikit-learn's time includes its OneHotEncoder",
+        f"{kind}: {len(y):,} rows of 30 categorical columns of 5 levels, from one data frame; "
+        "scikit-learn's time includes its OneHotEncoder" + ", and was cut short" * cut_short,
         rows,
     )
 
@@ -176,7 +185,8 @@ def growth(quick):
 
 
 def main():
-    sections = {part.__name__: part for part in (dro, skwdro, skfolio, plain, categories, growth)}
+    sections = {part.__name__: part for part in (dro, skwdro, skfolio, plain, growth)}
+    sections |= {f"categories-{kind}": partial(categories, kind) for kind in RADII}
     arguments = harness.options(__doc__, sections)
     for name in arguments.sections:
         sections[name](arguments.quick)

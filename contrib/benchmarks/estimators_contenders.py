@@ -13,16 +13,17 @@ def frame_of(codes):
     return pd.DataFrame(codes).add_prefix("c").astype("category")
 
 
-def wdro(y, X=None, codes=None, kind="logistic", **options):
-    from wdro_core.estimators import RobustLinearRegression, RobustLogisticRegression, RobustSVC
+def wdro(y, X=None, codes=None, kind="logistic", patience=5, **options):
+    from wdro_core import estimators
 
     kinds = {
-        "logistic": RobustLogisticRegression,
-        "linear": RobustLinearRegression,
-        "svc": RobustSVC,
+        "logistic": estimators.RobustLogisticRegression,
+        "linear": estimators.RobustLinearRegression,
+        "svc": estimators.RobustSVC,
+        "quantile": estimators.RobustQuantileRegressor,
     }
     X = frame_of(codes) if X is None else X
-    seconds, model = best_time(lambda: kinds[kind](**options).fit(X, y), 20)
+    seconds, model = best_time(lambda: kinds[kind](**options).fit(X, y), 20, patience)
     report(
         seconds=seconds,
         coef=model.coef_.tolist(),
@@ -40,8 +41,8 @@ def wdro_portfolio(X, rho):
     report(seconds=seconds, coef=model.weights_.tolist(), risk=model.robust_risk_)
 
 
-def sklearn(y, X=None, codes=None, kind="logistic"):
-    from sklearn.linear_model import LinearRegression, LogisticRegression
+def sklearn(y, X=None, codes=None, kind="logistic", patience=5):
+    from sklearn.linear_model import LinearRegression, LogisticRegression, QuantileRegressor
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder
     from sklearn.svm import LinearSVC
@@ -50,11 +51,12 @@ def sklearn(y, X=None, codes=None, kind="logistic"):
         "logistic": LogisticRegression(),
         "linear": LinearRegression(),
         "svc": LinearSVC(loss="hinge"),
+        "quantile": QuantileRegressor(alpha=0, solver="highs-ipm"),
     }
     model = kinds[kind]
     if X is None:
         X, model = frame_of(codes), make_pipeline(OneHotEncoder(), model)
-    report(seconds=best_time(lambda: model.fit(X, y), 20)[0])
+    report(seconds=best_time(lambda: model.fit(X, y), 20, patience)[0])
 
 
 def dro(X, y, rho, label_cost):

@@ -1,5 +1,7 @@
 """At ε = 0 the fits are the optimum of the Wasserstein problem."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -198,3 +200,35 @@ def test_a_failed_solve_raises_and_leaves_no_model(table, monkeypatch):
     with pytest.raises(ConvergenceError, match="could not prove"):
         model.fit(X, y)
     assert not hasattr(model, "coef_")
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.parametrize("kind", [RobustLogisticRegression, RobustLinearRegression])
+@pytest.mark.parametrize("numeric", [0, 2])
+def test_the_least_radius_shown_to_leave_a_constant_does(kind, numeric, table, conic_optimum):
+    X, y, weights = table(3, 40, numeric, (3, 2), kind in REGRESSORS)
+    models = (kind(rho, category_cost=0.7) for rho in np.geomspace(2, 0.05, 40))
+    fits = (model.fit(X, y, weights) for model in models)
+    *_, model = itertools.takewhile(lambda fit: not fit.n_iter_, fits)
+    assert not model.coef_.any()
+    assert model.robust_risk_ == pytest.approx(conic_optimum(model, X, y, weights), rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", [RobustLogisticRegression, RobustLinearRegression])
+def test_forgetting_scenarios_changes_no_answer(kind, table, monkeypatch):
+    X, y, weights = table(4, 300, 1, (4, 3, 3, 5), kind in REGRESSORS)
+    risk = kind(0.3).fit(X, y, weights).robust_risk_
+    monkeypatch.setattr(_interior, "_MANY_SCENARIOS", 0)
+    assert kind(0.3).fit(X, y, weights).robust_risk_ == pytest.approx(risk, rel=1e-7)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("noise", [0, 1])
+def test_sums_of_products_give_the_fit_of_a_qr_factor(intercept, noise, table, monkeypatch):
+    X, y, weights = table(5, 200, 4, regression=True)
+    X["copy"], y = X["n0"], X["n1"] - 2 * X["n2"] + noise * y
+    model = RobustLinearRegression(1e-5, fit_intercept=intercept)
+    risk, coef = model.fit(X, y, weights).robust_risk_, model.coef_
+    monkeypatch.setattr(_design, "_CACHED_ENTRIES", 0)
+    assert model.fit(X, y, weights).robust_risk_ == pytest.approx(risk, rel=1e-6, abs=1e-12)
+    np.testing.assert_allclose(model.coef_, coef, atol=1e-4)

@@ -44,7 +44,13 @@ def level_harms(problem: Problem, effects: Vector) -> Vector:
     return np.concatenate([highest - effects, effects - lowest])
 
 
-def scan(problem: Problem, effects: Vector, branch: Branch, worthwhile: float = 0.0) -> Scan:
+def scan(
+    problem: Problem,
+    effects: Vector,
+    branch: Branch,
+    worthwhile: float,
+    rows: Codes | slice = slice(None),
+) -> Scan:
     """Order the changes, leaving out those whose harm per unit of cost is `worthwhile` or less."""
     harms = level_harms(problem, effects)
     columns = np.tile(problem.column_of, 2)
@@ -55,20 +61,22 @@ def scan(problem: Problem, effects: Vector, branch: Branch, worthwhile: float = 
     # Ranking the levels once leaves each row a sort of small integers.
     ranks = np.full(len(harms), len(useful), dtype=np.int32)
     ranks[useful] = np.arange(len(useful))
-    falls = problem.signs * (branch.direction * branch.flip) < 0
-    in_play = problem.levels.take(np.unique(columns[useful]), axis=1)
+    falls = problem.signs[rows] * (branch.direction * branch.flip) < 0
+    in_play = problem.levels[rows].take(np.unique(columns[useful]), axis=1)
     in_play += len(effects) * falls[:, None]
     order = ranks.take(in_play)
     order.sort(axis=1)
-    order = order[:, : np.count_nonzero(order.min(axis=0) < len(useful))].astype(np.intp)
+    places = np.ascontiguousarray(order.T)
+    places = places[: np.count_nonzero(places.min(axis=1, initial=len(useful)) < len(useful))]
 
-    def running_total(values: Vector) -> Vector:
-        totals = np.zeros((len(order), order.shape[1] + 1))
-        np.cumsum(np.append(values[useful], 0.0)[order], axis=1, out=totals[:, 1:])
-        return totals
+    def running_total(values: Vector, start: float) -> Vector:
+        totals, steps = np.full((len(places) + 1, len(order)), start), np.append(values[useful], 0)
+        for count, place in enumerate(places):  # whole columns add faster than `cumsum` along rows
+            np.add(totals[count], steps.take(place), out=totals[count + 1])
+        return totals.T
 
     return Scan(
-        np.append(columns[useful], -1)[order],
-        branch.direction * running_total(harms),
-        branch.price + running_total(costs),
+        np.append(columns[useful], -1).take(places).T,
+        running_total(branch.direction * harms, 0.0),
+        running_total(costs, float(branch.price)),
     )

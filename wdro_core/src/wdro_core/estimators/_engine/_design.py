@@ -9,6 +9,7 @@ from wdro_core.factors import MAX_DENSE, Indicators, SecondMoments, pack
 from wdro_core.numerics import Codes, Vector
 
 _CACHED_ENTRIES = 1_000_000
+_RANK_CUT = 1e-12  # of the largest eigenvalue
 
 
 class Design:
@@ -59,3 +60,29 @@ class Design:
         moments = SecondMoments(self._size, self._factors, np.arange(len(self._values)))
         moments.add(self._codes, self._values, weights)
         return moments.matrix()
+
+
+def squares_factor(problem: Problem) -> Vector:
+    """For numeric columns, return F such that ‖F · (coef, intercept, 1)‖² is the mean of z²."""
+    numeric, weights, target = problem.numeric, problem.weights, problem.signs * problem.offsets
+    if numeric.size < _CACHED_ENTRIES:
+        table = np.column_stack([Design(problem, np.arange(0)).matrix, target])
+        return np.asarray(np.linalg.qr(np.sqrt(weights)[:, None] * table, mode="r"))
+
+    def products(values: Vector) -> Vector:
+        pulls = weights * values
+        return np.append(pulls @ numeric, problem.has_intercept * pulls.sum())
+
+    # Products are several times quicker. Taken about the plain fit, a close fit keeps its digits.
+    moments = np.zeros((numeric.shape[1] + 2,) * 2)
+    moments[:-2, :-2] = gram(numeric, weights)
+    moments[-2, :-1] = moments[:-1, -2] = problem.has_intercept * products(np.ones(len(weights)))
+    plain = np.linalg.pinv(moments[:-1, :-1], _RANK_CUT, hermitian=True) @ products(target)
+    errors = target - numeric @ plain[:-1] - problem.has_intercept * plain[-1]
+    moments[-1, :-1] = moments[:-1, -1] = products(errors)
+    moments[-1, -1] = weights @ errors**2
+    scales = np.sqrt(np.where(moments.diagonal() > 0, moments.diagonal(), 1.0))
+    sizes, axes = np.linalg.eigh(moments / np.outer(scales, scales))
+    factor: Vector = np.sqrt(sizes.clip(0))[:, None] * axes.T * scales
+    factor[:, -1] += factor[:, :-1] @ plain
+    return factor

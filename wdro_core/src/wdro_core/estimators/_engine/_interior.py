@@ -23,7 +23,9 @@ _FIRST_MU = 0.1
 _WAYPOINT_MU = 1e-3
 _SHRINK = 0.1
 _PATIENCE = 25
-_MANY_SCENARIOS = 50_000
+_MANY_SCENARIOS = 5_000
+# A scenario is kept while it is this near to its row's worst.
+_NEAR_IN_MU, _NEAR_IN_PRICE = 30, 0.01
 # With μ as its factor, this ridge keeps x bounded along directions that nothing else prices.
 _RIDGE = 1e-6
 
@@ -37,7 +39,7 @@ class Program:
         tilt: A further linear term that vanishes with μ, for unknowns that may go unused.
         conserved: If given, orthonormal rows such that `conserved · x` keeps its first value.
         worse_scenarios: Given x and a value for each row, finds unlisted scenarios above it:
-            the worst, or if its last argument is true, cheaper ones.
+            if its last argument is true, none is listed yet, and it adds those nearly above.
         softened: Whether the rows' curve itself is rounded by μ.
         floor: A value that the objective cannot go below.
     """
@@ -194,8 +196,8 @@ class _Solver:
         find, before = self.program.worse_scenarios, self.point
         if find is None or before.rows is None or self.rows is None:
             return
-        early = self.mu > _WAYPOINT_MU / 2
-        if (more := find(before.x, before.rows.worst + 0.1 * self.mu, early)) is None:
+        first = len(self.chances) == self._listed and self.mu > _WAYPOINT_MU / 2
+        if (more := find(before.x, before.rows.worst + 0.1 * self.mu, first)) is None:
             return
         chances, multipliers = self.chances, self.multipliers
         untouched = np.ones(len(before.rows.worst), dtype=bool)
@@ -213,13 +215,15 @@ class _Solver:
 
     def _drop_stale_scenarios(self) -> None:
         """Forget those found early on that have fallen far behind; they can be found again."""
-        if self.rows is None or self.point.rows is None or len(self.chances) < 2 * self._listed:
+        if self.rows is None or self.point.rows is None:
             return
-        again = self._dropped_at < math.inf
-        if again and len(self.chances) < _MANY_SCENARIOS:  # the steps to find them would cost more
+        many = len(self.chances) > self._listed + _MANY_SCENARIOS
+        # Of a few, only the first are worth the steps that it may take to find some again.
+        if not many and (len(self.chances) < 2 * self._listed or self._dropped_at < math.inf):
             return
         self._dropped_at = self.mu
-        kept = self.point.rows.regret < (1000 * self.mu if again else 0.1)
+        near = _NEAR_IN_MU * self.mu + _NEAR_IN_PRICE * self.rows.prices(self.point.x)
+        kept = self.point.rows.regret < (near if many else 0.1)
         kept[: self._listed] = True
         chances, multipliers = self.chances[kept], self.multipliers
         self.rows = self.rows.only(np.flatnonzero(kept))

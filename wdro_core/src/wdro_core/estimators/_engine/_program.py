@@ -5,16 +5,18 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from wdro_core.estimators._engine._algebra import Matrix
-from wdro_core.estimators._engine._categories import Branch, branches, scan
+from wdro_core.estimators._engine._categories import Branch, branches
 from wdro_core.estimators._engine._cones import Cone, Inequalities, SecondOrder
-from wdro_core.estimators._engine._design import Design
+from wdro_core.estimators._engine._design import Design, squares_factor
 from wdro_core.estimators._engine._interior import Program
 from wdro_core.estimators._engine._losses import Logistic, Squares, TwoPiece
+from wdro_core.estimators._engine._pricing import Pricing
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
 from wdro_core.estimators._engine._quadrature import smoothed_curve
 from wdro_core.estimators._engine._rows import Bend, Curve, Rows, Scenarios
 from wdro_core.numerics import Codes, Vector
+
+_NEARLY = 0.7  # of λ: changes that would pay at this price are listed at once, against overshooting
 
 
 class Formulation:
@@ -152,20 +154,18 @@ class Formulation:
             self._inequalities.add((bound, factor), *((size, -1) for size in sizes))
 
     def _root_mean_square(self) -> None:
-        """Minimise RMSE + ρ ‖coef‖, on a triangle that has the rows' own sums of squares."""
+        """Minimise RMSE + ρ ‖coef‖, on a few rows that have the rows' own sums of squares."""
         problem = self._problem
-        design = Design(problem, self._free_levels).matrix
-        table = np.column_stack([problem.signs[:, None] * design, problem.offsets])
-        triangle: Matrix = np.linalg.qr(np.sqrt(problem.weights)[:, None] * table, mode="r")
+        factor = squares_factor(problem)
         first = self._first_steepness()
         sizes = self._sizes(first)
-        error, bound = self._unknowns(2, np.array([1 + np.linalg.norm(triangle[:, -1]), first]))
+        error, bound = self._unknowns(2, np.array([1 + np.linalg.norm(factor[:, -1]), first]))
         self._linear |= {error: 1.0, bound: self._ball.rho}
         self._bound_steepness(bound, 1.0, sizes)
-        matrix = np.zeros((len(triangle) + 1, triangle.shape[1]))
-        matrix[0, 0], matrix[1:, 1:] = 1, triangle[:, :-1]
+        matrix = np.zeros((len(factor) + 1, factor.shape[1]))
+        matrix[0, 0], matrix[1:, 1:] = 1, factor[:, :-1]
         unknowns = np.r_[error, self._numeric, self._intercept]
-        self._second_order.append(SecondOrder(unknowns, matrix, np.r_[0, triangle[:, -1]]))
+        self._second_order.append(SecondOrder(unknowns, matrix, np.r_[0, factor[:, -1]]))
 
     def _price_moves(self) -> None:
         """Add λ and every helper that ties it to the coefficients."""
@@ -289,45 +289,25 @@ class Formulation:
             return lambda z, *_: Bend(*loss.derivatives(z))
         return partial(_inflated_squares, ball.rho)
 
-    def _worse_scenarios(self, x: Vector, bar: Vector, thrifty: bool) -> Scenarios | None:
-        problem, loss, lam = self._problem, self._problem.loss, self.lam(x)
+    def _worse_scenarios(self, x: Vector, bar: Vector, first: bool) -> Scenarios | None:
+        problem, ball, lam = self._problem, self._ball, self.lam(x)
         assert lam is not None
+        lam, budget = (_NEARLY * lam, 2 * ball.budget) if first else (lam, ball.budget)
         coefficients = self.coefficients(x)
         z = problem.z(coefficients)
-        inflation = 1 / (1 - self._ball.rho * x[-1]) if isinstance(loss, Squares) else 1.0
+        inflation = 1 / (1 - ball.rho * x[-1]) if isinstance(problem.loss, Squares) else 1.0
         parts = []
-        for branch in branches(problem, self._ball):
-            order = scan(problem, coefficients.effects, branch, lam / loss.lipschitz)
-            moved = branch.flip * z[:, None] + order.shift
-            values = inflation * loss.value(moved) - lam * order.price
-            counts = values.argmax(axis=1)
-            if thrifty:
-                counts = self._affordable(counts, values, order.price, lam)
-            best = np.take_along_axis(values, counts[:, None], axis=1)[:, 0]
-            rows = np.flatnonzero((best > bar) & (counts > 0))
-            if len(rows):
+        for branch in branches(problem, ball):
+            pricing = Pricing(problem, coefficients.effects, z, branch, lam, inflation)
+            found = pricing.above(bar, budget)
+            if len(rows := found.rows):
                 signs = branch.flip * problem.signs[rows]
-                changed = np.arange(order.columns.shape[1]) < counts[rows, None]
-                places, columns = np.nonzero(changed)[0], order.columns[rows][changed]
-                extra = self._changes(rows, places, columns, signs * branch.direction)
-                linear = self._scalar_terms(order.price[rows, counts[rows]])
+                extra = self._changes(rows, found.places, found.columns, signs * branch.direction)
                 offsets = branch.flip * problem.offsets[rows]
-                parts.append(Scenarios(rows, signs, offsets, linear, extra))
+                parts.append(
+                    Scenarios(rows, signs, offsets, self._scalar_terms(found.prices), extra)
+                )
         return Scenarios.joined(parts) if parts else None
-
-    def _affordable(self, counts: Codes, values: Vector, prices: Vector, lam: float) -> Codes:
-        """Choose at a higher λ, while the changes still cost well over the budget.
-
-        A λ that nothing holds up yet sinks until every column changes, which makes dense
-        scenarios. These few changes push it back as surely.
-        """
-        rows, extra = np.arange(len(counts)), prices - prices[:, :1]
-        for rise in lam * 2.0 ** np.arange(-3, 40, 0.5):
-            fewer = (values - rise * extra).argmax(axis=1)
-            if self._problem.weights @ extra[rows, fewer] < 3 * self._ball.budget:
-                break
-            counts = fewer
-        return counts
 
     def _changes(
         self, rows: Codes, places: Codes, columns: Codes, pushes: Vector

@@ -12,7 +12,13 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.estimators._engine._algebra import Curvature, Matrix, gram, scale_rows
+from wdro_core.estimators._engine._algebra import (
+    Curvature,
+    Matrix,
+    dense_if_faster,
+    gram,
+    scale_rows,
+)
 from wdro_core.estimators._engine._design import Design
 from wdro_core.numerics import Codes, Vector
 
@@ -123,6 +129,10 @@ class Rows:
     def _scalars(self, x: Vector) -> Vector:
         return x[len(x) - len(self.scenarios.linear) :]
 
+    def prices(self, x: Vector) -> Vector:
+        """What each scenario pays for its moves."""
+        return np.asarray(np.abs(self._scalars(x) @ self.scenarios.linear))
+
     def _scores(self, x: Vector) -> Vector:
         scores = self.spread(self.design.matrix @ x[: self._base])
         return scores if self.scenarios.extra is None else scores + self.scenarios.extra @ x
@@ -200,11 +210,8 @@ class Rows:
             if self._harms is not None:
                 self._add_harms(curvature, self._harms, mixed, stiffness, centred)
             else:
-                by_unknown = self._summed(mixed, extra).T.tocsr()
-                curvature.add_both_ways(by_unknown @ self.design.matrix, everything, base)
-                curvature.add(self._extra_spread(state, extra, share, stiffness))
-            if bend.zz is not None:
-                curvature.add(gram(extra, own))
+                curvature.add_both_ways(self._across(self._summed(mixed, extra)), everything, base)
+                self._add_extra(curvature, state, extra, own, share, stiffness)
 
         scalars = slice(width - len(scalar_slopes), width)
         curvature.add_both_ways(cross, scalars, everything)
@@ -241,11 +248,30 @@ class Rows:
         )
         return summing.tocsr() @ matrix
 
-    def _extra_spread(
-        self, state: RowState, extra: sparse.csr_array, share: Vector, stiffness: Vector
-    ) -> Matrix:
-        # Centring first avoids the cancellation of two terms of size 1 / μ.
-        mean = self._summed(share * state.score_slope, extra)
-        used = np.flatnonzero(np.diff(mean.indptr)[self.scenarios.rows])
-        centred = scale_rows(extra[used], state.score_slope[used]) - mean[self.scenarios.rows[used]]
-        return gram(centred, stiffness[used])
+    def _across(self, by_row: sparse.csr_array) -> Matrix:
+        """Return by_rowᵀ · design. Few rows may have entries."""
+        used = np.flatnonzero(np.diff(by_row.indptr))
+        design = self.design.matrix[used]
+        return by_row[used].T @ (dense_if_faster(design) if sparse.issparse(design) else design)
+
+    def _add_extra(
+        self,
+        curvature: Curvature,
+        state: RowState,
+        extra: sparse.csr_array,
+        own: Vector,
+        share: Vector,
+        stiffness: Vector,
+    ) -> None:
+        """Add the products of `extra` with itself. A row with just one needs no centring."""
+        filled = np.diff(extra.indptr) > 0
+        several = self.spread(self.total(filled.astype(float))) > 1
+        rest = self.spread(self.total(share * ~filled))
+        own = own + ~several * stiffness * rest * state.score_slope**2
+        if len(used := np.flatnonzero(filled & (own > 0))):
+            curvature.add(gram(extra[used], own[used]))
+        if len(used := np.flatnonzero(several)):
+            # Centring first avoids the cancellation of two terms of size 1 / μ.
+            mean = self._summed(share * state.score_slope, extra)[self.scenarios.rows[used]]
+            centred = scale_rows(extra[used], state.score_slope[used]) - mean
+            curvature.add(gram(centred, stiffness[used]))

@@ -11,6 +11,7 @@ from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.estimators._engine import _newton
 from wdro_core.estimators._engine._adversary import Attack, attack
 from wdro_core.estimators._engine._conic import minimise_squares
+from wdro_core.estimators._engine._constant import optimal_constant
 from wdro_core.estimators._engine._interior import Waypoint, minimise
 from wdro_core.estimators._engine._losses import Logistic, Squares
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
@@ -51,6 +52,8 @@ def solve(problem: Problem, ball: Ball, previous: Solution | None = None) -> Sol
     """Minimise the robust risk, starting from the solution at another radius if there is one."""
     reduced, basis = row_space(problem, ball)
     check_size(reduced)
+    if constant := optimal_constant(problem, ball):
+        return Solution(constant, attack(problem, ball, constant), 0.0, 0)
     warm = previous.warm if previous else None
     methods: list[Callable[[], _Candidate]] = [lambda: _search(reduced, ball, warm)]
     rows, levels = len(problem.weights), int(problem.starts[-1])
