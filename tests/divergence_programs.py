@@ -41,6 +41,19 @@ class TotalVariation:
         return np.abs(w - self.prior).sum() / 2
 
 
+class Euclidean:
+    """‖w − prior‖, which both ties rows together and has a corner."""
+
+    def __init__(self, prior):
+        self.prior = prior
+
+    def prox(self, w, lam):
+        return w - (w - self.prior) * lam / max(self.value(w), lam)
+
+    def value(self, w):
+        return np.linalg.norm(w - self.prior)
+
+
 class Coupled:
     """n/2 · (‖d‖² + (Σ of the first half of d)²) for d = w − prior, which ties rows together."""
 
@@ -83,6 +96,7 @@ CASES = {
     "generated": (generated(), 0.3, lambda w, q: [len(q) / 2 * cp.sum_squares(w - q) <= 0.3]),
     "prox-only kl": (ProxOnlyKL, 0.2, lambda w, q: [kl(w, q) <= 0.2]),
     "total variation": (TotalVariation, 0.2, lambda w, q: [cp.norm1(w - q) <= 0.4]),
+    "euclidean": (Euclidean, 0.2, lambda w, q: [cp.norm2(w - q) <= 0.2]),
     "coupled": (Coupled, 0.3, lambda w, q: [cp.quad_form(w - q, Coupled(q).form) <= 0.6]),
 }
 

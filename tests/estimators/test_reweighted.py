@@ -44,6 +44,10 @@ def optimum(losses, name, weights, groups=None, extra=0):
         risk, more = a + 0.1 * b, [cp.ExpCone(top - a, b * np.ones(len(q)), cone), q @ cone <= b]
     elif name == "generated":
         risk, more = q @ top + np.sqrt(0.6 / len(q)) * cp.norm2(top - a), []
+    elif name == "total variation":
+        risk, more = q @ top + 0.4 * cp.norm_inf(top - a), []
+    elif name == "euclidean":
+        risk, more = q @ top + 0.2 * cp.norm2(top - a), []
     else:
         risk = {
             "chi-square": a + np.sqrt(2.6) * cp.norm2(cp.multiply(q**0.5, cp.pos(top - a))),
@@ -82,6 +86,25 @@ def test_the_generated_regularizer_needs_no_further_code():
     assert model.robust_risk_ == pytest.approx(exact, 1e-6)
     own = (y - model.predict(X)) ** 2
     assert worst_mean(own, CASES["generated"][2], weights) == pytest.approx(exact, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(RobustLinearRegression, "total variation"), (RobustSVC, "euclidean")]
+)
+def test_a_divergence_may_have_corners(kind, name):
+    (X, y, weights, _), coef = data(kind), cp.Variable(2)
+    exact = optimum(LOSSES[kind](X[:, 0] * coef[0] + coef[1], y), name, weights)
+    model = kind(**settings(name)).fit(X[:, :1], y, weights)
+    assert model.robust_risk_ == pytest.approx(exact, 1e-6)
+
+
+def test_a_hinge_whose_rows_all_tie_is_certified():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200, 3))
+    model = RobustSVC(divergence={"name": "cvar", "share": 0.3})
+    assert model.fit(X, X[:, 0] > 2 * random.normal(size=200)).robust_risk_ == pytest.approx(
+        1, 1e-6
+    )
 
 
 def test_a_ball_too_wide_for_any_signal_gives_the_constant_model():

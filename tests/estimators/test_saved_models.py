@@ -94,6 +94,12 @@ def test_version_2_opens_and_predicts_by_its_documented_formula():
             model_from_json(json.dumps(saved | {field: "other"}))
 
 
+def test_version_3_opens_a_forest_and_predicts_as_scikit_learn_did():
+    model = model_from_json((DATA / "model-v3-forest.json").read_text())
+    X = pd.DataFrame({"petal": [1.4, 6.0, np.nan], "sepal": ["short", "long", "other"]})
+    np.testing.assert_allclose(model.predict(X), [5.0332115354, 6.9958292706, 5.1902884891])
+
+
 def edited(**changes):
     return json.dumps(json.loads(VERSION_1) | changes)
 

@@ -129,7 +129,16 @@ class DivergenceBall:
         """Return each unit's mean loss."""
         if self.codes is None or self.within is None:
             return losses
-        return np.asarray(np.bincount(self.codes, self.within * losses), dtype=np.float64)
+        return self.of_units(np.asarray(np.bincount(self.codes, self.within * losses), np.float64))
+
+    def of_units(self, of_groups: Vector) -> Vector:
+        """Turn the groups' means of anything, a row for each group, into the units'."""
+        return of_groups
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether `smoothed` has the slopes that it states, for a divergence with a radius."""
+        return isinstance(self._tilts, RatioTilts) or self._tilts.is_curved
 
     def row_weights(self, shares: Vector) -> Vector:
         """Spread the units' shares over their rows."""
@@ -148,7 +157,12 @@ class DivergenceBall:
             return self.box.worst(values)
         if len(values) > _BINNED_FROM and (shares := self._from_bins(values)) is not None:
             return shares
-        return self._tilt(self._standardised(values)[0], math.inf).weights
+        scores, tilts, radius = self._standardised(values)[0], self._tilts, self.divergence.radius
+        assert radius is not None
+        has_room = scores.any() and radius > tilts.untilted.radius + TOLERANCE
+        if has_room and isinstance(tilts, ProxTilts) and not tilts.separable:
+            return tilts.within(scores, radius)
+        return self._tilt(scores, math.inf).weights
 
     def smoothed(self, values: Vector, smoothing: float, guess: float = 0.0) -> SmoothedWorst:
         """Round off the worst mean's corners, over about `smoothing` in the values."""

@@ -1,8 +1,9 @@
 """Tilts whose only constraint is that the weights are shares: not negative, and summing to 1."""
 
 import math
+import sys
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import attrs
@@ -21,12 +22,15 @@ _ROUNDING = 1e-14  # on a sum of shares
 _MAX_BISECTIONS = 200
 _LONG_STEP = 1e3  # in natural steps: each proximal step then gains three digits
 _SETTLED = 1e-11  # the change in all the weights together at which an iteration has ended
+_LEFT_GRADIENT = 1e-8  # of the scores' range
 _QUICK_STEPS, _MAX_PROXIMAL_STEPS = 4, 60
 _MAX_SPLITTING_STEPS = 10_000
 _REBALANCING, _IMBALANCE = (
     10,
     5,
 )  # steps between changes of the step, and the ratio that prompts one
+_PROBED_RATIOS = 0.1, 2.0, 100.0  # to the prior, at which r is looked at for straight parts
+_LARGEST_LOGARITHM = 200.0
 _STEEPEST_PROX = 1 - 1e-6  # a slope of 1 would mean no curvature at all
 
 
@@ -136,8 +140,15 @@ class ProxTilts:
         return 1 / (self.curvature * len(self.prior))
 
     @cached_property
-    def _separable(self) -> bool:
+    def separable(self) -> bool:
         return is_separable(self.component, self.prior, 1 / len(self.prior))
+
+    @cached_property
+    def is_curved(self) -> bool:
+        """Whether r is a sum over the weights, and nowhere straight."""
+        prox, x = ScaledProx(self.component), self.prior * len(self.prior)
+        slopes = (prox.slopes(ratio * x, self.curvature).max() for ratio in _PROBED_RATIOS)
+        return self.separable and max(slopes) < _STEEPEST_PROX
 
     @cached_property
     def untilted(self) -> Tilt:
@@ -146,12 +157,33 @@ class ProxTilts:
     def at(self, values: Vector, steepness: float, start: Vector | None) -> Tilt:
         # A steep tilt shortens the step, so that the weights keep their digits.
         step = self._step / max(1.0, steepness / self.curvature / _LONG_STEP)
-        method = self._by_long_steps if self._separable else self._by_splitting
+        method = self._by_long_steps if self.separable else self._by_splitting
         weights, level = method(steepness * values, step)
         radius = float(self.component.value(weights))
         if not math.isfinite(radius):  # summing to 1 exactly left its domain, just
             radius = float(self.component.value(checked_prox(self.component, weights, 1e-30)))
         return Tilt(steepness, float(weights @ values), radius, weights, np.array([level]))
+
+    def within(self, values: Vector, radius: float) -> Vector:
+        """Return the worst weights at once. A norm's tilts jump from its centre to far beyond."""
+        strength, least = self._step, math.log(self._step * _ROUNDING)
+
+        def projected(point: Vector, step: float) -> Vector:
+            """Project onto the ball: the prox, at the strength that brings r to the radius."""
+            nonlocal strength
+
+            def excess(logarithm: float) -> float:
+                own = checked_prox(
+                    self.component, point, math.exp(min(max(logarithm, least), _LARGEST_LOGARITHM))
+                )
+                return min(float(self.component.value(own)) - radius, sys.float_info.max)
+
+            if excess(least) <= 0:
+                return checked_prox(self.component, point, math.exp(least))
+            strength = math.exp(self._root(excess, math.log(strength), 1.0))
+            return checked_prox(self.component, point, strength)
+
+        return self._by_splitting(values, 1 / len(values), projected)[0]
 
     def _by_long_steps(self, scores: Vector, step: float) -> tuple[Vector, float]:
         """The proximal point method. Each step is exact, since clipping commutes with the prox."""
@@ -161,27 +193,34 @@ class ProxTilts:
             return checked_prox(self.component, weights + step * (scores - level), step).clip(0)
 
         for taken in range(_MAX_PROXIMAL_STEPS):
-            level = self._root(lambda level: float(moved(level).sum()) - 1, level)
+            level = self._root(lambda level: float(moved(level).sum()) - 1, level, self.curvature)
             last, weights = weights, moved(level)
             weights /= weights.sum()
-            if np.abs(weights - last).sum() <= _LONG_STEP * _SETTLED:
+            # Where r is straight, only the change over the step shows how far there is to go.
+            allowed = _LEFT_GRADIENT * step * np.ptp(scores) + _SETTLED / _LONG_STEP
+            if np.abs(weights - last).sum() <= (
+                _LONG_STEP * _SETTLED if self.is_curved or not scores.any() else allowed
+            ):
                 return weights, level
             if taken >= _QUICK_STEPS:
                 step *= 2  # where r is flat, the weights crawl until the step is long
         raise self._unsettled()
 
-    def _root(self, excess: Callable[[float], float], near: float) -> float:
-        for reach in self.curvature * 10.0 ** np.arange(-2, 18, 2):
+    def _root(self, excess: Callable[[float], float], near: float, unit: float) -> float:
+        for reach in unit * 10.0 ** np.arange(-2, 18, 2):
             if excess(near - reach) >= 0 >= excess(near + reach):
                 return float(brentq(excess, near - reach, near + reach, xtol=1e-15, maxiter=500))
         raise InputError(f"No weights that {type(self.component).__name__} allows sum to 1.")
 
-    def _by_splitting(self, scores: Vector, step: float) -> tuple[Vector, float]:
+    def _by_splitting(
+        self, scores: Vector, step: float, prox: Callable[[Vector, float], Vector] | None = None
+    ) -> tuple[Vector, float]:
         """ADMM, between the prox and the projection onto shares, with its residuals balanced."""
         weights, slopes = self.prior, np.zeros(len(scores))
+        prox = prox or partial(checked_prox, self.component)
         first, counts = step, np.arange(1, len(scores) + 1)
         for taken in range(1, _MAX_SPLITTING_STEPS):
-            own = checked_prox(self.component, weights + step * slopes, step)
+            own = prox(weights + step * slopes, step)
             shifted = own + step * (scores - slopes)
             level = float(((np.sort(shifted)[::-1].cumsum() - 1) / counts).max())
             last, weights = weights, (shifted - level).clip(0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from wdro_core.convex import DivergenceBall
 from wdro_core.errors import WdroError
-from wdro_core.estimators._engine import Ball, Minimax, Problem, row_losses
+from wdro_core.estimators._engine import Ball, Problem, minimax, row_losses
 from wdro_core.numerics import Codes, Vector
 
 # The parts of the weight held at the sample's shares and at equal ones. The rest is free.
@@ -65,6 +65,6 @@ def _out_of_fold(problems: list[Problem], ball: Ball, shares: DivergenceBall, se
         fitted, held_out = ([each.on_rows(rows) for each in problems] for rows in (train, test))
         own = shares.divergence.around(fitted[0].weights, shares.codes[train])
         for place, parts in enumerate(_CANDIDATES):
-            saddle = Minimax(fitted, ball, reserving(own, parts)).solve()
+            saddle = minimax(fitted, ball, reserving(own, parts))
             losses[test, place] = row_losses(held_out, saddle.models)
     return losses

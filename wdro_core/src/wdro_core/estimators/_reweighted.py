@@ -12,13 +12,13 @@ from wdro_core.estimators._engine import (
     Attack,
     Ball,
     Coefficients,
-    Minimax,
     Problem,
     Solution,
     Squares,
     attack,
     attack_multinomial,
     certified,
+    minimax,
     row_losses,
     under_weights,
 )
@@ -95,13 +95,13 @@ def solve_reweighted(
     solutions, reserved = [], []
     for part in _parts(task, ball):
         problems = task.problems[part]
-        saddle = Minimax(problems, ball, task.shares).solve()
+        saddle = minimax(problems, ball, task.shares)
         bound, steps = saddle.lower_bound, saddle.steps
         attacks = _attacks(task, problems, ball, saddle.models)
         gap = certified(sum(each.risk for each in attacks), bound)
         held = np.zeros(2) if seed is None else reserved_parts(problems, ball, task.shares, seed)
         if held.any():  # the risk and the gap remain those of the whole ball
-            saddle = Minimax(problems, ball, reserving(task.shares, held)).solve()
+            saddle = minimax(problems, ball, reserving(task.shares, held))
             attacks = _attacks(task, problems, ball, saddle.models)
             gap = max(sum(each.risk for each in attacks) - bound, 0.0)
         reserved.append(held)

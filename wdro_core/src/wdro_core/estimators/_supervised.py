@@ -32,7 +32,8 @@ class SupervisedEstimator(RobustEstimator):
     Args:
         rho: The radius, a distance. "auto" picks it from the data, and 0 gives the plain model.
         divergence: A regularizer within which the rows, or the `groups` given to `fit`, may be
-            reweighted. With one, `rho="auto"` is 0.
+            reweighted. With one, `rho="auto"` is 0; but for "worst-group" it picks a radius, and
+            lets held-out rows limit how far the groups' shares move.
         divergence_radius: The bound on its value. `cvar` and `worst-group` have none.
         p: The norm of a move in the numeric columns: 1, 2 or "inf".
         power: The cost is that norm to this power, 1 or 2. None is 2 for least squares or with

@@ -2,9 +2,10 @@
 
 from wdro_core.estimators._engine._adversary import Attack, attack
 from wdro_core.estimators._engine._algebra import gram
+from wdro_core.estimators._engine._cuts import minimax
 from wdro_core.estimators._engine._descent import descend
 from wdro_core.estimators._engine._losses import Logistic, RowLoss, Squares, TwoPiece
-from wdro_core.estimators._engine._minimax import Minimax, row_losses, under_weights
+from wdro_core.estimators._engine._minimax import row_losses, under_weights
 from wdro_core.estimators._engine._multinomial import attack_multinomial, solve_multinomial
 from wdro_core.estimators._engine._orders import Products
 from wdro_core.estimators._engine._problem import Allocation, Ball, Coefficients, Polytope, Problem
@@ -16,7 +17,6 @@ __all__ = [
     "Ball",
     "Coefficients",
     "Logistic",
-    "Minimax",
     "Polytope",
     "Problem",
     "Products",
@@ -29,6 +29,7 @@ __all__ = [
     "certified",
     "descend",
     "gram",
+    "minimax",
     "row_losses",
     "solve",
     "solve_multinomial",

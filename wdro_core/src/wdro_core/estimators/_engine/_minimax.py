@@ -29,7 +29,7 @@ _CLOSELY = 1e-7  # a step that promises less leaves the coefficients about six d
 _EXACTLY = 1e-14
 _LEAST_SCALE = 1e-4  # of the smoothing, where the plain fit is nearly perfect
 _NEAR = 2.5  # times √(rows · coefficients): the rows that noise in a fit moves across a threshold
-_SETTLING_ROUNDS = 4
+_SETTLING_ROUNDS, _SHARPENING_STEPS = 4, 3
 _RIDGE = 1e-13  # of the largest curvature, for columns that repeat others
 _SUFFICIENT_DECREASE = 0.1
 _LONGEST_STEP = 10.0  # in standardised coefficients, where a corner leaves almost no curvature
@@ -107,15 +107,21 @@ class Minimax:
                 continue
             if decrease > (tolerance := _CLOSELY * (smoothing / _SMOOTHINGS[0] / scale)):
                 point, _ = self._centred(point, tolerance)
-            coef = point.coef
-            risk, bound = point.objective ** (1 + self._rooted), self._lower_bound(point)
-            if abs(gap := risk - bound) <= ACCEPTED_GAP * (abs(risk) + 0.1):
-                return Saddle(self._models(coef), bound, self._steps)
+            for sharpen in (False, True):
+                point = self._sharpened(point) if sharpen else point
+                coef, risk = point.coef, point.objective ** (1 + self._rooted)
+                if abs(gap := risk - (bound := self._lower_bound(point))) <= ACCEPTED_GAP * (
+                    abs(risk) + 0.1
+                ):
+                    return Saddle(self._models(coef), bound, self._steps)
         raise ConvergenceError(
             f"The fitted model's worst-case risk is {gap:.2g} from the bound on the optimum. Look "
-            "for columns of extreme values. A divergence with corners needs the `interval` hook "
-            "here; `Robust` takes any."
+            "for columns of extreme values."
         )
+
+    def risk(self, mean: float, models: list[Coefficients]) -> float:
+        """Add the rows' moves to a model's mean loss under some weights."""
+        return self._with_moves(mean, models[0].numeric[None], 0.0) ** (1 + self._rooted)
 
     def _start(self) -> tuple[Vector, float]:
         """Return first coefficients, the plain fit for squares, and the size of their losses."""
@@ -213,6 +219,17 @@ class Minimax:
                 break
         return point, decrease
 
+    def _sharpened(self, point: _Iterate) -> _Iterate:
+        """Take steps too small for the objective to show, which at a corner move the weights."""
+        for _ in range(_SHARPENING_STEPS):
+            gradient, hessian = self._derivatives(point)
+            step = _solver(hessian)(gradient).reshape(point.coef.shape)
+            trial, self._steps = self._at(point.coef - step, point.smoothing), self._steps + 1
+            if not trial.objective <= point.objective + _EXACTLY:
+                break
+            point = trial
+        return point
+
     def _gradient(self, point: _Iterate, row_weights: Vector) -> Vector:
         return np.ravel((point.slopes * row_weights) @ self._design.matrix)
 
@@ -246,7 +263,7 @@ class Minimax:
             places = shares.codes, np.arange(len(weights))
             sums = (sparse.csr_array((own * shares.within, places)) for own in point.slopes)
             of_groups = [sparse.csr_array(each @ self._design.matrix) for each in sums]
-            stacked = sparse.hstack(of_groups).toarray()
+            stacked = shares.of_units(sparse.hstack(of_groups).toarray())
             hessian += (stacked.T * slopes) @ stacked
         if slopes.any():  # the shares keep their sum, and at the radius their divergence too
             centred = point.means - slopes @ point.means / slopes.sum()

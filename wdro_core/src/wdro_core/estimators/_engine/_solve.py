@@ -82,19 +82,19 @@ def _checked(problem: Problem, ball: Ball, found: _Candidate, basis: Vector | No
         raise InputError(SEPARABLE)
     for coefficients in (_tidied(problem, raw), raw):
         worst = attack(problem, ball, coefficients, found.lam)
-        if _is_near(worst.risk, found.lower_bound):
+        if is_near(worst.risk, found.lower_bound):
             break
     gap = certified(worst.risk, found.lower_bound)
     return Solution(coefficients, worst, gap, found.steps, found.warm)
 
 
-def _is_near(risk: float, lower_bound: float) -> bool:
+def is_near(risk: float, lower_bound: float) -> bool:
     return abs(risk - lower_bound) <= ACCEPTED_GAP * (abs(risk) + 0.1)
 
 
 def certified(risk: float, lower_bound: float) -> float:
     """Return the gap between a model's exact risk and the bound on the optimum, if it is small."""
-    if not _is_near(risk, lower_bound):
+    if not is_near(risk, lower_bound):
         raise ConvergenceError(
             f"The fitted model's worst-case risk is {risk - lower_bound:.2g} from the solver's "
             "bound on the optimum. Look for columns of extreme values, or a radius or cost many "
