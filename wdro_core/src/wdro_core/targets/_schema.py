@@ -178,7 +178,7 @@ def _holds_floats(content: object) -> TypeGuard[dict[Any, float]]:
 
 
 def _with_errors(target: Target, content: Any, se: object, where: str) -> Target:
-    if se is None and _holds_floats(content):
+    if se is None and not target.cuts and _holds_floats(content):
         return target
     written = [number for _, number in _leaves(content, (), where)] if target.levels else [content]
     if target.cuts:
