@@ -3,7 +3,7 @@
 error        three tables that played no part in fixing the rule
 development  the three that did, without balance
 coverage     how often the 95% intervals hold the truth, on the development tables
-speed        100,000 rows, beside balance
+speed        100,000 rows, beside balance, which is stopped after --patience seconds
 
 An error is the root mean square miss of the outcomes' means, in their standard deviations. balance
 is slow, so it gets the first --peer_draws draws, and its weights are kept in the temporary folder.
@@ -40,7 +40,7 @@ METHODS = {
 }
 
 
-def with_balance(columns, draws, folder=None):
+def with_balance(columns, draws, folder=None, patience=36_000):
     """Return balance's weights for each draw, and the seconds of those that were not kept."""
     text = columns.to_csv(index=False)
 
@@ -54,7 +54,9 @@ def with_balance(columns, draws, folder=None):
     for name, rows in zip(names, draws, strict=True):
         np.save(folder / f"{name}.rows.npy", rows)
     levels = columns.select_dtypes(exclude="number")
-    found = run(HERE / "like_balance.py", folder, *levels, peer="balance", timeout=3600)
+    found = run(HERE / "like_balance.py", folder, *levels, peer="balance", timeout=patience)
+    if found.get("failed", "").startswith("over"):
+        raise TimeoutError
     if "failed" in found:
         raise SystemExit(f"balance failed: {found['failed']}")
     return [np.load(folder / f"{name}.weights.npy") for name in names], found["seconds"]
@@ -124,7 +126,7 @@ def coverage(draws):
     print_table("Coverage", shares.reset_index().to_dict("records"))
 
 
-def speed(rows):
+def speed(rows, patience):
     """The sample is drawn, with interactions, from twice as many rows of the CCES, resampled."""
     table = cces(rows=10**6)
     picks = np.random.default_rng(0).integers(len(table.columns), size=2 * rows)
@@ -133,9 +135,15 @@ def speed(rows):
     sample = columns.iloc[drawn]
     ours, result = best_time(lambda: weigh(sample, like=columns), repeats=3)
     first, _ = best_time(lambda: result.mean(outcomes["ideo"].to_numpy()[drawn]), repeats=1)
+    lines = [("like", ours, result.weights)]
     with tempfile.TemporaryDirectory() as folder:
-        (weights,), (theirs,) = with_balance(columns, [drawn], Path(folder))
-    lines = [("like", ours, result.weights), ("balance", theirs, weights)]
+        try:
+            (weights,), (theirs,) = with_balance(columns, [drawn], Path(folder), patience)
+            lines.append(("balance", theirs, weights))
+        except TimeoutError:
+            print(
+                f"balance was stopped after {patience:g} s with its start-up: {patience / ours:.0f} times like's."
+            )
     print_table(
         f"{len(drawn):,} rows, like {len(columns):,}; like's first estimate takes {first:.2g} s",
         [
@@ -148,7 +156,7 @@ def speed(rows):
 
 if __name__ == "__main__":
     sections = ("error", "development", "coverage", "speed")
-    given = options(__doc__, sections, draws=50, peer_draws=5)
+    given = options(__doc__, sections, draws=50, peer_draws=2, patience=60)
     draws, peer_draws = (2, 0) if given.quick else (int(given.draws), int(given.peer_draws))
     if "error" in given.sections:
         error(JUDGED, draws, peer_draws)
@@ -157,4 +165,4 @@ if __name__ == "__main__":
     if "coverage" in given.sections:
         coverage(max(draws // 2, 1))
     if "speed" in given.sections:
-        speed(2_000 if given.quick else 100_000)
+        speed(2_000 if given.quick else 100_000, given.patience)

@@ -69,6 +69,7 @@ def test_the_published_figures_for_lalonde(att):
     assert default.shift_interval[0] < default.interval[0]
     differences = {row.level: round(row.std_before, 1) for row in att.balance}
     assert (differences["black"], differences["white"]) == (-1.8, 1.9)
+    assert [(x.rows, x.other_rows) for x in att.balance[1:3]] == [(429, 185), (87, 156)]
     assert pickle.loads(pickle.dumps(default)).se == default.se
     assert pickle.loads(pickle.dumps(att)).effect("re78") == default
     assert (default / 1000).se == pytest.approx(default.se / 1000)

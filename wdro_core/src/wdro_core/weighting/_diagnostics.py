@@ -37,6 +37,7 @@ class BalanceRow:
             it is known and not 0, and else the sample's.
         is_target: False for a column that the weights were not asked to match.
         rows: The sample's rows in the level, or with a value; None where they were not counted.
+        other_rows: Under `balance`, those of the other group, which `target` rests on.
         std_before: The standardised difference (before − target) / sd.
         std_after: Likewise, (after − target) / sd.
     """
@@ -51,6 +52,7 @@ class BalanceRow:
     sd: float = math.nan
     is_target: bool = True
     rows: int | None = None
+    other_rows: int | None = None
     std_before: float = attrs.field(init=False)
     std_after: float = attrs.field(init=False)
 

@@ -238,14 +238,13 @@ class Balancing(ReportedSample):
         groups, rows = self._step.groups, []
         used = {(each.name, each.labels is None) for each in self._step.covariates}
         for at in groups.moved:
-            before, after = (
-                self.base_weights * groups.members[at],
-                self.weights * groups.members[at],
-            )
+            before, after = (own * groups.members[at] for own in (self.base_weights, self.weights))
             weights = before, after, self.base_weights * groups.focus
             name = GROUPS[at] if len(groups.moved) > 1 else None
             for each in covariates:
-                rows += each.balance(*weights, (each.name, each.labels is None) in used, name)
+                found = each.balance(*weights, (each.name, each.labels is None) in used, name)
+                others = zip(found, each.rows(groups.members[1 - at]), strict=True)
+                rows += [attrs.evolve(row, other_rows=count) for row, count in others]
         return BalanceTable(rows)
 
     def _sentences(self) -> list[str]:

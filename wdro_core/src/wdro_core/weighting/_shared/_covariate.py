@@ -116,6 +116,13 @@ class Covariate:
         """Return each level's weight, or its rows."""
         return np.asarray(np.bincount(codes + 1, weights, len(self.labels or ()) + 1)[1:], float)
 
+    def rows(self, inside: Any) -> list[int]:
+        """Count these rows of the sample in each level, or with a value."""
+        own = self.sample[inside]
+        return [
+            int(x) for x in ([self.present(own).sum()] if self.labels is None else self.sums(own))
+        ]
+
     def means(self, values: Any, weights: Vector) -> Vector:
         """Return one side's shares, or its one mean, among the rows that have a value."""
         if not (whole := weights @ (present := self.present(values))):
@@ -129,18 +136,17 @@ class Covariate:
     ) -> list[BalanceRow]:
         """Compare the sample, under two sets of weights, with the population under `theirs`."""
         was, now = self.means(self.sample, before), self.means(self.sample, after)
-        wanted, inside = self.means(self.population, theirs), before != 0
+        wanted, rows = self.means(self.population, theirs), self.rows(before != 0)
         if self.labels is None:
             sides = (self.population, theirs, wanted), (self.sample, before, was)
             spreads = (math.sqrt(self.means((x - mean) ** 2, w)[0]) for x, w, mean in sides)
             sds = [next((sd for sd in spreads if sd > 1e-12 * abs(wanted[0])), 1.0)]
-            rows = np.array([self.present(self.sample) @ inside.astype(float)])
         else:
-            sds, rows = list(map(share_sd, wanted, was)), self.sums(self.sample[inside])
+            sds = list(map(share_sd, wanted, was))
         kind = "mean" if self.labels is None else "shares"
         figures = np.array([was, wanted, now]).T.tolist()
         return [
-            BalanceRow(str(self.name), level, kind, x, y, z, group, sd, is_target, int(count))
+            BalanceRow(str(self.name), level, kind, x, y, z, group, sd, is_target, count)
             for level, (x, y, z), sd, count in zip(
                 (None,) if self.labels is None else self.labels, figures, sds, rows, strict=True
             )
