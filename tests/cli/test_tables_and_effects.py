@@ -1,5 +1,6 @@
 """[tables] and [balance], their commands, and the examples that use them."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,7 @@ def test_one_rule_withholds_in_tables_and_reports(wdro):
         (f"{BALANCE} --effect re78 --where age>=30", "--where cannot hold for an effect"),
         (f"{BALANCE} --effect re78 --by race", "--by cannot hold for an effect"),
         (f"{BALANCE} --bounds re78 --bounds-total", "--bounds is about the effect"),
+        (f"{BALANCE} --effect RE74", "made alike in RE74"),
         (f"{TABLES} --out t.pdf", "--out must name a file that ends in .xlsx or .csv"),
         (f"{TABLES} --min-base -1", "--min-base must be from 0"),
     ],
@@ -87,3 +89,21 @@ def test_the_poll_reaches_a_workbook_with_its_labels(wdro):
     cells = [cell for row in sheet.values for cell in row]
     order = ["Male", "Female", "Degree", "Strongly approve", "Strongly disapprove", "Net: Approve"]
     assert sorted(order, key=cells.index) == order
+
+
+def test_the_report_of_an_effect_withholds_what_is_small_in_either_group(wdro):
+    people = pd.read_csv(DATA / "lalonde.csv")
+    people["town"] = np.resize(["North", "South"], len(people))
+    people.loc[[0, *range(500, 560)], "town"] = "Island"  # one of the treated, and many controls
+    people["twin"] = people.index.isin([1, 2, *range(400, 450)]).astype(int)
+    people.to_csv("people.csv", index=False)
+    line = "balance people.csv --treatment treat --columns age,town --balance-on twin,re74"
+    assert "0.005405" in wdro(line, "--effect", "re78", "--report", "r.html").stdout
+    page = Path("r.html").read_text()
+    assert "Effect on re78" in page
+    cells = {
+        name: re.findall(r"<td[^>]*>(.*?)</td>", re.search(f">{name}<.*", page)[0])
+        for name in ("Island", "twin", "re74")
+    }
+    assert cells["Island"] == cells["twin"] == ["*"] * 5
+    assert cells["re74"][:2] == ["5,619", "2,096"]

@@ -62,7 +62,7 @@ def _explanations(outcome: Outcome) -> list[str]:
 
 
 def _span(ends: Any) -> str:
-    return " to ".join(map(number, ends))
+    return " to ".join(map(number, ends)) if ends else "-"
 
 
 def _figures(title: str, found: list[Estimated], compared: str) -> str:
@@ -74,7 +74,7 @@ def _figures(title: str, found: list[Estimated], compared: str) -> str:
         f"{100 * first.result.confidence:g}% interval": lambda f: _span(f.result.interval),
     }
     if first.result.shift_interval:
-        columns["shift interval"] = lambda f: _span(f.result.shift_interval or ())
+        columns["shift interval"] = lambda f: _span(f.result.shift_interval)
     if first.p_value is None:
         columns["design effect"] = lambda f: number(round(f.result.design_effect, 2), 3)
     else:

@@ -80,6 +80,7 @@ def _report(job: Job, outcome: Outcome) -> str:
     return render_report(
         title=job.title,
         weighting=[*(result for _, result in outcome.steps[:-1]), outcome.sample],
+        balance_on=outcome.balance_on,
         selection=outcome.selection,
         estimates=tables["result"],
         population=tables["population"],

@@ -14,7 +14,7 @@ from wdro_core.errors import InputError
 from wdro_core.files import FileColumns, UnknownColumnError, parse_condition
 from wdro_core.inference import Estimate
 from wdro_core.phrases import listed
-from wdro_core.tables import level_key, match_levels
+from wdro_core.tables import fold, level_key, match_levels
 
 MAX_DIFFERENCES = 2_000
 
@@ -131,11 +131,26 @@ class Estimation:
         """Estimate an effect, followed by the two means of which it is the difference."""
         section, arguments = self.section, call.arguments(self.is_column)
         options = {"confidence": section.confidence, "variance": section.variance}
+        outcome, table = arguments["outcome"], self.estimator.table
+        if not isinstance(outcome, str):
+            raise InputError("An effect is on one outcome. Give `effect` once for each.")
+        if any(fold(row.column) == fold(outcome) for row in self.estimator.balance):
+            raise InputError(
+                f"The groups were made alike in {outcome}, so there can be no effect on it. "
+                "Leave it out of `columns`."
+            )
+        if not ("level" in arguments or table.is_numeric(outcome) or table.value_labels(outcome)):
+            example = f"{outcome}={next(iter(table.categories(outcome).labels), 'LEVEL')}"
+            raise InputError(f"{outcome} holds levels. Name the one to count, as in {example!r}.")
         effect = call.function(self.estimator, **arguments, **options)
+        means = {"treated": effect.treated, "controls": effect.control}
         findings = [
             Finding(effect, level=f"effect ({self.estimator.estimand})", p_value=effect.p_value),
-            Finding(effect.treated, level="treated"),
-            Finding(effect.control, level="controls"),
+            # A shift is between the groups, and says nothing of either mean alone.
+            *(
+                Finding(attrs.evolve(x, shift_interval=None), level=name)
+                for name, x in means.items()
+            ),
         ]
         subject = " ".join(map(str, ("effect on", *arguments.values())))
         return Estimated(

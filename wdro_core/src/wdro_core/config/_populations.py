@@ -13,7 +13,7 @@ from wdro_core.config._columns import rows_as_in
 from wdro_core.config._design_keys import DesignSection
 from wdro_core.config._sampling import columns_under, sample_of, with_coefficients
 from wdro_core.errors import InputError
-from wdro_core.files import FileTable
+from wdro_core.files import FileTable, split_columns
 from wdro_core.inference import WeightedSample
 from wdro_core.tables import tidy
 from wdro_core.targets import MAX_LEVELS
@@ -72,11 +72,18 @@ class OpenPopulation:
             chosen[key] = []
             for entry in given[key] if isinstance(given[key], list | tuple) else [given[key]]:
                 parts = named_columns([entry], is_column) if isinstance(entry, str) else [entry]
-                chosen[key] += [spelt(part, sample, self.source) for part in parts]
+                chosen[key] += [self._entry(part, sample) for part in parts]
         if "columns" not in chosen:
             for own, table in (design, sample), (self.design, self.source):
                 chosen["exclude"] += [spelt(x, sample, table) for x in _of_design(own, table)]
         return chosen
+
+    def _entry(self, entry: Any, sample: FileTable) -> Any:
+        """`a:b` is an interaction, as under `match`."""
+        is_plain = not isinstance(entry, str) or self.source.has(entry)
+        parts = [entry] if is_plain else split_columns(entry, sample.names)
+        names = [spelt(part, sample, self.source) for part in parts]
+        return names if len(names) > 1 else names[0]
 
 
 def spelt(name: Any, *tables: FileTable) -> Any:

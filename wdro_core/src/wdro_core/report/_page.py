@@ -19,7 +19,7 @@ from wdro_core.report import _wording as wording
 from wdro_core.report._balance import met, written_balance
 from wdro_core.report._sensitivity_plots import plot_sensitivity
 from wdro_core.tabulation import MIN_ROWS, Tabulation, Withhold, Withholding, stub_text, withholder
-from wdro_core.weighting import Diagnostics, weight_summaries
+from wdro_core.weighting import BalanceRow, Balancing, weight_summaries
 
 _MODEL_NAMES = {
     "RobustLogisticRegression": "logistic regression",
@@ -36,6 +36,7 @@ def render_report(
     *,
     title: str | None = None,
     weighting: Any = None,
+    balance_on: Sequence[Sequence[BalanceRow]] = (),
     selection: Any = None,
     estimates: Mapping[str, Any] | None = None,
     population: Mapping[str, Any] | None = None,
@@ -60,6 +61,7 @@ def render_report(
         title: The page's heading.
         weighting: What `weigh`, another step or `survey` returned; or a list of the samples in
             a chain, to show the balance of each weighing.
+        balance_on: For each sample in `weighting`, what its `balance_on` returned, or no rows.
         selection: What `select` returned.
         estimates: Under each heading, an estimate, a breakdown or a test from the last of them.
         population: Under the same headings, known values to show beside the estimates.
@@ -84,7 +86,8 @@ def render_report(
     rule = Withholding(min_rows, withhold)
     is_withheld = withholder(rule)
     sample = chain[-1] if chain else None
-    weighings = [each for each in chain if isinstance(each, Diagnostics)]
+    weighings = [each for each in chain if hasattr(each, "balance")]
+    others = {id(each): rows for each, rows in zip(chain, balance_on, strict=False)}
     stages = weight_summaries(sample) if isinstance(sample, WeightedSample) else []
     results = [result for result in (selection, *weighings) if result is not None]
     given, truths, tested = estimates or {}, population or {}, p_values or {}
@@ -104,14 +107,15 @@ def render_report(
         "report.html",
         provenance,
         title=title or f"{kind} report",
-        final=sample if isinstance(sample, Diagnostics) else stages[-1] if stages else None,
+        final=sample if hasattr(sample, "balance") else stages[-1] if stages else None,
+        is_two_groups=lambda result: isinstance(result, Balancing),
         stages=stages,
         weighings=weighings,
         selection=selection,
         findings=written,
         tables=tables,
         rule=rule,
-        balance_of=lambda result: written_balance(result, rule),
+        balance_of=lambda result: written_balance(result, rule, others.get(id(result), ())),
         tests=[line for each in tests.items() for line in findings.tests(*each, is_withheld)],
         known_as=known_as,
         design=design,
@@ -169,7 +173,7 @@ def _notes_on(result: Any) -> list[str]:
         *result.adjustments,
         *(
             f"{column} has no value in {count:,} of the rows."
-            for column, count in result.missing.items()
+            for column, count in getattr(result, "missing", {}).items()
             if count
         ),
     ]
