@@ -14,9 +14,10 @@ from wdro_core.cli._provenance import provenance
 from wdro_core.cli._streams import chatter_to_stderr
 from wdro_core.cli._summary import summary_of
 from wdro_core.cli._summary_text import summary_text
-from wdro_core.config import Job, Outcome, components_used, run_job
+from wdro_core.config import Estimated, Job, Outcome, components_used, run_job
 from wdro_core.errors import InputError
 from wdro_core.extras import needs_extra
+from wdro_core.files import FileColumns
 from wdro_core.outputs import check_outputs, staged
 
 _SECONDS_TO_CONNECT = 10
@@ -69,6 +70,7 @@ def _report(job: Job, outcome: Outcome) -> str:
     for each in outcome.estimates:
         first = each.title[:1].upper() + each.title[1:]
         first += ", in points" * (each.percent and each.kind == "differences")
+        first += f" ({question})" if (question := _question(each, outcome)) else ""
         again = (f"{first} ({number})" for number in itertools.count(2))
         title = next(t for t in itertools.chain([first], again) if t not in tables["result"])
         percentages += [title] * each.percent
@@ -98,6 +100,14 @@ def _report(job: Job, outcome: Outcome) -> str:
         notes=outcome.notes,
         recipe=job.recipe,
         provenance=_provenance(job, outcome),
+    )
+
+
+def _question(estimated: Estimated, outcome: Outcome) -> str | None:
+    """An SPSS or Stata file's wording of the column, for a reader who does not know its name."""
+    column, table = next(iter(estimated.arguments.values()), None), outcome.sample.table
+    return (
+        table.title(column) if isinstance(table, FileColumns) and isinstance(column, str) else None
     )
 
 

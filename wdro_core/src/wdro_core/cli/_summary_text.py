@@ -1,5 +1,6 @@
 """A job's summary, for a person at a terminal."""
 
+import math
 from typing import Any
 
 from wdro_core.cli._estimates_text import estimates_text
@@ -76,7 +77,9 @@ def _spread(step: dict[str, Any]) -> list[str]:
 
 
 def _weigh(step: dict[str, Any]) -> str:
-    title = f"Weighed {step['rows']:,} rows to a population of {number(step['population_size'])}"
+    rows, size = step["rows"], step["population_size"]
+    end = "a mean weight of 1" if math.isclose(size, rows) else f"a population of {number(size)}"
+    title = f"Weighed {rows:,} rows to {end}"
     return _balance(title, step, _spread(step))
 
 
