@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from html import escape
 
-MAX_ROWS = 30
+MAX_ROWS = 30  # about a screen
+_EXACT = 1e15  # a float holds every whole number below this
 Cells = list[list[str]]
 
 
 def shown(number: float, digits: int = 6) -> str:
-    whole = 10 ** (digits - 1) <= abs(number) < 1e15
+    whole = 10 ** (digits - 1) <= abs(number) < _EXACT
     return f"{number:,.0f}" if whole else f"{number:,.{digits}g}"
 
 
@@ -17,18 +18,23 @@ def level_text(level: object) -> str:
     return " × ".join(map(str, level)) if isinstance(level, tuple) else str(level)
 
 
-def as_text(cells: Cells, numbers: int, sentences: Sequence[str] = ()) -> str:
-    """Align a table under some sentences. Its last `numbers` columns go to the right."""
+def left_out(count: int, columns: int) -> Cells:
+    """The line, if any, that ends a table which shows only `MAX_ROWS` of `count` rows."""
+    return [[f"and {count - MAX_ROWS:,} more", *[""] * (columns - 1)]] * (count > MAX_ROWS)
+
+
+def aligned(cells: Sequence[Sequence[str]], numbers: int = 0) -> list[str]:
+    """Lay rows out in columns, of which the last `numbers` go to the right."""
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [
-        [
-            *map(str.ljust, line[:-numbers], widths),
-            *map(str.rjust, line[-numbers:], widths[-numbers:]),
-        ]
-        for line in cells
+    pads = [str.ljust] * (len(widths) - numbers) + [str.rjust] * numbers
+    return [
+        "  ".join(pad(row[at], widths[at]) for at, pad in enumerate(pads)).rstrip() for row in cells
     ]
-    table = "\n".join("  ".join(line).rstrip() for line in lines)
-    return "\n".join([*sentences, "", table]) if sentences else table
+
+
+def as_text(cells: Cells, numbers: int, sentences: Sequence[str] = ()) -> str:
+    """Align a table under some sentences."""
+    return "\n".join([*sentences, *[""] * bool(sentences), *aligned(cells, numbers)])
 
 
 def as_html(cells: Cells, sentences: Sequence[str] = ()) -> str:

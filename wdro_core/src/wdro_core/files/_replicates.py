@@ -17,7 +17,7 @@ from wdro_core.files._names import find_name, quoted
 from wdro_core.files._source import TableFile, format_of
 from wdro_core.files._table import FileTable
 from wdro_core.inference import Replicates
-from wdro_core.outputs import check_outputs, staged
+from wdro_core.outputs import write_files
 
 COEFFICIENTS_VERSION = 1
 
@@ -89,12 +89,7 @@ def write_replicates(
     weights = {weight_column: replicates.full_weights}
     weighted = with_columns(FileTable(TableFile(path), names, cells), weights)
     writers = replicate_writers(weighted, replicates, path, weight_column, replicate_prefix)
-    if not overwrite and (taken := [each for each in writers if each.exists()]):
-        raise InputError(f"{taken[0]} exists. Choose another name, or pass overwrite=True.")
-    check_outputs(writers, (), overwrite)
-    with staged(writers) as drafts:
-        for place, write in writers.items():
-            write(drafts[place])
+    write_files(writers, overwrite)
     return coefficients_path(path)
 
 

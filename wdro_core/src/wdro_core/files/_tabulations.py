@@ -9,7 +9,7 @@ from wdro_core.errors import InputError
 from wdro_core.files._cell_text import guarded
 from wdro_core.files._source import format_of
 from wdro_core.numerics import as_count
-from wdro_core.outputs import check_outputs, staged
+from wdro_core.outputs import write_files
 from wdro_core.tabulation import Tabulation
 
 _MOST_DECIMALS = 2  # the workbook keeps no more of a percentage
@@ -41,13 +41,8 @@ def write_tables(
     """
     if not isinstance(tables, Tabulation):
         raise InputError(f"tables must come from `tabulate`, not be a {type(tables).__name__}.")
-    path = Path(path)
-    write = tables_writer(path, decimals)
-    if path.is_file() and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
-    check_outputs([path], (), overwrite)
-    with staged([path]) as drafts:
-        write(tables, drafts[path])
+    write = tables_writer(Path(path), decimals)
+    write_files({Path(path): functools.partial(write, tables)}, overwrite)
 
 
 def _write_csv(tables: Tabulation, path: Path) -> None:

@@ -6,6 +6,7 @@ it needs no base class and no decorator. Setting an optional hook to `None` with
 """
 
 from wdro_core.hookspecs._markers import PROJECT, WrapperHooks, hookimpl
+from wdro_core.hookspecs._offered import LAYOUT, OFFERED
 from wdro_core.hookspecs._robust import (
     Cost,
     Jump,
@@ -23,6 +24,8 @@ from wdro_core.hookspecs._weighting import (
 )
 
 __all__ = [
+    "LAYOUT",
+    "OFFERED",
     "PROJECT",
     "Cost",
     "Jump",

@@ -12,6 +12,8 @@ from wdro_core.errors import InputError
 Vector: TypeAlias = NDArray[np.float64]
 Codes: TypeAlias = NDArray[np.integer[Any]]
 
+_RELATIVE_SLACK, _ABSOLUTE_SLACK = 1e-9, 1e-12  # what rounding leaves of a projection onto a box
+
 
 def as_vector(
     name: str,
@@ -57,26 +59,43 @@ def as_prior(prior: ArrayLike) -> Vector:
     return vector
 
 
-def as_positive(name: str, value: object) -> float:
-    """Return a finite number above 0."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or not 0 < float(value) < math.inf
-    ):
-        raise InputError(f"{name} must be a finite number above 0, not {value!r:.80}.")
-    return float(value)
+def _real(value: Any) -> float:
+    """A real number as a float, and anything else, `True` included, as NaN."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return math.nan
+    try:
+        return float(value)
+    except OverflowError:  # a whole number can be too large for a float
+        return -math.inf if value < 0 else math.inf
 
 
-def as_number(name: str, value: object, least: float = 0) -> float:
-    """Return a finite number that is at least `least`."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or not least <= float(value) < math.inf
-    ):
-        raise InputError(f"{name} must be a finite number, at least {least:g}, not {value!r:.80}.")
-    return float(value)
+def as_finite(name: str, value: object) -> float:
+    """Return a finite number."""
+    if not math.isfinite(number := _real(value)):
+        raise InputError(f"{name} must be a finite number, not {value!r:.80}.")
+    return number
+
+
+def as_positive(name: str, value: object, *, finite: bool = True) -> float:
+    """Return a number above 0, which may be infinite only if `finite` is False."""
+    if not (number := _real(value)) > 0 or (finite and number == math.inf):
+        raise InputError(f"{name} must be a {'finite ' * finite}number above 0, not {value!r:.80}.")
+    return number
+
+
+def as_number(name: str, value: object, least: float = 0, *, finite: bool = True) -> float:
+    """Return a number of at least `least`, which may be infinite only if `finite` is False."""
+    if not (number := _real(value)) >= least or (finite and number == math.inf):
+        need = f"a {'finite ' * finite}number, at least {least:g}"
+        raise InputError(f"{name} must be {need}, not {value!r:.80}.")
+    return number
+
+
+def as_fraction(name: str, value: object, like: float = 0.95) -> float:
+    """Return a number strictly between 0 and 1. The error gives `like` as an example."""
+    if not 0 < (number := _real(value)) < 1:
+        raise InputError(f"{name} must lie between 0 and 1, like {like}, not {value!r:.80}.")
+    return number
 
 
 def as_count(name: str, value: object, least: int = 0) -> int:
@@ -97,5 +116,5 @@ def ratio_limits_of(limit: float | None) -> tuple[float, float]:
 
 def indicator(values: Vector, lower: Vector | float, upper: Vector | float) -> float:
     """Return 0 if `values` lie between the ends, give or take rounding, and otherwise ∞."""
-    slack = 1e-9 * np.abs(values) + 1e-12
+    slack = _RELATIVE_SLACK * np.abs(values) + _ABSOLUTE_SLACK
     return 0.0 if np.all((values >= lower - slack) & (values <= upper + slack)) else math.inf

@@ -1,4 +1,4 @@
-"""What unequal weights are worth."""
+"""The effective size of a sample with unequal weights."""
 
 from wdro_core.numerics._checks import Vector
 

@@ -1,7 +1,7 @@
 """Writes results all at once or not at all, and never over something that it should not."""
 
 from wdro_core.outputs._folder import write_folder
-from wdro_core.outputs._guards import check_outputs
+from wdro_core.outputs._guards import check_outputs, write_files
 from wdro_core.outputs._staging import staged
 
-__all__ = ["check_outputs", "staged", "write_folder"]
+__all__ = ["check_outputs", "staged", "write_files", "write_folder"]

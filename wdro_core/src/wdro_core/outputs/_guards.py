@@ -1,10 +1,21 @@
 """Refuses, before any work is done, the outputs that would destroy something."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from wdro_core.errors import InputError
 from wdro_core.outputs._folder import holds_only_own_parts
+from wdro_core.outputs._staging import staged
+
+
+def write_files(writers: Mapping[Path, Callable[[Path], object]], overwrite: bool) -> None:
+    """Have each function write its file, for a caller in Python: all of them, or none."""
+    if not overwrite and (taken := [path for path in writers if path.is_file()]):
+        raise InputError(f"{taken[0]} exists. Choose another name, or pass overwrite=True.")
+    check_outputs(writers, (), overwrite)
+    with staged(writers) as drafts:
+        for path, write in writers.items():
+            write(drafts[path])
 
 
 def check_outputs(

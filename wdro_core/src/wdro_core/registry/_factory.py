@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from wdro_core.errors import InputError, PluginError, WdroError
+from wdro_core.hookspecs import OFFERED
 from wdro_core.phrases import did_you_mean
 from wdro_core.registry._discovery import Factory, Source, source_of
 from wdro_core.registry._kinds import Kind, kind_named
@@ -68,8 +69,8 @@ def make(
     """Make a component of any kind and check its hooks.
 
     The constructor must take all of `arguments` and `parameters`. `offered` holds what the caller
-    knows, such as a target's `fdes` or a batch's `xi`: the constructor gets those that it names
-    and that the spec has not set.
+    knows, such as a target's `fdes` or a batch's `xi`: of its kind's `hookspecs.OFFERED`, the
+    constructor gets those that it names and that the spec has not set.
     """
     of = kind_named(kind)
     parameters = dict(parameters or {})
@@ -86,7 +87,7 @@ def make(
         raise PluginError(f"The {recipe.label} was given {', '.join(twice)} twice.")
     parameters |= recipe.parameters
     for name in list(_named_parameters(recipe.factory))[len(arguments) :]:
-        if offered and name in offered:
+        if offered and name in offered and name in OFFERED[of.plural]:
             parameters.setdefault(name, offered[name])
     _check_parameters(recipe, arguments, parameters)
     try:
