@@ -86,7 +86,7 @@ def as_positive(name: str, value: object, *, finite: bool = True) -> float:
 def as_number(name: str, value: object, least: float = 0, *, finite: bool = True) -> float:
     """Return a number of at least `least`, which may be infinite only if `finite` is False."""
     if not (number := _real(value)) >= least or (finite and number == math.inf):
-        need = f"a {'finite ' * finite}number, at least {least:g}"
+        need = f"a {'finite ' * finite}number of {least:g} or more"
         raise InputError(f"{name} must be {need}, not {value!r:.80}.")
     return number
 
