@@ -141,9 +141,8 @@ def speed(rows, patience):
             (weights,), (theirs,) = with_balance(columns, [drawn], Path(folder), patience)
             lines.append(("balance", theirs, weights))
         except TimeoutError:
-            print(
-                f"balance was stopped after {patience:g} s with its start-up: {patience / ours:.0f} times like's."
-            )
+            ratio = f"{patience / ours:.0f} times like's"
+            print(f"balance was stopped after {patience:g} s, with its start-up: {ratio}.")
     print_table(
         f"{len(drawn):,} rows, like {len(columns):,}; like's first estimate takes {first:.2g} s",
         [
