@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from wdro_core.errors import InputError
-from wdro_core.hookspecs import Cost
+from wdro_core.hookspecs import LAYOUT, Cost
 from wdro_core.numerics import as_count, as_number, as_positive
 from wdro_core.registry import Spec, accepts, make
 from wdro_core.robust._checks import numbers, per_entry
@@ -17,16 +17,15 @@ from wdro_core.robust._model._inputs import Key
 
 _COUNTS = {"steps": (2, 1000), "starts": (1, 64), "draws": (2, 65_536)}
 # Given to either the cost or the sampler, these reach the other too.
-_LAYOUT = ("n_continuous_features", "n_discrete_features", "groups")
 _COVARIANCES = ("sigma", "tril", "prec", "cov")
 
 
 def layout_of(component: object) -> dict[str, Any]:
     """Return what a mapping or a component says about the columns."""
     if isinstance(component, Mapping):
-        found = {name: component.get(name) for name in _LAYOUT}
+        found = {name: component.get(name) for name in LAYOUT}
     else:
-        found = {name: getattr(component, name, None) for name in _LAYOUT}
+        found = {name: getattr(component, name, None) for name in LAYOUT}
     return {name: value for name, value in found.items() if value is not None}
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from wdro_core.errors import InputError
 from wdro_core.hookspecs import Noise
+from wdro_core.numerics.limits import check_limit
 from wdro_core.registry import has_hooks
 from wdro_core.robust._checks import per_entry
 from wdro_core.robust._moves._block import MoveBlock, norm
@@ -152,11 +153,9 @@ def _diagonalise(
     scale: Tensor, noise: Noise, shape: torch.Size, free: Tensor, form: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     width = len(free)
-    if width > MAX_CORRELATED:
-        raise InputError(
-            f"A full covariance or metric is limited to rows of {MAX_CORRELATED:,} entries, and "
-            f"these have {width:,}. Use sigma and scale, which take a number for each entry."
-        )
+    subject = "With a full covariance or metric, a row has"
+    remedy = "Use sigma and scale, which take a number for each entry."
+    check_limit(subject, width, "entries", MAX_CORRELATED, remedy)
     if noise.correlated:
         factor = torch.block_diag(*[scale] * (width // len(scale)))[free]  # type: ignore[no-untyped-call]
         factor = torch.linalg.cholesky(factor @ factor.T)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from wdro_core.errors import InputError, PluginError
 from wdro_core.hookspecs import Jump
 from wdro_core.numerics import as_number
+from wdro_core.numerics.limits import check_limit
 from wdro_core.registry import has_hooks, make
 from wdro_core.robust._checks import ROUNDING, floating, numbers, per_entry
 from wdro_core.robust._model._inputs import Inputs
@@ -213,11 +214,9 @@ def _choices(sampler: Any, rows: MovableRows, movable: Tensor) -> Choices | None
     rows = rows.part(slice(max(1, min(32, 2**14 // rows.width))))
     sampler.reset_mean(rows.shaped_centre(), rows.y)
     jumps: list[Jump] = list(sampler.jumps())
-    if (options := sum(len(jump.values) - 1 for jump in jumps)) > MAX_OPTIONS:
-        raise InputError(
-            f"The sampler lists {options:,} discrete changes of a row, and the limit is "
-            f"{MAX_OPTIONS:,}. Merge rare levels, or keep the labels."
-        )
+    options = sum(len(jump.values) - 1 for jump in jumps)
+    remedy = "Merge rare levels, or keep the labels."
+    check_limit("The sampler lists", options, "discrete changes of a row", MAX_OPTIONS, remedy)
     kept, log_stay = [], 0.0
     for index, jump in enumerate(jumps):
         entries, changes = jump_changes(jump, rows)

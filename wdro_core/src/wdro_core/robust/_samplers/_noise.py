@@ -9,6 +9,7 @@ from torch import Tensor
 from wdro_core.errors import InputError
 from wdro_core.hookspecs import Jump, Noise, Sampler
 from wdro_core.numerics import as_count, as_number
+from wdro_core.numerics.limits import check_limit
 from wdro_core.registry import has_hooks
 from wdro_core.robust._checks import (
     as_tensor,
@@ -139,10 +140,8 @@ class LabelChanges:
         if n_classes is None and indices and (unsigned or (values != 1).any()):
             n_classes = max(2, int(values.max()) + 1)
         if n_classes is not None:
-            if as_count("n_classes", n_classes, 2) > MAX_CLASSES:
-                raise InputError(
-                    f"Labels can change among at most {MAX_CLASSES:,} classes, not {n_classes:,}."
-                )
+            classes = as_count("n_classes", n_classes, 2)
+            check_limit("Labels would change among", classes, "classes", MAX_CLASSES)
             if not indices or values.max() >= n_classes:
                 raise InputError(
                     f"With {n_classes} classes, labels are whole numbers from 0 to "
