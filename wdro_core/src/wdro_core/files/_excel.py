@@ -28,6 +28,7 @@ from wdro_core.files._levels import Percent
 from wdro_core.files._names import choices, find_name, quoted
 from wdro_core.files._source import TableFile
 from wdro_core.files._table import FileTable
+from wdro_core.numerics.limits import check_limit
 
 MAX_SHEET_CELLS = 50_000_000
 
@@ -134,10 +135,8 @@ def _rows_of(reader: _SheetReader, file: TableFile) -> _Rows:
     for number, row in reader.rows():
         rows[number] = row
         columns.update(row)
-        if len(rows) * len(columns) > MAX_SHEET_CELLS:
-            raise InputError(
-                f"{file.path} has more than {MAX_SHEET_CELLS:,} cells. Save it as CSV or Parquet."
-            )
+        cells, remedy = len(rows) * len(columns), "Save it as CSV or Parquet."
+        check_limit(f"{file.path} has at least", cells, "cells", MAX_SHEET_CELLS, remedy)
     return rows
 
 

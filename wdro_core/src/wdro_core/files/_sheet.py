@@ -16,8 +16,8 @@ from wdro_core.files._source import TableFile
 from wdro_core.files._summaries import SUMMARY_WORDS
 from wdro_core.files._table import FileTable
 from wdro_core.files._wide_sheet import names_in_headers, wide_rows
+from wdro_core.numerics.limits import MAX_LEVELS, check_limit
 from wdro_core.tables import fold, read_band, tidy
-from wdro_core.targets import MAX_LEVELS
 
 _TEXTS = ("column", "level", "group", "loss", "missing", "per", "merge", "free")
 _VALUES = ("total", "share", "mean", "quantile")
@@ -48,8 +48,7 @@ def read_targets(file: TableFile, by: str | None = None) -> FileTable:
     A sheet with no column called "column" is wide, if it has one called `by`, or "group".
     """
     sheet = read_table(file, (*_TEXTS, *_NUMBERS, *filter(None, [by])), records=False)
-    if len(sheet) > MAX_LEVELS:
-        raise InputError(f"{file.path} has {len(sheet):,} targets; the limit is {MAX_LEVELS:,}.")
+    check_limit(f"{file.path} has", len(sheet), "targets", MAX_LEVELS)
     if _area_column(sheet, by):
         return sheet
     if not any(map(sheet.has, ("column", "level", *_VALUES[1:]))) and len(sheet.names) > 2:

@@ -23,6 +23,7 @@ from wdro_core.files._layout import MAX_TITLE_ROWS, header_row, table_in
 from wdro_core.files._numbers import Numerals
 from wdro_core.files._source import TableFile, format_of
 from wdro_core.files._table import FileTable, TextStyle
+from wdro_core.numerics.limits import check_limit
 
 MAX_COLUMNS = 100_000
 
@@ -103,8 +104,7 @@ def _grid(content: bytes, separator: str, wanted: Sequence[str], file: TableFile
     head = _head(content, separator, file) or [[]]
     top = header_row(head, wanted)[1]
     width = len(head[top])
-    if width > MAX_COLUMNS:
-        raise InputError(f"{file.path} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
+    check_limit(f"{file.path} has", width, "columns", MAX_COLUMNS)
     columns = _plain_columns(content, separator, width, file) or _columns(
         content, separator, head, top, file
     )

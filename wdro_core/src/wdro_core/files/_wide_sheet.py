@@ -14,6 +14,7 @@ from wdro_core.files._names import find_name, quoted, split_columns
 from wdro_core.files._summaries import SUMMARY_WORDS
 from wdro_core.files._table import FileTable
 from wdro_core.numerics import Vector
+from wdro_core.numerics.limits import check_limit
 from wdro_core.phrases import listed
 from wdro_core.tables import fold, match_levels, tidy
 
@@ -50,10 +51,7 @@ def wide_rows(
     sheet: FileTable, area: str, names: Sequence[str], sample: FileTable | None
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Give each number as a row of the long sheet would, with its place for messages."""
-    if sheet.cells.size > MAX_CELLS:
-        raise InputError(
-            f"{sheet.file.path} has {sheet.cells.size:,} cells; the limit is {MAX_CELLS:,}."
-        )
+    check_limit(f"{sheet.file.path} has", sheet.cells.size, "cells", MAX_CELLS)
     areas = _areas(sheet, area, sample)
     blocks: dict[tuple[Any, ...], dict[str, _Control]] = {}
     for header, control in _controls(sheet, area, names, sample).items():
