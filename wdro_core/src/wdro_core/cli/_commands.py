@@ -81,10 +81,13 @@ def weigh(scheduler: str | None, overwrite: bool, as_json: bool, **options: Any)
     SAMPLE is a CSV, TSV, Parquet, xlsx, SPSS or Stata file, or a folder of Parquet files.
 
     It also takes --mean, --total, --proportion and every other statistic and step that
-    `wdro estimate --help` lists, and --bounds COLUMN and --sensitivity COLUMN. For a population
-    that is a sample, write --population-cluster, --like-weight, --like-strata and so on.
-    --propensity FILE weighs by the odds of being in that file, whose design is given by
-    --reference-weight and so on.
+    `wdro estimate --help` lists, and --bounds COLUMN and --sensitivity COLUMN.
+
+    \b
+    Give the design of a file that is itself a sample:
+      --population FILE  --population-weight, --population-cluster and so on
+      --like FILE        --like-weight, --like-cluster and so on
+      --propensity FILE  --reference-weight, --reference-cluster and so on
 
     \b
     Examples:

@@ -143,14 +143,10 @@ class Estimation:
             example = f"{outcome}={next(iter(table.categories(outcome).labels), 'LEVEL')}"
             raise InputError(f"{outcome} holds levels. Name the one to count, as in {example!r}.")
         effect = call.function(self.estimator, **arguments, **options)
-        means = {"treated": effect.treated, "controls": effect.control}
         findings = [
             Finding(effect, level=f"effect ({self.estimator.estimand})", p_value=effect.p_value),
-            # A shift is between the groups, and says nothing of either mean alone.
-            *(
-                Finding(attrs.evolve(x, shift_interval=None), level=name)
-                for name, x in means.items()
-            ),
+            Finding(effect.treated, level="treated"),
+            Finding(effect.control, level="controls"),
         ]
         subject = " ".join(map(str, ("effect on", *arguments.values())))
         return Estimated(
