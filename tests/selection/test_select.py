@@ -11,7 +11,7 @@ from reference import schools
 from scipy.special import rel_entr
 from workloads import panel, paper
 
-from wdro_core import ConvergenceError, InfeasibleError, InputError, select
+from wdro_core import ConvergenceError, InfeasibleError, InputError, select, weigh
 
 STYPE = {"E": 4421, "H": 755, "M": 1018}
 
@@ -330,6 +330,15 @@ def test_one_row_or_all(k):
 def test_a_bad_k_is_refused(k):
     with pytest.raises(InputError, match="from 1 to the table's 183 rows"):
         select(schools("apiclus1"), [{"column": "api99", "mean": 600}], k)
+
+
+def test_a_result_says_which_loss_each_target_had():
+    table = {"a": [0, 1, None] * 4, "b": [0, 1] * 6}
+    targets = [{"column": name, "totals": {0: 5, 1: 5}} for name in "ba"]
+    targets[1] |= {"missing": "zero", "totals": {0: 3, 1: 3}}
+    assert select(table, targets, 6).losses == (("b", "kl"), ("a", "least-squares"))
+    targets[0]["loss"] = "kl"
+    assert weigh(table, targets).losses == (("b", "kl"), ("a", "equality"))
 
 
 def test_a_total_needs_the_population_size():

@@ -11,9 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.numerics import Codes, Vector
-
-MAX_DENSE = 1000
-"""Up to this many columns, a Hessian is a dense array; beyond it, a sparse one."""
+from wdro_core.numerics.gram import MAX_DENSE
 
 _FEW_CELLS, _MAX_CELLS = 200, 4096
 

@@ -11,8 +11,9 @@ from scipy import sparse
 
 from wdro_core.errors import InputError
 from wdro_core.inference._columns import Domains
-from wdro_core.inference._sums import SumOfSquares, one_per_row, scaled_rows, summed
+from wdro_core.inference._sums import SumOfSquares, one_per_row, summed
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import scaled_rows
 from wdro_core.tables import Columns, Table
 
 Lonely: TypeAlias = Literal["fail", "adjust", "average", "certainty"]

@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from wdro_core.inference._design import Design
-from wdro_core.inference._gram import CHUNK, whitening
 from wdro_core.inference._statistic import quotient
 from wdro_core.inference._steps import Derivative
-from wdro_core.inference._sums import SumOfSquares, one_per_row, weighted_gram
+from wdro_core.inference._sums import SumOfSquares, one_per_row
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import CHUNK, weighted_gram, whitening
 
 _FITTED = 0.9  # past this leverage, inflating a residual would mostly inflate its neighbours' noise
 

@@ -16,12 +16,12 @@ from scipy import sparse
 from wdro_core.inference._design import Design
 from wdro_core.inference._errors import Error, Source, Terms, by_source, covariance_of, errors_of
 from wdro_core.inference._figures import Figures
-from wdro_core.inference._gram import CHUNK
 from wdro_core.inference._leverage import Leverage, pooling_of
 from wdro_core.inference._statistic import Statistic
 from wdro_core.inference._steps import Derivative, Step
-from wdro_core.inference._sums import SumOfSquares, scaled_rows, weighted_gram
+from wdro_core.inference._sums import SumOfSquares
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import CHUNK, scaled_rows, weighted_gram
 from wdro_core.tables import Table
 
 # Up to this many units × figures they are formed outright, which loses no digits.

@@ -8,10 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.numerics import Codes, Vector
-
-_DENSE_GAIN = 16  # a dense product does at least so many multiplications in a sparse one's time
-_LEAST_PAIRS = 100  # with fewer in a row, making the rows dense costs more than it saves
-_DENSE_ROWS = 8_192  # at a time, which bounds the scratch memory
+from wdro_core.numerics.gram import has_one_per_row, scaled_rows, weighted_gram
 
 
 def one_per_row(codes: Codes, count: int, values: Vector | None = None) -> sparse.csr_array:
@@ -21,25 +18,14 @@ def one_per_row(codes: Codes, count: int, values: Vector | None = None) -> spars
     return sparse.csr_array((values, codes.astype(starts.dtype), starts), (len(codes), count))
 
 
-def scaled_rows(scale: Vector, matrix: sparse.csr_array) -> sparse.csr_array:
-    """Return diag(scale) · matrix."""
-    matrix.sum_duplicates()  # the two share their indices, which SciPy may later sort in place
-    repeated = scale if _has_one_per_row(matrix) else scale.repeat(np.diff(matrix.indptr))
-    return sparse.csr_array((matrix.data * repeated, matrix.indices, matrix.indptr), matrix.shape)
-
-
 def summed(codes: Codes, count: int, weights: Vector, matrix: sparse.csr_array) -> sparse.csr_array:
     """Add up the weighted rows of a matrix within each code."""
     width = matrix.shape[1]
-    if _has_one_per_row(matrix) and count * width <= len(codes):
+    if has_one_per_row(matrix) and count * width <= len(codes):
         cells = codes * np.intp(width) + matrix.indices
         sums = np.bincount(cells, weights * matrix.data, count * width)
         return sparse.csr_array(sums.reshape(count, width))
     return one_per_row(codes, count, weights).T.tocsr() @ matrix
-
-
-def _has_one_per_row(matrix: sparse.csr_array) -> bool:
-    return matrix.nnz == matrix.shape[0] and bool((matrix.indptr[1:] > matrix.indptr[:-1]).all())
 
 
 def placed(
@@ -50,21 +36,6 @@ def placed(
         return blocks[0]
     positions = np.concatenate(rows)
     return one_per_row(positions, length).T.tocsr() @ sparse.block_diag(blocks, format="csr")
-
-
-def weighted_gram(
-    left: sparse.csr_array, weights: Vector, right: sparse.csr_array
-) -> sparse.csr_array:
-    """Return left′ · diag(weights) · right."""
-    rows, pairs = len(weights), left.shape[1] * right.shape[1]
-    sparse_work = left.nnz * right.nnz / max(rows, 1)
-    if sparse_work <= rows * max(_LEAST_PAIRS, pairs / _DENSE_GAIN):
-        return scaled_rows(weights, left).T.tocsr() @ right
-    gram = np.zeros((left.shape[1], right.shape[1]))
-    for part in (slice(start, start + _DENSE_ROWS) for start in range(0, rows, _DENSE_ROWS)):
-        block = left[part].toarray()
-        gram += (block.T * weights[part]) @ (block if right is left else right[part].toarray())
-    return sparse.csr_array(gram)
 
 
 @attrs.frozen(eq=False)

@@ -12,8 +12,9 @@ from scipy import sparse
 from wdro_core.errors import InputError
 from wdro_core.inference._columns import Domains
 from wdro_core.inference._resampling import check_fay, check_size
-from wdro_core.inference._sums import SumOfSquares, scaled_rows
+from wdro_core.inference._sums import SumOfSquares
 from wdro_core.numerics import Codes, Vector, as_count, as_vector
+from wdro_core.numerics.gram import scaled_rows
 from wdro_core.phrases import did_you_mean
 from wdro_core.tables import Table
 

@@ -5,12 +5,11 @@ from wdro_core.inference._design import Design
 from wdro_core.inference._errors import same_rows
 from wdro_core.inference._estimate import first_order, published
 from wdro_core.inference._glm import FAMILIES, GlmFit, fit_glm
-from wdro_core.inference._gram import least_norm_solver, whitening
 from wdro_core.inference._model_matrix import MAX_ENTRIES, MAX_TERMS, ModelMatrix
 from wdro_core.inference._resampling import random_stream
 from wdro_core.inference._statistic import TINY, quotient
 from wdro_core.inference._steps import Derivative, Margins, Replay, Response, Step
-from wdro_core.inference._sums import one_per_row, placed, scaled_rows, weighted_gram
+from wdro_core.inference._sums import one_per_row, placed
 
 __all__ = [
     "FAMILIES",
@@ -30,7 +29,6 @@ __all__ = [
     "crossed",
     "first_order",
     "fit_glm",
-    "least_norm_solver",
     "one_per_row",
     "placed",
     "published",
@@ -38,7 +36,4 @@ __all__ = [
     "random_stream",
     "read_flags",
     "same_rows",
-    "scaled_rows",
-    "weighted_gram",
-    "whitening",
 ]

@@ -69,9 +69,9 @@ class Goal:
         rescaled = np.abs(given / self.unit - self.wanted).max()
         return float(digit / 2 / self.unit + rescaled)
 
-    def make_loss(self, default: object = "equality") -> Any:
+    def make_loss(self) -> Any:
         """Make the loss on shares or on the mean. An interval is read in the target's units."""
-        spec = default if self.target.loss is None else self.target.loss
+        spec = self.target.loss_or_default
         try:
             loss = make("losses", spec, offered={"fdes": self.wanted * self.unit})
             if self.unit == 1:

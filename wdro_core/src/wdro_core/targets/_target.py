@@ -26,7 +26,7 @@ class Target:
             errors see it in the units of s.
         levels: The labels, which are tuples for an interaction. A mean or a total has none.
         given: The number for each level, or the one mean or total.
-        loss: The spec of the loss, or None if the target names none.
+        loss: The spec of the loss, or None if the target names none, and so is to be met exactly.
         missing: "ignore" or "zero", or None for totals that do not say.
         cuts: For quantiles, the upper end of each level but the last.
         se: The published standard error of each number, if any.
@@ -61,6 +61,15 @@ class Target:
     def name(self) -> str:
         name = " × ".join(map(str, self.columns))
         return name if self.per is None else f"{name} per {level_text(self.per)}"
+
+    @property
+    def loss_or_default(self) -> object:
+        return "equality" if self.loss is None else self.loss
+
+    def softened(self) -> Self:
+        """Give it a soft loss, unless it names one. KL suits only shares that must sum to 1."""
+        default = "kl" if self.levels and self.ignores_gaps else "least-squares"
+        return attrs.evolve(self, loss=default) if self.loss is None else self
 
     def recoding(self, position: int = 0) -> Recoding:
         return self.recodings[position] if self.recodings else Recoding()

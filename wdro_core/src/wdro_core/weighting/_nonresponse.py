@@ -24,9 +24,9 @@ from wdro_core.inference.steps import (
     fit_glm,
     quotient,
     read_flags,
-    scaled_rows,
 )
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import scaled_rows
 from wdro_core.phrases import listed
 from wdro_core.weighting._estimation._start import starting_sample
 

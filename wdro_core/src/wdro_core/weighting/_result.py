@@ -45,6 +45,7 @@ class Diagnostics:
         rows_at_bound: The rows held at a bound, or at 0.
         adjustments: A sentence on each thing that was not taken just as given.
         missing: For each target's column that has gaps, the number of rows without a value.
+        losses: Each target's name, with the loss that it had, given or by default.
         collapsed: The small cells that were merged, on request.
         weight_scale: What `normalize` multiplied the weights by, or else 1.
     """
@@ -78,6 +79,8 @@ class Diagnostics:
         for _, fit in fits:
             for name, count in fit.missing.items():
                 self.missing[name] = self.missing.get(name, 0) + count
+        targets = (demand.goal.target for _, fit in fits for demand in fit.demands)
+        self.losses = tuple((target.name, target.loss_or_default) for target in targets)
         self._rows = spread.rows
 
     @cached_property

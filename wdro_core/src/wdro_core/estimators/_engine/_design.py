@@ -5,8 +5,9 @@ from scipy import sparse
 
 from wdro_core.estimators._engine._algebra import Matrix, dense_if_faster, gram
 from wdro_core.estimators._engine._problem import Problem
-from wdro_core.factors import MAX_DENSE, Indicators, SecondMoments, pack
+from wdro_core.factors import Indicators, SecondMoments, pack
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import MAX_DENSE
 
 _CACHED_ENTRIES = 1_000_000
 _RANK_CUT = 1e-12  # of the largest eigenvalue

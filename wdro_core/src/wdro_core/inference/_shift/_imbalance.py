@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from wdro_core.inference._gram import CHUNK
 from wdro_core.inference._linearisation import Linearisation
 from wdro_core.inference._shift._size import Evidence
 from wdro_core.inference._shift._spread import share_spreads
 from wdro_core.inference._statistic import quotient
 from wdro_core.inference._steps import Derivative, Margins, Step
-from wdro_core.inference._sums import SumOfSquares, one_per_row, scaled_rows, weighted_gram
+from wdro_core.inference._sums import SumOfSquares, one_per_row
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import CHUNK, scaled_rows, weighted_gram
 
 _CONSTANT = 1e-12  # a variance this small, beside the mean square, is rounding error
 

@@ -15,12 +15,11 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.inference._gram import CHUNK, least_norm_solver
 from wdro_core.inference._leverage import joint_regressors
 from wdro_core.inference._statistic import quotient
 from wdro_core.inference._steps import Derivative
-from wdro_core.inference._sums import scaled_rows, weighted_gram
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import CHUNK, least_norm_solver, scaled_rows, weighted_gram
 
 _SKEW_ALLOWED = 1.5  # an sd counts in full up to this many mean absolute deviations; normal is 1.25
 _EXPLAINED = 1e-9  # a residual variance this small, beside the whole, is rounding error

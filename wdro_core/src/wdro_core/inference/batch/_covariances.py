@@ -19,9 +19,10 @@ from wdro_core.inference._design import Design
 from wdro_core.inference._linearisation import GRAM_NOISE, Linearisation
 from wdro_core.inference._replicates import Replicates
 from wdro_core.inference._statistic import quotient
-from wdro_core.inference._sums import SumOfSquares, scaled_rows, weighted_gram
+from wdro_core.inference._sums import SumOfSquares
 from wdro_core.inference.batch._measures import MeasuredGroup, dense
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import scaled_rows, weighted_gram
 
 _SPARSE_COST = 16  # a product's cost for each stored entry, over that for an entry of a dense array
 

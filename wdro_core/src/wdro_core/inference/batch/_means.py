@@ -14,7 +14,6 @@ from wdro_core.inference._design import Stages
 from wdro_core.inference._errors import covariance_of, welch
 from wdro_core.inference._estimate import critical_value
 from wdro_core.inference._estimator import EstimateOptions, check_options
-from wdro_core.inference._gram import CHUNK
 from wdro_core.inference._linearisation import GRAM_NOISE, Linearisation
 from wdro_core.inference._replicates import Replicates
 from wdro_core.inference._sample import WeightedSample
@@ -24,6 +23,7 @@ from wdro_core.inference.batch._covariances import LinearisedCovariances, Replic
 from wdro_core.inference.batch._measures import Mask, MeasuredGroup, Measures
 from wdro_core.inference.batch._support import GroupSupport
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import CHUNK
 
 
 @attrs.frozen(eq=False, slots=False)

@@ -21,13 +21,14 @@ from wdro_core.inference._linearisation import (
 )
 from wdro_core.inference._shift._spread import spread_sums
 from wdro_core.inference._statistic import Statistic, quotient
-from wdro_core.inference._sums import SumOfSquares, weighted_gram
+from wdro_core.inference._sums import SumOfSquares
 from wdro_core.inference.partitioned._cells import CellDomains, RowVariables
 from wdro_core.inference.partitioned._method import SummedLinearisation
 from wdro_core.inference.partitioned._pieces import Piece, Recipe
 from wdro_core.inference.partitioned._table import PartitionedTable
 from wdro_core.inference.partitioned._units import Variation, variation_sums
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import weighted_gram
 from wdro_core.tables import Table
 
 # The rows' residuals are formed outright for so many figures, and on few rows for so many. Beyond

@@ -8,15 +8,14 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.inference._gram import whitening
 from wdro_core.inference._leverage import Leverage, joint_regressors, leverage_centres
 from wdro_core.inference._linearisation import Linearisation
 from wdro_core.inference._readings import BothReadings
 from wdro_core.inference._shift._imbalance import column_sums
 from wdro_core.inference._steps import Step
-from wdro_core.inference._sums import weighted_gram
 from wdro_core.inference.partitioned._pieces import PartitionedStep, Piece, Recipe
 from wdro_core.inference.partitioned._table import PartitionedTable
+from wdro_core.numerics.gram import weighted_gram, whitening
 from wdro_core.tables import Table
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.inference._steps import Step
-from wdro_core.inference._sums import SumOfSquares, one_per_row, scaled_rows, summed
+from wdro_core.inference._sums import SumOfSquares, one_per_row, summed
 from wdro_core.inference.partitioned._table import Names
 from wdro_core.inference.partitioned._units import TalliedDesign, variation_sums
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import scaled_rows
 from wdro_core.tables import Table, read_weights
 
 

@@ -13,16 +13,11 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.inference._design import Stages, filled, read_stages, support_of
-from wdro_core.inference._sums import (
-    SumOfSquares,
-    centred_products,
-    summed,
-    weighted_gram,
-    with_pulls,
-)
+from wdro_core.inference._sums import SumOfSquares, centred_products, summed, with_pulls
 from wdro_core.inference.partitioned._table import Names, PartitionedTable
 from wdro_core.inference.partitioned._tally import Tally, without_row_numbers
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import weighted_gram
 from wdro_core.tables import Table
 
 

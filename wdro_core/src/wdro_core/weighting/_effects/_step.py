@@ -15,17 +15,9 @@ from scipy import sparse
 
 from wdro_core.errors import InfeasibleError
 from wdro_core.inference import WeightedSample
-from wdro_core.inference.steps import (
-    Derivative,
-    Design,
-    Margins,
-    Replay,
-    least_norm_solver,
-    quotient,
-    scaled_rows,
-    weighted_gram,
-)
+from wdro_core.inference.steps import Derivative, Design, Margins, Replay, quotient
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import least_norm_solver, scaled_rows, weighted_gram
 from wdro_core.phrases import listed
 from wdro_core.tables import Categories, Table
 from wdro_core.weighting._effects._groups import GROUPS, TwoGroups

@@ -12,9 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.convex import Distance
-from wdro_core.factors import MAX_DENSE
-from wdro_core.inference.steps import whitening
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import MAX_DENSE, whitening
 from wdro_core.weighting._solver._dual import TOLERANCE
 
 _MAX_ENTRIES = 5_000_000  # distinct rows × columns; beyond it, the general solver's passes win

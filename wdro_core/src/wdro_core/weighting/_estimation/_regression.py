@@ -17,8 +17,9 @@ import attrs
 import numpy as np
 from scipy import sparse, special
 
-from wdro_core.inference.steps import TINY, Design, least_norm_solver, placed, weighted_gram
+from wdro_core.inference.steps import TINY, Design, placed
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import least_norm_solver, weighted_gram
 from wdro_core.weighting._estimation._calibration import Calibration
 
 # A row at a bound keeps this much slope, so that a level with all its rows there is still fitted.

@@ -16,9 +16,9 @@ from wdro_core.inference.steps import (
     one_per_row,
     placed,
     quotient,
-    scaled_rows,
 )
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import scaled_rows
 from wdro_core.tables import Columns
 from wdro_core.weighting._estimation._calibration import Calibration
 from wdro_core.weighting._estimation._margins import margins_of

@@ -58,6 +58,7 @@ class Selection:
         balance: For each level or mean: the whole table's value, the target, and these rows'.
         adjustments: A sentence on each liberty taken with the targets.
         missing: For each target with gaps, how many of the chosen rows have no value.
+        losses: Each target's name, with the loss that it had, given or by default.
     """
 
     rows: Codes
@@ -66,6 +67,7 @@ class Selection:
     balance: BalanceTable
     adjustments: tuple[str, ...]
     missing: Mapping[str, int]
+    losses: tuple[tuple[str, object], ...]
 
     @property
     def gap(self) -> float:
@@ -117,7 +119,7 @@ def select(
             f"k must be a whole number from 1 to the table's {source.rows:,} rows, not {k!r}."
         )
     k, random = int(k), random_stream(seed)
-    parsed = parse_targets(targets)
+    parsed = tuple(target.softened() for target in parse_targets(targets))
     if units := [target.name for target in parsed if target.per is not None]:
         raise InputError(
             f"select chooses rows one by one, so it cannot meet the target on {units[0]}. Select "
@@ -167,6 +169,7 @@ def select(
             *dict.fromkeys(notes),
         ),
         {goal.target.name: term.k - term.size for goal, term in pairs if term.ignored},
+        tuple((target.name, target.loss) for target in parsed),
     )
 
 
@@ -183,15 +186,12 @@ def _term(goal: Goal, data: NDArray[Any], k: int) -> Term:
     target.check_gaps(int(gaps.sum()))
     ignore = target.ignores_gaps
     if target.levels:
-        # The KL loss is least at the target only if the shares must sum to 1.
-        probed = ProbedLoss(goal.make_loss("kl" if ignore else "least-squares"), goal.wanted, 0, 1)
+        probed = ProbedLoss(goal.make_loss(), goal.wanted, 0, 1)
         kind = SeparableLevelTerm if probed.separable else LevelTerm
         return kind(probed, k, data.astype(np.intp), ignore)
     values = data if ignore else np.nan_to_num(data)
-    loss = goal.make_loss("least-squares")
-    return NumberTerm(
-        ProbedLoss(loss, goal.wanted, np.nanmin(values), np.nanmax(values)), k, values
-    )
+    probed = ProbedLoss(goal.make_loss(), goal.wanted, np.nanmin(values), np.nanmax(values))
+    return NumberTerm(probed, k, values)
 
 
 def _gap_shares(encoded: Encoded, goals: Sequence[Goal], terms: Sequence[Term]) -> dict[int, float]:

@@ -15,8 +15,8 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.convex import RAKING, Distance
-from wdro_core.factors import MAX_DENSE
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import MAX_DENSE
 from wdro_core.weighting._solver._bounds import Bounds, Units
 
 T = TypeVar("T")

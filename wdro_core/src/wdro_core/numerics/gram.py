@@ -1,4 +1,7 @@
-"""Solving with a Gram matrix whose columns may be redundant, as the levels of two margins are."""
+"""Gram matrices X′WX: forming them, and solving with them where columns are redundant.
+
+For columns that are still integer codes, `factors.SecondMoments` forms one by counting.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +11,49 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
-from wdro_core.factors import MAX_DENSE
-from wdro_core.numerics import Vector
+from wdro_core.numerics._checks import Vector
 
+MAX_DENSE = 1000
+"""Up to this many columns, a Gram matrix is held as a dense array; beyond it, as a sparse one."""
+
+_DENSE_GAIN = 16  # a dense product does at least so many multiplications in a sparse one's time
+_LEAST_PAIRS = 100  # with fewer in a row, making the rows dense costs more than it saves
+_BLOCK_ROWS = 8_192  # so many stay in cache while each of their columns reads them
 _REDUNDANT = 1e-9  # an eigenvalue this small, with a unit diagonal, is rounding error
 _REFINEMENTS = 3  # each takes another factor of ridge / eigenvalue out of the bias
 CHUNK = 4_000_000
 """The entries of a dense block of scratch memory."""
+
+
+def has_one_per_row(matrix: sparse.csr_array) -> bool:
+    return matrix.nnz == matrix.shape[0] and bool((matrix.indptr[1:] > matrix.indptr[:-1]).all())
+
+
+def scaled_rows(scale: Vector, matrix: sparse.csr_array) -> sparse.csr_array:
+    """Return diag(scale) · matrix."""
+    matrix.sum_duplicates()  # the two share their indices, which SciPy may later sort in place
+    repeated = scale if has_one_per_row(matrix) else scale.repeat(np.diff(matrix.indptr))
+    return sparse.csr_array((matrix.data * repeated, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def weighted_gram(
+    left: sparse.csr_array, weights: Vector, right: sparse.csr_array
+) -> sparse.csr_array:
+    """Return left′ · diag(weights) · right."""
+    rows, pairs = len(weights), left.shape[1] * right.shape[1]
+    pairs_per_row = left.nnz * right.nnz / max(rows, 1) ** 2
+    is_dense = pairs_per_row > max(_LEAST_PAIRS, pairs / _DENSE_GAIN)
+    # Blocks pay where a row is read several times, and adding up their results costs little.
+    if not is_dense and not (left.nnz > rows > _BLOCK_ROWS > pairs / max(pairs_per_row, 1)):
+        return scaled_rows(weights, left).T.tocsr() @ right
+    gram = np.zeros((left.shape[1], right.shape[1]))
+    for part in (slice(start, start + _BLOCK_ROWS) for start in range(0, rows, _BLOCK_ROWS)):
+        if is_dense:
+            block = left[part].toarray()
+            gram += (block.T * weights[part]) @ (block if right is left else right[part].toarray())
+        else:
+            gram += (scaled_rows(weights[part], left[part]).T.tocsr() @ right[part]).toarray()
+    return sparse.csr_array(gram)
 
 
 def _normalised(matrix: Any, sizes: Vector) -> tuple[sparse.csr_array, Vector]:
