@@ -12,13 +12,13 @@ import numpy as np
 from wdro_core.display import level_text
 from wdro_core.errors import InputError
 from wdro_core.numerics import Vector
+from wdro_core.numerics.limits import MAX_LEVELS, check_limit
 from wdro_core.phrases import did_you_mean
 from wdro_core.tables import level_key, match_levels
 from wdro_core.targets._recoding import read_recodings
 from wdro_core.targets._target import Target, default_missing
 from wdro_core.targets._uncertainty import uncertainty_of
 
-MAX_LEVELS = 100_000
 TARGET_KINDS = ("shares", "totals", "mean", "total", "quantiles")
 _ECHOED = ("merge", "free", "per", "collapse")
 TARGET_KEYS = ("column", *TARGET_KINDS, "sd", "se", "loss", "missing", *_ECHOED)
@@ -37,11 +37,9 @@ def parse_targets(specs: object, collapse: int | None = None) -> tuple[Target, .
     targets = tuple(
         target for number, spec in enumerate(specs, 1) for target in _parse(spec, number, collapse)
     )
-    if (levels := sum(len(target.given) for target in targets)) > MAX_LEVELS:
-        raise InputError(
-            f"The targets have {levels:,} levels, and the limit is {MAX_LEVELS:,}. "
-            "Weigh separate groups with `by`, or use coarser levels."
-        )
+    levels = sum(len(target.given) for target in targets)
+    remedy = "Weigh separate groups with `by`, or use coarser levels."
+    check_limit("The targets have", levels, "levels", MAX_LEVELS, remedy)
     return targets
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, level_text, shown
+from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, left_out, level_text, shown
 from wdro_core.weighting._diagnostics import BalanceRow
 
 _FIGURES = ("before", "target", "after", "SMD before", "SMD after")
@@ -47,8 +47,7 @@ def balance_cells(balance: Sequence[BalanceRow]) -> Cells:
         figures = map(shown, (row.before, row.target, row.after))
         differences = map(_difference, (row.std_before, row.std_after))
         cells.append([level_text(row.group), column, level, *figures, *differences])
-    if len(balance) > MAX_ROWS:
-        cells.append(["", f"and {len(balance) - MAX_ROWS:,} more", "", *[""] * len(_FIGURES)])
+    cells += [["", *line] for line in left_out(len(balance), 2 + len(_FIGURES))]
     return [line[first:] for line in cells]
 
 

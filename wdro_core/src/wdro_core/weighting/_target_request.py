@@ -6,11 +6,12 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
+from wdro_core.display import level_text
 from wdro_core.errors import InputError
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.limits import MAX_LEVELS, check_limit
 from wdro_core.tables import Categories, Table
 from wdro_core.targets import (
-    MAX_LEVELS,
     TARGET_KINDS,
     Target,
     distinct_columns,
@@ -131,9 +132,7 @@ class TargetRequest:
         cells, of_rows = distinct_columns(codes)
         if len(self.names) == 1 and self.is_recoded:  # a band without rows has a target of 0
             cells, of_rows = np.arange(len(self.parts[0].labels))[:, None], codes[0]
-        if len(cells) > MAX_LEVELS:
-            name = " × ".join(map(str, self.names))
-            raise InputError(f"{name} has {len(cells):,} levels; the limit is {MAX_LEVELS:,}.")
+        check_limit(f"{level_text(tuple(self.names))} has", len(cells), "levels", MAX_LEVELS)
         levels = [tuple(p.labels[at] for p, at in zip(self.parts, c, strict=True)) for c in cells]
         labels = tuple(level if len(level) > 1 else level[0] for level in levels)
         sums = np.bincount(of_rows, weights, len(cells)).astype(float)

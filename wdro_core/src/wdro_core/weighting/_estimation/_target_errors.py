@@ -11,6 +11,7 @@ from wdro_core.errors import InputError
 from wdro_core.inference import Estimate
 from wdro_core.inference.steps import published
 from wdro_core.numerics import Vector
+from wdro_core.numerics.limits import check_limit
 from wdro_core.targets import Goal, Target
 from wdro_core.weighting._estimation._calibration import Calibration
 
@@ -36,11 +37,9 @@ class TargetErrors:
         count = sum(len(target.given) for target in targets if _has_errors(target, unstated))
         if not count:
             return None
-        if count > MAX_ESTIMATED:
-            raise InputError(
-                f"{count:,} target numbers may have sampling errors, and the limit is "
-                f'{MAX_ESTIMATED:,}. If they are known counts, say so: weight_is="counts".'
-            )
+        units = "numbers that may have sampling errors"
+        remedy = 'If they are known counts, say so: weight_is="counts".'
+        check_limit("The targets have", count, units, MAX_ESTIMATED, remedy)
         shared: dict[Hashable, list[Estimate]] = {}
         estimates: list[Estimate] = []
         blocks = []

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import attrs
@@ -11,7 +10,7 @@ import numpy as np
 from wdro_core.convex import TOLERANCE, Path, divergence_name
 from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, shown
 from wdro_core.errors import ConvergenceError, InputError
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Vector, as_finite
 from wdro_core.registry import accepts, has_hooks, make
 from wdro_core.weighting._reweighting._quantity import Quantity
 from wdro_core.weighting._reweighting._tilts import Reweighting
@@ -114,7 +113,7 @@ class Sensitivity:
 
 def find_bounds(reweighting: Reweighting, quantity: Quantity, radius: object) -> DivergenceBounds:
     """Bound an estimate. A mean over only some rows is a ratio, for Dinkelbach's (1967) method."""
-    radius, prior = _finite("radius", radius), reweighting.prior
+    radius, prior = as_finite("radius", radius), reweighting.prior
     quantity, name = quantity.of(reweighting.rows), divergence_name(reweighting.divergence)
     if radius < (least := reweighting.untilted.radius) - TOLERANCE:
         raise InputError(
@@ -142,7 +141,7 @@ def find_bounds(reweighting: Reweighting, quantity: Quantity, radius: object) ->
 def find_sensitivity(
     reweighting: Reweighting, quantity: Quantity, threshold: object
 ) -> Sensitivity:
-    threshold, prior = _finite("threshold", threshold), reweighting.prior
+    threshold, prior = as_finite("threshold", threshold), reweighting.prior
     quantity, name = quantity.of(reweighting.rows), divergence_name(reweighting.divergence)
     values = quantity.beyond(threshold, prior)
     values = -values if reweighting.untilted.weights @ values > 0 else values
@@ -177,9 +176,3 @@ def _in_rows(reweighting: Reweighting, shares: Vector) -> Vector:
     weights = np.zeros(len(reweighting.weights))
     weights[reweighting.rows] = shares * reweighting.weights.sum()
     return weights
-
-
-def _finite(argument: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{argument} must be a finite number, not {value!r:.60}.")
-    return float(value)

@@ -7,9 +7,8 @@ import attrs
 import numpy as np
 
 from wdro_core.display import level_text
-from wdro_core.errors import InputError
-from wdro_core.inference.steps import MAX_ENTRIES, MAX_TERMS
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.limits import check_terms
 from wdro_core.weighting._shared._covariate import Covariate
 
 
@@ -36,11 +35,7 @@ class CovariateMatrix:
             levels = [f"{each.name} {level_text(label)}" for label in each.labels or ()]
             terms += levels or [str(each.name)]
             owners += [owner] * (len(terms) - len(owners))
-        if len(terms) > MAX_TERMS or len(terms) * max(len(ours), len(theirs)) > MAX_ENTRIES:
-            raise InputError(
-                f"The columns make {len(terms):,} terms. The limits are {MAX_TERMS:,} terms, and "
-                f"{MAX_ENTRIES:,} terms × rows. Check that none of them is an id."
-            )
+        check_terms("The columns make", len(terms), max(len(ours), len(theirs)))
         first, second = [np.ones((len(ours), 1))], [np.ones((len(theirs), 1))]
         for each in covariates:
             own, other = _filled(each, each.sample, ours), _filled(each, each.population, theirs)
