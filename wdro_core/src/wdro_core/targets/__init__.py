@@ -5,7 +5,7 @@ from wdro_core.targets._encoding import Encoded, encode
 from wdro_core.targets._families import (
     BLANK,
     FIRST_PATTERN,
-    Family,
+    TargetFamily,
     distinct_columns,
     find_families,
 )
@@ -30,11 +30,11 @@ __all__ = [
     "TARGET_KINDS",
     "CollapsedCell",
     "Encoded",
-    "Family",
     "Filler",
     "Goal",
     "Recoding",
     "Target",
+    "TargetFamily",
     "Uncertainty",
     "as_published",
     "collapsed",

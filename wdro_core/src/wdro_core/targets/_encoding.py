@@ -31,7 +31,7 @@ class Encoded:
     columns: Sequence[NDArray[Any]]
     parts: dict[int, Codes]
 
-    def gaps(self, index: int) -> NDArray[np.bool_]:
+    def is_missing(self, index: int) -> NDArray[np.bool_]:
         """Say which rows have no value for the target at this position."""
         column, levels = self.columns[index], self.targets[index].levels
         return np.asarray(column == len(levels) if levels else np.isnan(column))
@@ -42,8 +42,8 @@ def encode(table: Table, targets: Sequence[Target], rows: Codes | None = None) -
     columns = [_column(table, target, rows) for target in targets]
     parts = {}
     for index, (target, codes) in enumerate(zip(targets, columns, strict=True)):
-        if target.has_parts and len(gaps := np.flatnonzero(codes == len(target.levels))):
-            parts[index] = _known_parts(table, target, gaps if rows is None else rows[gaps])
+        if target.has_parts and len(missing := np.flatnonzero(codes == len(target.levels))):
+            parts[index] = _known_parts(table, target, missing if rows is None else rows[missing])
     return Encoded(targets, columns, parts)
 
 
@@ -57,7 +57,7 @@ def _column(table: Table, target: Target, rows: Codes | None) -> NDArray[Any]:
         column = once_per_unit(table, target, column, rows)
     if target.kind != "sd":
         return column
-    if not target.ignores_gaps:
+    if not target.ignores_missing:
         column = np.nan_to_num(column)
     return np.asarray(((column - target.centre) ** 2 / target.given[0] + target.given[0]) / 2)
 
@@ -109,7 +109,7 @@ def _cells(table: Table, target: Target, rows: Codes | None) -> Codes:
     cells = target.levels
     of_rows: Codes = np.zeros(table.rows if rows is None else len(rows), dtype=np.intp)
     of_cells = np.zeros(len(cells), dtype=np.intp)
-    gaps = np.zeros(len(of_rows), dtype=bool)
+    missing = np.zeros(len(of_rows), dtype=bool)
     for part, (name, wanted) in enumerate(zip(target.columns, target.parts(), strict=True)):
         width = len(wanted.labels) + 2
         positions = target.recoding(part).positions(table, name, wanted.labels, rows)
@@ -117,8 +117,8 @@ def _cells(table: Table, target: Target, rows: Codes | None) -> Codes:
         known, of_cells = np.unique(of_cells * width + wanted.codes, return_inverse=True)
         at = np.searchsorted(known, of_rows).clip(max=len(known) - 1)
         of_rows = np.where(known[at] == of_rows, at, len(known))
-        gaps |= positions == len(wanted.labels)
+        missing |= positions == len(wanted.labels)
     stray = len(cells) + 1
     codes = np.append(np.argsort(of_cells), stray).astype(np.min_scalar_type(stray))[of_rows]
-    codes[gaps] = len(cells)
+    codes[missing] = len(cells)
     return codes

@@ -57,7 +57,7 @@ class Tie:
 
 
 @attrs.frozen(eq=False, slots=False)
-class Family:
+class TargetFamily:
     """Targets joined by ties, or a lone interaction.
 
     Attributes:
@@ -79,16 +79,16 @@ class Family:
 
     def codes(self, encoded: Encoded) -> Codes:
         """Give each row its code."""
-        gaps, patterns, which = self.evidence(encoded)
-        codes = np.full(len(gaps), COMPLETE, dtype=np.min_scalar_type(self.size))
-        codes[gaps] = np.array([self._code_of.get(each, BLANK) for each in patterns], int)[which]
+        missing, patterns, which = self.evidence(encoded)
+        codes = np.full(len(missing), COMPLETE, dtype=np.min_scalar_type(self.size))
+        codes[missing] = np.array([self._code_of.get(each, BLANK) for each in patterns], int)[which]
         return codes
 
     def evidence(self, encoded: Encoded) -> tuple[NDArray[np.bool_], list[tuple[int, ...]], Codes]:
         """Return the rows with a gap, their distinct evidence, and which of it each one has."""
-        masks = {member: encoded.gaps(member) for member in self.members}
-        gaps = np.logical_or.reduce(list(masks.values()))
-        lacks = {member: mask[gaps] for member, mask in masks.items()}
+        masks = {member: encoded.is_missing(member) for member in self.members}
+        missing = np.logical_or.reduce(list(masks.values()))
+        lacks = {member: mask[missing] for member, mask in masks.items()}
         fields: list[Any] = []
         for member, lacking in lacks.items():
             parts = np.full((len(lacking), part_count(encoded.targets[member])), -1)
@@ -96,13 +96,13 @@ class Family:
             fields += [lacking, *parts.T]
         for tie in self.ties:
             one, other = (
-                np.append(blocks, -1)[encoded.columns[member][gaps]]
+                np.append(blocks, -1)[encoded.columns[member][missing]]
                 for member, blocks in zip(tie.pair, tie.blocks, strict=True)
             )
             first, second = (lacks[member] for member in tie.pair)
             fields.append(np.where(first != second, np.maximum(one, other), -1))
         distinct, which = distinct_columns(np.array(fields, dtype=np.intp) + 1)
-        return gaps, list(map(tuple, (distinct - 1).tolist())), which
+        return missing, list(map(tuple, (distinct - 1).tolist())), which
 
     def blank(self, targets: Sequence[Target]) -> tuple[int, ...]:
         """Return the evidence of a row that has nothing."""
@@ -160,27 +160,29 @@ def _sizes(targets: Sequence[Target], pair: tuple[int, int]) -> list[int]:
     return [len(targets[index].levels) for index in pair]
 
 
-def _patterns(encoded: Encoded, families: Sequence[Family]) -> _Seen:
+def _patterns(encoded: Encoded, families: Sequence[TargetFamily]) -> _Seen:
     return _Seen([set(f.evidence(encoded)[1]) - {f.blank(encoded.targets)} for f in families])
 
 
 def find_families(
-    targets: Sequence[Target], gaps: Sequence[int], total: Callable[..., Any]
-) -> tuple[Family, ...]:
+    targets: Sequence[Target], missing: Sequence[int], total: Callable[..., Any]
+) -> tuple[TargetFamily, ...]:
     """Return the families in which some row has both a gap and a value.
 
     Args:
         targets: The targets.
-        gaps: For each, the number of rows without a value.
+        missing: For each, the number of rows without a value.
         total: Called with a function and its arguments after the first. It adds up the
             function's results over every `Encoded` piece of the rows.
     """
     coded = [
-        index for index, t in enumerate(targets) if t.levels and t.ignores_gaps and t.per is None
+        index for index, t in enumerate(targets) if t.levels and t.ignores_missing and t.per is None
     ]
-    if not any(gaps[index] for index in coded):
+    if not any(missing[index] for index in coded):
         return ()
-    pairs = [(one, other) for one, other in combinations(coded, 2) if gaps[one] or gaps[other]]
+    pairs = [
+        (one, other) for one, other in combinations(coded, 2) if missing[one] or missing[other]
+    ]
     sizes = [_sizes(targets, pair) for pair in pairs]
     found = map(Tie.seen_in, pairs, sizes, total(_together, pairs).each if pairs else ())
     ties = [tie for tie in found if tie.count > 1]
@@ -189,9 +191,9 @@ def find_families(
         joined = kin[tie.pair[0]] | kin[tie.pair[1]]
         kin |= dict.fromkeys(joined, joined)
     families = [
-        Family(tuple(sorted(members)), tuple(tie for tie in ties if tie.pair[0] in members))
+        TargetFamily(tuple(sorted(members)), tuple(tie for tie in ties if tie.pair[0] in members))
         for members in dict.fromkeys(kin.values())
-        if len(members) > 1 or any(gaps[m] and part_count(targets[m]) for m in members)
+        if len(members) > 1 or any(missing[m] and part_count(targets[m]) for m in members)
     ]
     patterns = total(_patterns, families).each if families else ()
     return tuple(

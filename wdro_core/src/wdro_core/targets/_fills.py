@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from wdro_core.numerics import Codes, Vector
-from wdro_core.targets._families import Family, Tie, part_count
+from wdro_core.targets._families import TargetFamily, Tie, part_count
 from wdro_core.targets._target import Target
 
 _TRACE = 1e-100
@@ -23,7 +23,7 @@ _MAX_SWEEPS = 1000
 
 
 @attrs.frozen(eq=False)
-class _Options:
+class _PossibleLevels:
     """The levels of one target that each pattern may be in, as pairs."""
 
     patterns: Codes
@@ -54,7 +54,7 @@ class _Bridge:
 class Filler:
     """Fills the patterns of one family."""
 
-    def __init__(self, family: Family, targets: Sequence[Target]) -> None:
+    def __init__(self, family: TargetFamily, targets: Sequence[Target]) -> None:
         self._count = len(family.patterns)
         fields = iter(np.array(family.patterns).T)
         self._lacks: dict[int, NDArray[np.bool_]] = {}
@@ -92,7 +92,7 @@ class Filler:
 
     def _options_of(
         self, member: int, target: Target, parts: list[Codes], blocks: list[tuple[Tie, Codes]]
-    ) -> _Options:
+    ) -> _PossibleLevels:
         # A clue is a label for each level, and the label that each pattern is known to have.
         own = list(zip([p.codes for p in target.parts()] if parts else [], parts, strict=True))
         tied = []
@@ -108,7 +108,7 @@ class Filler:
                 if known[pattern] >= 0 and (fitting := labels[levels] == known[pattern]).any():
                     levels = levels[fitting]
             found.append(levels)
-        return _Options(patterns.repeat(list(map(len, found))), np.concatenate(found))
+        return _PossibleLevels(patterns.repeat(list(map(len, found))), np.concatenate(found))
 
     def _bridge(self, tie: Tie) -> _Bridge:
         entries, keys, detailed = [], [], []

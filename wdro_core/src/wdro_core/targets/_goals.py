@@ -109,7 +109,7 @@ def resolve(
                     f"The shares of {target.name} sum to {total:.10g}, but must sum to 1 or to "
                     '100. Give every level its share, or give counts as "totals".'
                 )
-        if (target.levels and target.ignores_gaps) or (target.counts_units and total):
+        if (target.levels and target.ignores_missing) or (target.counts_units and total):
             whole = units if units and target.counts_units else unit
             goals.append(Goal(target, target.given / total * (whole / unit), unit))
             if not math.isclose(total, whole, rel_tol=1e-9):

@@ -25,9 +25,9 @@ def once_per_unit(
     used, first, units = np.unique(
         groups.codes if rows is None else groups.codes[rows], return_index=True, return_inverse=True
     )
-    gap = len(target.levels) or np.nan
-    known = column != gap if target.levels else ~np.isnan(column)
-    values = np.full(len(used), gap, dtype=column.dtype)
+    blank = len(target.levels) or np.nan
+    known = column != blank if target.levels else ~np.isnan(column)
+    values = np.full(len(used), blank, dtype=column.dtype)
     values[units[known]] = column[known]
     if (differs := known & (column != values[units])).any():
         label = level_text(groups.labels[used[units[differs.argmax()]]])
@@ -38,13 +38,13 @@ def once_per_unit(
     lacking = np.bincount(units[known], minlength=len(used)) == 0
     if target.missing == "zero" and not target.levels:
         values[lacking] = 0
-    elif lacking.any() and not target.ignores_gaps and target.missing != "zero":
+    elif lacking.any() and not target.ignores_missing and target.missing != "zero":
         raise InputError(
             f"{target.name} has no value for {lacking.sum():,} of its units, so the meaning of its "
             f"{target.kind} is unclear. Give {'shares' if target.levels else 'a mean'}, which lets "
             'those with a value stand for the rest, or add "missing": "zero".'
         )
-    once = np.full(len(column), gap, dtype=column.dtype)
+    once = np.full(len(column), blank, dtype=column.dtype)
     once[first] = values
     return once
 
@@ -69,7 +69,7 @@ def shared_unit(
             f"The targets per {unit} do not say how many people, or whatever the rows are, the "
             'population has. Give population_size, or some "totals" without "per".'
         )
-    relative = [target for target in own if target.ignores_gaps]
+    relative = [target for target in own if target.ignores_missing]
     if relative and not any(target.counts_units for target in own):
         raise InputError(
             f"The target on {relative[0].name} needs the population's number of those units. Give "

@@ -41,18 +41,18 @@ class Recoding:
         """Code the L levels as 0 to L − 1, gaps and free levels as L, and strays as L + 1."""
         if not (self.merged or self.free):
             return locate(table, column, levels, rows)
-        gap = len(levels)
+        missing = len(levels)
         homes = match_levels([name for _, name in self.merged], levels)
         others = [(m, at) for m, at in zip(self.members, homes, strict=True) if at is not None]
-        others += [(level, gap) for level in self.free]
+        others += [(level, missing) for level in self.free]
         literal = {
             at
-            for at, (other, home) in enumerate(others, gap)
-            if not _is_band_of_its_own(other, levels[home] if home < gap else None)
+            for at, (other, home) in enumerate(others, missing)
+            if not _is_band_of_its_own(other, levels[home] if home < missing else None)
         }
         codes = locate(table, column, [*levels, *(other for other, _ in others)], rows, literal)
-        lookup = [*range(gap), *(home for _, home in others), gap, gap + 1]
-        return np.array(lookup, dtype=np.min_scalar_type(gap + 1))[codes]
+        lookup = [*range(missing), *(home for _, home in others), missing, missing + 1]
+        return np.array(lookup, dtype=np.min_scalar_type(missing + 1))[codes]
 
     def categories(self, table: Table, column: Hashable, bands: Sequence[Any] = ()) -> Categories:
         """Return the column as it is read, where its own labels are the levels, or these bands."""

@@ -68,7 +68,7 @@ class Target:
 
     def softened(self) -> Self:
         """Give it a soft loss, unless it names one. KL suits only shares that must sum to 1."""
-        default = "kl" if self.levels and self.ignores_gaps else "least-squares"
+        default = "kl" if self.levels and self.ignores_missing else "least-squares"
         return attrs.evolve(self, loss=default) if self.loss is None else self
 
     def recoding(self, position: int = 0) -> Recoding:
@@ -87,10 +87,10 @@ class Target:
     @property
     def implies_size(self) -> bool:
         """Whether its numbers sum to the population size."""
-        return self.kind == "totals" and self.ignores_gaps
+        return self.kind == "totals" and self.ignores_missing
 
     @property
-    def ignores_gaps(self) -> bool:
+    def ignores_missing(self) -> bool:
         """Whether a gap is an unknown value, and not a 0.
 
         One row stands for each unit of `per`, and the others are gaps that add to no total.
@@ -115,7 +115,7 @@ class Target:
             return f"the {self.kind} of {self.name}"
         return f"{self.name} {level_text(self.levels[entry])}"
 
-    def check_gaps(self, count: int) -> None:
+    def check_missing(self, count: int) -> None:
         """Refuse a total over a column with gaps, unless the target says how to treat them."""
         if count and self.missing is None and self.per is None:
             zero = "puts those rows in no level" if self.levels else "counts each gap as 0"

@@ -10,7 +10,7 @@ from wdro_core.display import level_text
 from wdro_core.errors import InfeasibleError, WdroError
 from wdro_core.phrases import listed
 from wdro_core.weighting._conflicts import Conflict
-from wdro_core.weighting._fit import Fit, Options
+from wdro_core.weighting._fit import CalibrationFit, WeighOptions
 from wdro_core.weighting._result import in_group
 from wdro_core.weighting._solver._bounds import Bounds
 
@@ -19,17 +19,17 @@ _SWEEPS = 12
 
 
 @attrs.frozen(eq=False)
-class Trial:
+class GroupAttempt:
     """One population's targets, how to weigh it with any options, and what came of the user's."""
 
     group: Any
     specs: Sequence[Any]
-    fit: Callable[[Options], Fit | Conflict]
+    fit: Callable[[WeighOptions], CalibrationFit | Conflict]
     conflict: Conflict | None
 
 
 def infeasible(
-    trials: Sequence[Trial], options: Options, grouped: dict[Any, Any] | None = None
+    trials: Sequence[GroupAttempt], options: WeighOptions, grouped: dict[Any, Any] | None = None
 ) -> InfeasibleError:
     """Explain the first conflict. Under `by`, `grouped` has the targets of every group."""
     failed = [(trial, trial.conflict) for trial in trials if trial.conflict]
@@ -60,7 +60,7 @@ def infeasible(
     )
 
 
-def _working_bounds(trials: Sequence[Trial], options: Options) -> Bounds | None:
+def _working_bounds(trials: Sequence[GroupAttempt], options: WeighOptions) -> Bounds | None:
     """Widen the user's bounds for one group after another, until all are weighed within them."""
     given = bounds = options.bounds
     options = attrs.evolve(options, accept_nearest=False, progress=None)

@@ -10,10 +10,10 @@ import numpy as np
 from wdro_core.numerics import Vector
 from wdro_core.phrases import listed
 from wdro_core.targets import as_published, rewritten
-from wdro_core.weighting._layout import Demand, Place
+from wdro_core.weighting._layout import ColumnSpan, Demand
 from wdro_core.weighting._posing import Posed
 from wdro_core.weighting._solver._bounds import Bounds
-from wdro_core.weighting._solver._dual import Problem
+from wdro_core.weighting._solver._dual import DualProblem
 from wdro_core.weighting._solver._feasibility import (
     Diagnosis,
     diagnose,
@@ -32,7 +32,7 @@ _LARGEST_SLIP = 1e-4
 """In shares or standard deviations: a miss beyond this is never put down to those digits."""
 
 
-def changes(asked: Sequence[Demand], met: Sequence[Demand], places: Sequence[Place]) -> str:
+def changes(asked: Sequence[Demand], met: Sequence[Demand], places: Sequence[ColumnSpan]) -> str:
     """List the numbers that differ, the largest changes first."""
     found: list[tuple[float, int, str]] = []
     numbers = as_published([demand.goal for demand in met])
@@ -164,7 +164,7 @@ class Conflict:
         Wider bounds move the gaps' shares, so a smaller conflict may then remain.
         """
 
-        def bounded(bounds: Bounds) -> Problem | None:
+        def bounded(bounds: Bounds) -> DualProblem | None:
             posed = self.posed.again(bounds=bounds)
             return posed.problem if posed.is_whole else None
 
@@ -195,10 +195,10 @@ class Conflict:
                 'or merge levels, by name with "merge" or by their size with "collapse".'
             )
         targets = {owner: self.asked[owner].goal.target for owner in diagnosis.conflict}
-        held = (t for o, t in targets.items() if o in self.posed.layout.gap_shares)
-        if gappy := list(dict.fromkeys(t.name for t in held if t.per is None)):
+        held = (t for o, t in targets.items() if o in self.posed.layout.missing_shares)
+        if incomplete := list(dict.fromkeys(t.name for t in held if t.per is None)):
             sentences.append(
-                f"The rows without a value of {listed(gappy)} keep their share of the weight."
+                f"The rows without a value of {listed(incomplete)} keep their share of the weight."
             )
         if self.size_is_estimated and any(target.kind == "total" for target in targets.values()):
             sentences.append(
@@ -223,6 +223,6 @@ def _moved(posed: Posed, owner: int, means: Vector) -> Demand:
     if (target := demand.goal.target).levels:
         signed = posed.problem.bounds.floor < 0
         reached = np.where((np.abs(reached) if signed else reached) < 1e-12, 0.0, reached)
-        if target.ignores_gaps:
+        if target.ignores_missing:
             reached = reached / reached.sum()
     return demand.pinned(reached)

@@ -27,15 +27,21 @@ from wdro_core.targets import (
     level_counts,
     parse_targets,
 )
-from wdro_core.weighting._advice import Trial, infeasible
+from wdro_core.weighting._advice import GroupAttempt, infeasible
 from wdro_core.weighting._conflicts import Conflict
-from wdro_core.weighting._dask_rows import Partitions, Reader, Weigher
+from wdro_core.weighting._dask_rows import PartitionReader, Partitions, PartitionWeigher
 from wdro_core.weighting._dask_step import CalibrationReader, PartitionedCalibration
 from wdro_core.weighting._diagnostics import spread_of
 from wdro_core.weighting._estimation._calibration import Calibration
 from wdro_core.weighting._estimation._start import check_no_base_weight
 from wdro_core.weighting._fingerprint import Runs, joined
-from wdro_core.weighting._fit import Fit, Options, fit_rows, normalized, rows_and_size
+from wdro_core.weighting._fit import (
+    CalibrationFit,
+    WeighOptions,
+    fit_rows,
+    normalized,
+    rows_and_size,
+)
 from wdro_core.weighting._result import Diagnostics
 
 
@@ -48,8 +54,8 @@ class DaskWeighting(Diagnostics, DaskSample):
     def __init__(
         self,
         start: DaskSample,
-        reader: Reader,
-        fit: Fit,
+        reader: PartitionReader,
+        fit: CalibrationFit,
         partitions: Partitions,
         targets: Sequence[Target],
         size_is_given: bool,
@@ -83,16 +89,19 @@ class DaskWeighting(Diagnostics, DaskSample):
         return self._frame.map_partitions(self._weigher.beside, column, meta=meta)
 
     @cached_property
-    def _weigher(self) -> Weigher:
+    def _weigher(self) -> PartitionWeigher:
         """It knows each partition of the table, though the solve may have read several as one."""
         reader, found = self._reader, self._solved_on
         if len(found) != self._frame.npartitions:
             parts = self._frame[reader.names].simplify().to_delayed(optimize_graph=False)
-            read, shared = dask.delayed(Reader.fingerprints), dask.delayed(reader, traverse=False)
+            read, shared = (
+                dask.delayed(PartitionReader.fingerprints),
+                dask.delayed(reader, traverse=False),
+            )
             found = total_of([read(shared, part) for part in parts])
             if joined(found) != joined(self._solved_on):
                 raise InputError(CHANGED)
-        return Weigher(reader, self._fit.plan, self._fit.optimum.query, Runs(found))
+        return PartitionWeigher(reader, self._fit.plan, self._fit.optimum.query, Runs(found))
 
     def write_parquet(
         self, folder: str | os.PathLike[str], column: str = "weight", overwrite: bool = False
@@ -116,7 +125,7 @@ def weigh_partitions(
     population_size: object,
     same_within: object,
     by: object,
-    options: Options,
+    options: WeighOptions,
 ) -> DaskWeighting:
     """Do the work of `weigh`, on the current Dask client or else on Dask's default scheduler."""
     if same_within is not None:
@@ -136,15 +145,15 @@ def weigh_partitions(
         notes += filter(None, [note])
     refit = partial(fit_rows, partitions, population_size)
     if isinstance(fit := refit(options), Conflict):
-        raise infeasible([Trial(None, specs, refit, fit)], options)
+        raise infeasible([GroupAttempt(None, specs, refit, fit)], options)
     fit = attrs.evolve(fit, adjustments=[*notes, *fit.adjustments])
     result = DaskWeighting(start, reader, fit, partitions, targets, population_size is not None)
     result.collapsed = tuple(cells)
     return result
 
 
-def _partitions(start: DaskSample, targets: Sequence[Target]) -> tuple[Reader, Partitions]:
-    reader = Reader([_as_numbers(each) for each in targets], start.base)
+def _partitions(start: DaskSample, targets: Sequence[Target]) -> tuple[PartitionReader, Partitions]:
+    reader = PartitionReader([_as_numbers(each) for each in targets], start.base)
     reader.sample(start.dask_frame._meta)  # names a missing column before any work is sent out
     return reader, Partitions(start.dask_frame, reader)
 

@@ -23,14 +23,14 @@ from wdro_core.numerics import Vector
 from wdro_core.tables import as_table
 from wdro_core.targets import Target
 from wdro_core.weighting._fingerprint import Runs, fingerprint
-from wdro_core.weighting._sample import Plan, Sample, Summary
-from wdro_core.weighting._solver._blocks import Block, Blocks, Query
+from wdro_core.weighting._sample import BlockPlan, EncodedSample, RowSummary
+from wdro_core.weighting._solver._blocks import Blocks, Query, RowBlock
 
 T = TypeVar("T")
 
 
 @attrs.frozen(eq=False)
-class Reader:
+class PartitionReader:
     """Turns a partition into what the solver needs. It runs on the workers."""
 
     targets: Sequence[Target]
@@ -45,22 +45,22 @@ class Reader:
     def has_base(self) -> bool:
         return not isinstance(self.base, NamedWeights) or bool(self.base.names)
 
-    def sample(self, partition: Any) -> Sample:
+    def sample(self, partition: Any) -> EncodedSample:
         table = as_table(partition)
         base = self.base.weights(table) if self.has_base else None
-        return Sample.read(table, self.targets, base)
+        return EncodedSample.read(table, self.targets, base)
 
-    def summary(self, partition: Any, number: int) -> "_Survey":
+    def summary(self, partition: Any, number: int) -> "_PartitionSummary":
         try:
             sample = self.sample(partition)
-            return _Survey(sample.summary(), [fingerprint(sample, len(partition))])
+            return _PartitionSummary(sample.summary(), [fingerprint(sample, len(partition))])
         except InputError as error:
             raise InputError(f"In partition {number}: {error}") from None
 
     def fingerprints(self, partition: Any) -> list[int]:
         return [fingerprint(self.sample(partition), len(partition))]
 
-    def reread(self, partition: Any, known: Container[int]) -> Sample:
+    def reread(self, partition: Any, known: Container[int]) -> EncodedSample:
         """Read a partition that was read before, and must not have changed."""
         table = as_table(partition)
         try:
@@ -71,30 +71,32 @@ class Reader:
             raise InputError(CHANGED)
         return sample
 
-    def blocks(self, partition: Any, expected: int, plan: Plan) -> "_Held":
+    def blocks(self, partition: Any, expected: int, plan: BlockPlan) -> "_PartitionBlocks":
         coded = self.reread(partition, [expected]).blocks(plan)
-        return _Held([block.merged(keep_row_weights=True) for block in coded])
+        return _PartitionBlocks([block.merged(keep_row_weights=True) for block in coded])
 
-    def apply(self, partition: Any, expected: int, one_pass: "_Pass") -> Any:
+    def apply(self, partition: Any, expected: int, one_pass: "_WorkerTask") -> Any:
         return one_pass.function(self.reread(partition, [expected]).encoded, *one_pass.arguments)
 
 
 @attrs.frozen(eq=False)
-class _Survey:
+class _PartitionSummary:
     """The summary of some partitions, and the fingerprint of each."""
 
-    summary: Summary
+    summary: RowSummary
     fingerprints: list[int]
 
-    def __add__(self, other: "_Survey") -> "_Survey":
-        return _Survey(self.summary + other.summary, self.fingerprints + other.fingerprints)
+    def __add__(self, other: "_PartitionSummary") -> "_PartitionSummary":
+        return _PartitionSummary(
+            self.summary + other.summary, self.fingerprints + other.fingerprints
+        )
 
 
 @attrs.frozen(eq=False)
-class _Held:
+class _PartitionBlocks:
     """The blocks of one partition: none if it is empty."""
 
-    blocks: Sequence[Block]
+    blocks: Sequence[RowBlock]
 
     def __sizeof__(self) -> int:
         # Dask asks this to decide what to spill to disk.
@@ -112,11 +114,11 @@ def _bytes_in(value: Any) -> int:
 
 
 @attrs.frozen(eq=False)
-class _Pass:
+class _WorkerTask:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
-    def over(self, held: _Held) -> Any:
+    def over(self, held: _PartitionBlocks) -> Any:
         return add(*(self.function(block, *self.arguments) for block in held.blocks))
 
 
@@ -127,8 +129,8 @@ class _RemoteBlocks:
     held: Sequence[Any]
 
     def total(self, function: Callable[..., T], *arguments: Any) -> T:
-        one_pass = dask.delayed(_Pass(function, arguments), traverse=False)
-        total: T = total_of([dask.delayed(_Pass.over)(one_pass, held) for held in self.held])
+        one_pass = dask.delayed(_WorkerTask(function, arguments), traverse=False)
+        total: T = total_of([dask.delayed(_WorkerTask.over)(one_pass, held) for held in self.held])
         return total
 
 
@@ -137,25 +139,25 @@ class Partitions:
 
     groups = None
 
-    def __init__(self, frame: Any, reader: Reader) -> None:
+    def __init__(self, frame: Any, reader: PartitionReader) -> None:
         self.targets, self.has_base = reader.targets, reader.has_base
         self._reader = dask.delayed(reader, traverse=False)
         self._partitions = frame[reader.names].to_delayed()
-        self._made: tuple[Plan, Blocks] | None = None
+        self._made: tuple[BlockPlan, Blocks] | None = None
 
     @cached_property
-    def survey(self) -> _Survey:
-        read = dask.delayed(Reader.summary)
-        survey: _Survey = total_of(
+    def survey(self) -> _PartitionSummary:
+        read = dask.delayed(PartitionReader.summary)
+        survey: _PartitionSummary = total_of(
             [read(self._reader, part, number) for number, part in enumerate(self._partitions)]
         )
         return survey
 
-    def summary(self) -> Summary:
+    def summary(self) -> RowSummary:
         return self.survey.summary
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return total_of(self._reread(Reader.apply, _Pass(function, arguments)))
+        return total_of(self._reread(PartitionReader.apply, _WorkerTask(function, arguments)))
 
     def _reread(self, method: Callable[..., Any], argument: object) -> list[Any]:
         shared = dask.delayed(argument, traverse=False)
@@ -169,12 +171,15 @@ class Partitions:
             '"kl", "chi-square", "logit" or "entropy".',
         )
 
-    def base_blocks(self, plan: Plan) -> Blocks:
+    def base_blocks(self, plan: BlockPlan) -> Blocks:
         if self._made is None or self._made[0] is not plan:
-            self._made = plan, _RemoteBlocks(dask.persist(*self._reread(Reader.blocks, plan)))
+            self._made = (
+                plan,
+                _RemoteBlocks(dask.persist(*self._reread(PartitionReader.blocks, plan))),
+            )
         return self._made[1]
 
-    def blocks(self, plan: Plan, *, for_admm: bool) -> Blocks:
+    def blocks(self, plan: BlockPlan, *, for_admm: bool) -> Blocks:
         if for_admm:
             self.prior()
         if not isinstance(plan.reference, str):
@@ -183,11 +188,11 @@ class Partitions:
 
 
 @attrs.frozen(eq=False)
-class Weigher:
+class PartitionWeigher:
     """Gives the weights of a partition from its rows alone. It runs on the workers."""
 
-    reader: Reader
-    plan: Plan
+    reader: PartitionReader
+    plan: BlockPlan
     query: Query
     known: Runs
 
@@ -195,7 +200,7 @@ class Weigher:
         weights = self.weights_of(self.reader.reread(partition, self.known), len(partition))
         return pd.Series(weights, index=partition.index, name="weight")
 
-    def weights_of(self, sample: Sample, length: int) -> Vector:
+    def weights_of(self, sample: EncodedSample, length: int) -> Vector:
         weights = np.zeros(length)
         if sample.length:
             rows = slice(None) if sample.positions is None else sample.positions

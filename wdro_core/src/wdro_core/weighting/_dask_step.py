@@ -12,22 +12,22 @@ from wdro_core.inference.steps import Design, placed
 from wdro_core.numerics import Vector
 from wdro_core.tables import Table
 from wdro_core.targets import Target
-from wdro_core.weighting._dask_rows import Weigher
+from wdro_core.weighting._dask_rows import PartitionWeigher
 from wdro_core.weighting._estimation._calibration import Calibration
 from wdro_core.weighting._estimation._regression import CalibratedRows, LinearCalibration
 from wdro_core.weighting._estimation._step import CalibrationStep, row_matrices
 from wdro_core.weighting._estimation._target_errors import TargetErrors
 from wdro_core.weighting._fingerprint import fingerprint
-from wdro_core.weighting._fit import Fit
-from wdro_core.weighting._sample import Sample
+from wdro_core.weighting._fit import CalibrationFit
+from wdro_core.weighting._sample import EncodedSample
 
 
 @attrs.frozen(eq=False)
 class CalibrationReader:
     """Gives a partition its part in the calibration. It runs on the workers."""
 
-    weigher: Weigher
-    fit: Fit
+    weigher: PartitionWeigher
+    fit: CalibrationFit
     mixing: Any
     fingerprint: int
 
@@ -96,7 +96,7 @@ class PartitionedCalibration:
     """
 
     make_reader: Callable[[], CalibrationReader]
-    empty: Sample
+    empty: EncodedSample
     targets: Sequence[Target]
     size_is_given: bool
 

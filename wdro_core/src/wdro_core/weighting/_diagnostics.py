@@ -10,9 +10,9 @@ import numpy as np
 from wdro_core.numerics import Vector
 from wdro_core.registry import accepts
 from wdro_core.targets import Goal
-from wdro_core.weighting._layout import Layout
-from wdro_core.weighting._solver._blocks import Block, Query
-from wdro_core.weighting._solver._bounds import Bounds, Units
+from wdro_core.weighting._layout import TargetLayout
+from wdro_core.weighting._solver._blocks import Query, RowBlock
+from wdro_core.weighting._solver._bounds import Bounds, WeightUnits
 
 # Raking never reaches 0, but comes this close where the targets call for it.
 _NO_WEIGHT = 1e-7
@@ -86,7 +86,7 @@ def goal_rows(
 
 
 def balance_rows(
-    goals: Sequence[Goal], layout: Layout, after: Vector, group: object
+    goals: Sequence[Goal], layout: TargetLayout, after: Vector, group: object
 ) -> list[BalanceRow]:
     rows = []
     for owner, (goal, place) in enumerate(zip(goals, layout.places, strict=True)):
@@ -124,7 +124,9 @@ class Spread:
     dropped: int = 0
 
     @classmethod
-    def of(cls, units: Units, ratios: Vector, weights: Vector, bounds: Bounds, size: float) -> Self:
+    def of(
+        cls, units: WeightUnits, ratios: Vector, weights: Vector, bounds: Bounds, size: float
+    ) -> Self:
         """Describe units with these ratios, each of whose rows has its entry of `weights`."""
         rows = np.rint(np.multiply(units.count, size))
 
@@ -157,7 +159,7 @@ class Spread:
         )
 
 
-def spread_of(block: Block, query: Query, size: float, out: Vector | None = None) -> Spread:
+def spread_of(block: RowBlock, query: Query, size: float, out: Vector | None = None) -> Spread:
     """Describe a block's weights. If `out` is given, each unit's row weight is written there."""
     spread = Spread()
     with np.errstate(over="ignore"):

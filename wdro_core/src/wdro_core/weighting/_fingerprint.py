@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wdro_core.weighting._sample import Sample
+from wdro_core.weighting._sample import EncodedSample
 
 _ODD = np.uint32(0x9E3779B1)
 """Near 2³² over the golden ratio: multiplying by it spreads a change over the higher bits. Words
@@ -19,7 +19,7 @@ _RUN = 2**15
 """The rows hashed at a time: few enough to stay in cache."""
 
 
-def fingerprint(sample: Sample, rows: int) -> int:
+def fingerprint(sample: EncodedSample, rows: int) -> int:
     """Hash all that the weights depend on, in a sample from a table of so many rows.
 
     It is a sum over the rows, since a shuffle does not repeat their order, and need not.

@@ -15,19 +15,19 @@ from wdro_core.targets import Target, find_families, resolve
 from wdro_core.weighting._conflicts import Conflict, changes, empty_levels
 from wdro_core.weighting._deviations import with_deviations
 from wdro_core.weighting._diagnostics import BalanceRow, balance_rows, far_from_aim
-from wdro_core.weighting._layout import Demand, Layout
+from wdro_core.weighting._layout import Demand, TargetLayout
 from wdro_core.weighting._posing import Posed, Stages, base_means, lay_out, orders_of
 from wdro_core.weighting._rounding import reconciled
-from wdro_core.weighting._sample import Plan, Summary
+from wdro_core.weighting._sample import BlockPlan, RowSummary
 from wdro_core.weighting._solver._blocks import Blocks, Query
 from wdro_core.weighting._solver._bounds import Bounds
-from wdro_core.weighting._solver._dual import Optimum, Progress
+from wdro_core.weighting._solver._dual import DualOptimum, Progress
 from wdro_core.weighting._solver._feasibility import can_meet
 from wdro_core.weighting._solver._optimise import optimise
 
 
 @attrs.frozen
-class Options:
+class WeighOptions:
     """The arguments of `weigh` that every group shares.
 
     Attributes:
@@ -45,7 +45,7 @@ class Options:
     scale: float = 1.0
 
 
-class Rows(Protocol):
+class SampleRows(Protocol):
     """The rows of one population's sample."""
 
     @property
@@ -58,7 +58,7 @@ class Rows(Protocol):
     def groups(self) -> Codes | None:
         """The unit of each row, if rows share their weights."""
 
-    def summary(self) -> Summary: ...
+    def summary(self) -> RowSummary: ...
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Add up `function(encoded, *arguments)` over the pieces of the sample, with `+`."""
@@ -66,25 +66,25 @@ class Rows(Protocol):
     def prior(self) -> Vector:
         """Return the base weights, scaled to sum to 1."""
 
-    def base_blocks(self, plan: Plan) -> Blocks:
+    def base_blocks(self, plan: BlockPlan) -> Blocks:
         """Return blocks that are at the base weights when every ratio is 1."""
 
-    def blocks(self, plan: Plan, *, for_admm: bool) -> Blocks: ...
+    def blocks(self, plan: BlockPlan, *, for_admm: bool) -> Blocks: ...
 
 
 @attrs.frozen(eq=False)
-class Fit:
+class CalibrationFit:
     """A solved weighting problem, with everything that went into it."""
 
-    plan: Plan
-    layout: Layout
+    plan: BlockPlan
+    layout: TargetLayout
     demands: Sequence[Demand]
     stages: Stages
     pilot: Vector
     pilots: Sequence[Query]
     regularization: Regularization
     bounds: Bounds
-    optimum: Optimum
+    optimum: DualOptimum
     status: str
     gap: float | None
     size_is_estimated: bool
@@ -100,12 +100,12 @@ class Fit:
 class _Setting:
     """All of a problem but its demands."""
 
-    plan: Plan
+    plan: BlockPlan
     blocks: Blocks
     before: Vector
     regularization: Regularization
     groups: Codes | None
-    options: Options
+    options: WeighOptions
 
     def pose(self, demands: Sequence[Demand]) -> Posed:
         options, regularization = self.options, self.regularization
@@ -114,7 +114,7 @@ class _Setting:
         bounds = options.bounds.within(regularization.limits)
         return Posed.of(self.blocks, layout, demands, bounds, orders_of(layout)[0])
 
-    def solve(self, posed: Posed) -> Optimum | None:
+    def solve(self, posed: Posed) -> DualOptimum | None:
         if not posed.is_whole:
             return None
         distance, component = self.regularization.distance, self.regularization.component
@@ -140,7 +140,9 @@ class _Setting:
                 yield other
 
 
-def fit_rows(rows: Rows, population_size: object, options: Options) -> Fit | Conflict:
+def fit_rows(
+    rows: SampleRows, population_size: object, options: WeighOptions
+) -> CalibrationFit | Conflict:
     """Solve for the targets of `rows`, or say why that cannot be done."""
     summary, targets = rows.summary(), rows.targets
     if not summary.rows:
@@ -149,9 +151,9 @@ def fit_rows(rows: Rows, population_size: object, options: Options) -> Fit | Con
     size, places = resolved.population_size * options.scale, summary.places(targets)
     estimated = population_size is None and not any(t.implies_size for t in targets)
     asked = [Demand.of(goal) for goal in resolved.goals]
-    families = find_families(targets, summary.gaps.tolist(), rows.total)
+    families = find_families(targets, summary.missing.tolist(), rows.total)
     base_sum = summary.base_sum * options.scale if rows.has_base else size
-    plan = Plan(places, size, summary.rows, base_sum, families=families, scale=options.scale)
+    plan = BlockPlan(places, size, summary.rows, base_sum, families=families, scale=options.scale)
     varies = summary.base_range[0] < summary.base_range[1]
     setting = _setting(rows, plan, varies, options)
     notes = [*resolved.adjustments, *_notes(setting, asked, varies)]
@@ -182,7 +184,7 @@ def fit_rows(rows: Rows, population_size: object, options: Options) -> Fit | Con
     problem, gap = posed.problem, None
     if optimum.method == "dual":
         gap = problem.aims.gap(problem.averages(optimum.means), optimum.y)
-    return Fit(
+    return CalibrationFit(
         setting.plan,
         posed.layout,
         posed.demands,
@@ -200,7 +202,9 @@ def fit_rows(rows: Rows, population_size: object, options: Options) -> Fit | Con
     )
 
 
-def normalized(options: Options, populations: Sequence[tuple[int, float]]) -> tuple[Options, str]:
+def normalized(
+    options: WeighOptions, populations: Sequence[tuple[int, float]]
+) -> tuple[WeighOptions, str]:
     """Scale the weights of populations with these rows and sizes to a mean of 1, and say so."""
     rows, size = map(sum, zip(*populations, strict=True))
     if math.isclose(rows, size) or not rows:
@@ -211,20 +215,22 @@ def normalized(options: Options, populations: Sequence[tuple[int, float]]) -> tu
     )
 
 
-def rows_and_size(rows: Rows, population_size: object) -> tuple[int, float]:
+def rows_and_size(rows: SampleRows, population_size: object) -> tuple[int, float]:
     summary = rows.summary()
     return summary.rows, resolve(rows.targets, population_size, summary.base_sum).population_size
 
 
-def _missing(rows: Rows, summary: Summary) -> dict[str, int]:
+def _missing(rows: SampleRows, summary: RowSummary) -> dict[str, int]:
     # All but one of a household's rows are gaps to a target that counts it once.
     spare = 0 if rows.groups is None else summary.rows - int(rows.groups.max()) - 1
-    pairs = zip(rows.targets, summary.gaps.tolist(), strict=True)
-    counts = {target.name: gaps - spare * (target.per is not None) for target, gaps in pairs}
+    pairs = zip(rows.targets, summary.missing.tolist(), strict=True)
+    counts = {target.name: missing - spare * (target.per is not None) for target, missing in pairs}
     return {name: count for name, count in counts.items() if count}
 
 
-def _setting(rows: Rows, plan: Plan, base_varies: bool, options: Options) -> _Setting:
+def _setting(
+    rows: SampleRows, plan: BlockPlan, base_varies: bool, options: WeighOptions
+) -> _Setting:
     regularization = _regularization(rows, plan, options)
     before = base_means(rows.base_blocks(plan), plan)
     if base_varies or not isinstance(regularization.reference, str):
@@ -244,7 +250,7 @@ def _notes(setting: _Setting, demands: Sequence[Demand], base_varies: bool) -> I
             yield f"No row has {listed(empty)}, so nothing counts toward it."
 
 
-def _regularization(rows: Rows, plan: Plan, options: Options) -> Regularization:
+def _regularization(rows: SampleRows, plan: BlockPlan, options: WeighOptions) -> Regularization:
     # The prior sums to 1, so ratios to it average 1, whatever the base weights sum to.
     lower, upper = (end * plan.base_sum / plan.size for end in options.bounds.ratio)
     if not lower <= 1 + 1e-11 or not upper >= 1 - 1e-11:

@@ -16,7 +16,7 @@ from wdro_core.targets import parse_targets
 
 
 @attrs.frozen(eq=False)
-class Population:
+class Subpopulation:
     """The whole table, or one group under `by`. An empty one is known to have no members."""
 
     group: Any
@@ -36,7 +36,7 @@ def split_rows(table: Table, by: Columns) -> list[tuple[Any, Codes]]:
 
 def populations_of(
     table: Table, by: Columns, targets: object, size: object, base: Vector | None
-) -> list[Population]:
+) -> list[Subpopulation]:
     """Give each group of the table its rows, its targets and its size."""
     groups = split_rows(table, by)
     labels = [label for label, _ in groups]
@@ -59,7 +59,7 @@ def populations_of(
         parts = np.array([len(rows) if base is None else base[rows].sum() for _, rows in groups])
         parts[empty] = 0
         sizes = (as_positive("population_size", size) * parts / (parts.sum() or 1)).tolist()
-    return list(map(Population, labels, (rows for _, rows in groups), specs, sizes, empty))
+    return list(map(Subpopulation, labels, (rows for _, rows in groups), specs, sizes, empty))
 
 
 def _is_zero(size: object) -> bool:

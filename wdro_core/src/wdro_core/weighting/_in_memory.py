@@ -26,17 +26,23 @@ from wdro_core.targets import (
     parse_targets,
     shared_unit,
 )
-from wdro_core.weighting._advice import Trial, infeasible
+from wdro_core.weighting._advice import GroupAttempt, infeasible
 from wdro_core.weighting._conflicts import Conflict
 from wdro_core.weighting._diagnostics import Spread
 from wdro_core.weighting._estimation._calibration import Calibration
 from wdro_core.weighting._estimation._start import starting_sample
 from wdro_core.weighting._estimation._step import CalibrationStep
-from wdro_core.weighting._fit import Fit, Options, fit_rows, normalized, rows_and_size
-from wdro_core.weighting._groups import Population, populations_of
+from wdro_core.weighting._fit import (
+    CalibrationFit,
+    WeighOptions,
+    fit_rows,
+    normalized,
+    rows_and_size,
+)
+from wdro_core.weighting._groups import Subpopulation, populations_of
 from wdro_core.weighting._local import LocalRows
 from wdro_core.weighting._result import Weighting, in_group
-from wdro_core.weighting._sample import Sample
+from wdro_core.weighting._sample import EncodedSample
 
 
 def weigh_table(
@@ -46,15 +52,15 @@ def weigh_table(
     population_size: object,
     same_within: Columns | None,
     by: Columns | None,
-    options: Options,
+    options: WeighOptions,
 ) -> Weighting:
     start, base = starting_sample(given, base_weight)
     table = start.table
-    populations = [Population(None, None, targets, population_size)]
+    populations = [Subpopulation(None, None, targets, population_size)]
     if by is not None:
         populations = populations_of(table, by, targets, population_size, base)
     empty = [level_text(each.group) for each in populations if each.is_empty]
-    parsed: dict[Population, Sequence[Target]] = {}
+    parsed: dict[Subpopulation, Sequence[Target]] = {}
     for population in (each for each in populations if not each.is_empty):
         with _in_group(population):
             parsed[population] = parse_targets(population.specs, options.collapse)
@@ -82,7 +88,7 @@ def weigh_table(
             fit = fit_rows(rows, population.size, options)
         refit = partial(_fit_sample, sample, population.size)
         conflict = fit if isinstance(fit, Conflict) else None
-        trials.append(Trial(population.group, population.specs, refit, conflict))
+        trials.append(GroupAttempt(population.group, population.specs, refit, conflict))
         if isinstance(fit, Conflict):
             continue
         own, own_spread = rows.weights(fit)
@@ -110,7 +116,7 @@ def weigh_table(
 
 
 @contextmanager
-def _in_group(population: Population) -> Iterator[None]:
+def _in_group(population: Subpopulation) -> Iterator[None]:
     try:
         yield
     except WdroError as error:
@@ -125,16 +131,18 @@ def _read(
     targets: Sequence[Target],
     base: Vector | None,
     units: Codes | None,
-    population: Population,
-) -> tuple[Sample, list[CollapsedCell]]:
-    sample = Sample.read(table, targets, base, units, population.positions)
+    population: Subpopulation,
+) -> tuple[EncodedSample, list[CollapsedCell]]:
+    sample = EncodedSample.read(table, targets, base, units, population.positions)
     targets, cells = collapsed(targets, partial(level_counts, sample.encoded), population.group)
     if cells:
         sample = attrs.evolve(sample, encoded=encode(table, targets, sample.positions))
     return sample, cells
 
 
-def _fit_sample(sample: Sample, size: object, options: Options) -> Fit | Conflict:
+def _fit_sample(
+    sample: EncodedSample, size: object, options: WeighOptions
+) -> CalibrationFit | Conflict:
     return fit_rows(LocalRows(sample, options.bounds.weight != OPEN), size, options)
 
 

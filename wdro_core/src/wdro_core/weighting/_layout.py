@@ -23,7 +23,7 @@ _LEAST_PRESENT = 1e-3
 
 
 @attrs.frozen
-class Place:
+class ColumnSpan:
     """Where a target's columns are.
 
     Attributes:
@@ -39,7 +39,7 @@ class Place:
 
     start: int
     width: int
-    gap: int | None
+    missing: int | None
     blank: int | None
     centre: float = 0.0
     scale: float = 1.0
@@ -50,7 +50,7 @@ class Place:
 
     @property
     def stop(self) -> int:
-        return self.start + self.width if self.gap is None else self.gap + 1
+        return self.start + self.width if self.missing is None else self.missing + 1
 
 
 @attrs.frozen(eq=False)
@@ -80,7 +80,7 @@ class Demand:
     def tilt(self) -> float:
         """The penalty's mean slope at the wanted shares, if they have a fixed sum."""
         target, wanted = self.goal.target, self.goal.wanted
-        if self.penalty is None or not target.levels or not target.ignores_gaps:
+        if self.penalty is None or not target.levels or not target.ignores_missing:
             return 0.0
         return float(wanted @ (wanted - checked_prox(self.penalty, wanted, 1e-10))) / 1e-10
 
@@ -116,7 +116,7 @@ class _Tether:
 
 
 @attrs.frozen(eq=False)
-class Layout:
+class TargetLayout:
     """The columns of one problem, and how each target's numbers are read from them.
 
     Attributes:
@@ -128,28 +128,28 @@ class Layout:
         holds_exactly: False where a heuristic must find the weights, and can only come near.
     """
 
-    places: Sequence[Place]
+    places: Sequence[ColumnSpan]
     before: Vector
     lam: float
     fills: Mapping[int, Any]
     holds_exactly: bool = True
 
     @property
-    def gap_shares(self) -> dict[int, float]:
+    def missing_shares(self) -> dict[int, float]:
         """For each target whose gaps are held, their share of the base weights."""
         return {
-            owner: float(self.before[place.gap])
+            owner: float(self.before[place.missing])
             for owner, place in enumerate(self.places)
-            if place.gap is not None and place.blank is not None
+            if place.missing is not None and place.blank is not None
         }
 
     def held(self, active: Collection[int] | None = None) -> list[tuple[int, int]]:
         """List each column whose share is held, after its target, in the order of the aims."""
         return [
             (owner, column)
-            for owner in self.gap_shares
+            for owner in self.missing_shares
             if active is None or owner in active
-            for column in dict.fromkeys((self.places[owner].gap, self.places[owner].blank))
+            for column in dict.fromkeys((self.places[owner].missing, self.places[owner].blank))
             if column is not None and self.before[column] > 0
         ]
 
@@ -179,14 +179,14 @@ class Layout:
             active: The targets to state, if not all. Of the others, only levels of 0 are kept,
                 where they may rule out rows with a gap.
         """
-        builder, gappy = AimsBuilder(self.lam), len(self.gap_shares)
-        identity: Any = sparse.eye_array(len(pilot), format="csr") if gappy else None
-        rows = [identity[:1]] if gappy else []
+        builder, incomplete = AimsBuilder(self.lam), len(self.missing_shares)
+        identity: Any = sparse.eye_array(len(pilot), format="csr") if incomplete else None
+        rows = [identity[:1]] if incomplete else []
         for owner, (demand, place) in enumerate(zip(demands, self.places, strict=True)):
             is_share, stated = bool(demand.goal.target.levels), active is None or owner in active
             entries: Any = slice(None)
             if not stated:
-                entries = (demand.upper == 0) & (is_share and (gappy > 1 or bool(self.fills)))
+                entries = (demand.upper == 0) & (is_share and (incomplete > 1 or bool(self.fills)))
                 if not entries.any():
                     continue
             builder.add(
@@ -200,13 +200,13 @@ class Layout:
                 tilt=demand.tilt,
                 is_share=is_share,
             )
-            if gappy:
+            if incomplete:
                 own = identity[place.slots] + self.fills.get(owner, 0)
                 rows.append(own[entries] / self.present(owner, pilot))
         for owner, column in self.held(active):
             self._hold(builder, owner, column, pilot)
             rows.append(identity[column : column + 1])
-        if gappy:
+        if incomplete:
             return builder.build(), sparse.vstack(rows, format="csr")
         aims = builder.build()
         if len(aims.lower) == len(pilot):

@@ -9,8 +9,8 @@ import numpy as np
 from wdro_core.numerics import Codes, Vector
 from wdro_core.targets import Target
 from wdro_core.weighting._diagnostics import Spread, spread_of
-from wdro_core.weighting._fit import Fit
-from wdro_core.weighting._sample import Plan, Sample, Summary
+from wdro_core.weighting._fit import CalibrationFit
+from wdro_core.weighting._sample import BlockPlan, EncodedSample, RowSummary
 from wdro_core.weighting._solver._blocks import Blocks, LocalBlocks, UnitBlock
 
 
@@ -24,10 +24,10 @@ class LocalRows:
         unmerged: The blocks last made, before equal rows were counted together.
     """
 
-    sample: Sample
+    sample: EncodedSample
     keep_row_weights: bool
     unmerged: Sequence[UnitBlock] = ()
-    _merged: tuple[Plan, Blocks] | None = None
+    _merged: tuple[BlockPlan, Blocks] | None = None
 
     @property
     def targets(self) -> Sequence[Target]:
@@ -41,7 +41,7 @@ class LocalRows:
     def groups(self) -> Codes | None:
         return self.sample.groups
 
-    def summary(self) -> Summary:
+    def summary(self) -> RowSummary:
         return self.sample.summary()
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -53,19 +53,19 @@ class LocalRows:
             base = (np.bincount(self.groups, base) / np.bincount(self.groups))[self.groups]
         return base / float(base.sum())
 
-    def base_blocks(self, plan: Plan) -> Blocks:
+    def base_blocks(self, plan: BlockPlan) -> Blocks:
         if self._merged is None or self._merged[0] is not plan:
             self.unmerged = coded = list(self.sample.blocks(plan))
             self._merged = plan, LocalBlocks([b.merged(self.keep_row_weights) for b in coded])
         return self._merged[1]
 
-    def blocks(self, plan: Plan, *, for_admm: bool) -> Blocks:
+    def blocks(self, plan: BlockPlan, *, for_admm: bool) -> Blocks:
         if self.groups is None and not for_admm:
             return self.base_blocks(plan)
         self.unmerged = [self.sample.matrix_block(plan)]
         return LocalBlocks(self.unmerged)
 
-    def weights(self, fit: Fit) -> tuple[Vector, Spread]:
+    def weights(self, fit: CalibrationFit) -> tuple[Vector, Spread]:
         weights = np.empty(sum(block.length for block in self.unmerged))
         spread, done = Spread(), 0
         for block in self.unmerged:

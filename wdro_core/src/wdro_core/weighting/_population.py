@@ -72,7 +72,7 @@ def targets_from(
     def targets_of(group: Any, rows: Codes) -> list[dict[str, Any]]:
         rows = rows[weights[rows] > 0]
         specs = [request.spec(rows, weights[rows]) for request in requests]
-        specs = _with_gaps_filled(table, specs, rows, weights[rows])
+        specs = _with_missing_filled(table, specs, rows, weights[rows])
         if not reference:
             return specs
         return [
@@ -131,7 +131,7 @@ def _settled(table: Table, request: Any) -> Any:
     )
 
 
-def _with_gaps_filled(
+def _with_missing_filled(
     table: Table, specs: list[dict[str, Any]], rows: Codes, weights: Vector
 ) -> list[dict[str, Any]]:
     """Count the rows with gaps as `weigh` will, so that a margin agrees with its interaction.
@@ -154,9 +154,9 @@ def _with_gaps_filled(
         return specs
     targets = parse_targets([specs[at] for at in margins])
     encoded = encode(table, targets, rows)
-    gaps = [int(encoded.gaps(index).sum()) for index in range(len(targets))]
+    missing = [int(encoded.is_missing(index).sum()) for index in range(len(targets))]
     specs = list(specs)
-    for family in find_families(targets, gaps, lambda function, *more: function(encoded, *more)):
+    for family in find_families(targets, missing, lambda function, *more: function(encoded, *more)):
         filler = Filler(family, targets)
         partial = np.bincount(family.codes(encoded), weights, family.size)[FIRST_PATTERN:]
         counts = {

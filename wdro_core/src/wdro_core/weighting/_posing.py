@@ -16,11 +16,11 @@ from scipy import sparse
 from wdro_core.convex import LINEAR, RAKING
 from wdro_core.numerics import Vector
 from wdro_core.targets import BLANK, FIRST_PATTERN, Filler
-from wdro_core.weighting._layout import Demand, Layout
-from wdro_core.weighting._sample import Plan
+from wdro_core.weighting._layout import Demand, TargetLayout
+from wdro_core.weighting._sample import BlockPlan
 from wdro_core.weighting._solver._blocks import Blocks, Query, moments
 from wdro_core.weighting._solver._bounds import Bounds
-from wdro_core.weighting._solver._dual import Problem
+from wdro_core.weighting._solver._dual import DualProblem
 from wdro_core.weighting._solver._optimise import optimise
 
 _MAX_STAGES = 3
@@ -29,15 +29,19 @@ _MAX_STAGES = 3
 Stages = Sequence[Sequence[int]]
 
 
-def base_means(blocks: Blocks, plan: Plan) -> Vector:
+def base_means(blocks: Blocks, plan: BlockPlan) -> Vector:
     """Return the mean of each column, over blocks whose reference is the base weights."""
     sums = blocks.total(moments, Query.at_reference(plan.width), False).means
     return np.asarray(sums / sums[0])
 
 
 def lay_out(
-    plan: Plan, demands: Sequence[Demand], before: Vector, lam: float, holds_exactly: bool = True
-) -> Layout:
+    plan: BlockPlan,
+    demands: Sequence[Demand],
+    before: Vector,
+    lam: float,
+    holds_exactly: bool = True,
+) -> TargetLayout:
     """Lay out the plan's columns, with its families' gaps filled from these demands."""
     places, fills = list(plan.places), {}
     for family, start in plan.family_starts:
@@ -48,16 +52,16 @@ def lay_out(
         ).items():
             places[owner] = attrs.evolve(places[owner], blank=start + BLANK)
             fills[owner] = sparse.csr_array(fill @ patterns)
-    return Layout(places, before, lam, fills, holds_exactly)
+    return TargetLayout(places, before, lam, fills, holds_exactly)
 
 
-def orders_of(layout: Layout) -> list[Stages]:
+def orders_of(layout: TargetLayout) -> list[Stages]:
     """Return the stages in which targets with gaps enter, then others to try if those fail.
 
     The few rows with a gap in one target may be all the rows of a level of another, which must
     then come first.
     """
-    shares = layout.gap_shares
+    shares = layout.missing_shares
     # Rounding keeps equal shares in one stage, whatever order they were summed in.
     ranked = sorted(shares, key=lambda owner: round(shares[owner], 12))
     steps = np.diff([shares[owner] for owner in ranked]).round(12)
@@ -79,8 +83,8 @@ class Posed:
         pilots: For each stage, what gives the weights from which its gaps' shares were taken.
     """
 
-    problem: Problem
-    layout: Layout
+    problem: DualProblem
+    layout: TargetLayout
     demands: Sequence[Demand]
     stages: Stages
     pilot: Vector
@@ -95,16 +99,16 @@ class Posed:
     def of(
         cls,
         blocks: Blocks,
-        layout: Layout,
+        layout: TargetLayout,
         demands: Sequence[Demand],
         bounds: Bounds,
         stages: Stages,
     ) -> Self:
-        def problem_of(pilot: Vector, active: Any = None) -> Problem:
+        def problem_of(pilot: Vector, active: Any = None) -> DualProblem:
             aims, mixing = layout.state(demands, pilot, active)
-            return Problem(blocks, aims, bounds, mixing)
+            return DualProblem(blocks, aims, bounds, mixing)
 
-        pilot, active = layout.before, set(range(len(demands))) - set(layout.gap_shares)
+        pilot, active = layout.before, set(range(len(demands))) - set(layout.missing_shares)
         pilots: list[Query] = []
         for stage in stages:
             problem = problem_of(pilot, active)

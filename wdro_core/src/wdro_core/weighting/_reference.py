@@ -50,7 +50,7 @@ class Reference:
         values, inside = np.full(sample.table.rows, np.nan), np.zeros(sample.table.rows)
         own = encoded.columns[0]
         own = own <= entry if target.cuts else own == entry if target.levels else own
-        values[rows] = np.where(encoded.gaps(0), np.nan if target.ignores_gaps else 0, own)
+        values[rows] = np.where(encoded.is_missing(0), np.nan if target.ignores_missing else 0, own)
         inside[rows] = 1
         figure: Any = sample.mean(values)
         if target.kind in ("total", "totals"):
@@ -76,11 +76,13 @@ class Reference:
 
         def size(by: Columns | None) -> Any:
             counted = np.ones(table.rows, dtype=bool)
-            for name in () if target.ignores_gaps else names:
+            for name in () if target.ignores_missing else names:
                 counted &= table.categories(name).codes >= 0
             return sample.total(counted * 1.0, by=by)
 
-        whole = self._of("size" if target.ignores_gaps else (target.columns, "size"), size, group)
+        whole = self._of(
+            "size" if target.ignores_missing else (target.columns, "size"), size, group
+        )
         slopes = [(figure, whole.value), (whole, figure.value)]
         return first_order(figure.value * whole.value, slopes)
 

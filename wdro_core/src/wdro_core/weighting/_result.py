@@ -15,7 +15,7 @@ from wdro_core.targets import CollapsedCell
 from wdro_core.weighting._diagnostics import BalanceRow, Spread
 from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._estimation._step import CalibrationStep
-from wdro_core.weighting._fit import Fit
+from wdro_core.weighting._fit import CalibrationFit
 from wdro_core.weighting._reweighting._quantity import Quantity
 from wdro_core.weighting._reweighting._questions import (
     DivergenceBounds,
@@ -53,7 +53,7 @@ class Diagnostics:
     collapsed: tuple[CollapsedCell, ...] = ()
 
     def __init__(
-        self, fits: Sequence[tuple[Any, Fit]], spread: Spread, notes: Sequence[str] = ()
+        self, fits: Sequence[tuple[Any, CalibrationFit]], spread: Spread, notes: Sequence[str] = ()
     ) -> None:
         self.population_size: float = sum(fit.plan.size for _, fit in fits)
         self.weight_scale: float = fits[0][1].plan.scale
@@ -121,7 +121,7 @@ class Weighting(Diagnostics, WeightedSample):
 
     def __init__(
         self,
-        fits: Sequence[tuple[Any, Fit]],
+        fits: Sequence[tuple[Any, CalibrationFit]],
         spread: Spread,
         notes: Sequence[str],
         sample: WeightedSample,

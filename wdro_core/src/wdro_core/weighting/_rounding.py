@@ -25,7 +25,7 @@ def reconciled(posed: Posed) -> Sequence[Demand] | None:
     table yields by the square of its last digit, and a 0 stays 0.
     """
     given, layout = posed.demands, posed.layout
-    plays = [
+    allowances = [
         min(demand.goal.rounding / place.scale, _COARSEST) * (1 + 1e-6)
         for demand, place in zip(given, layout.places, strict=True)
     ]
@@ -37,12 +37,12 @@ def reconciled(posed: Posed) -> Sequence[Demand] | None:
         problem = posed.problem.confined()
         aims = problem.aims
         movable = (aims.lower == aims.upper) & ~aims.is_held & ~(aims.is_share & (aims.upper == 0))
-        play = np.append(plays, 0)[aims.owner] * movable
-        loose = attrs.evolve(aims, lower=aims.lower - play, upper=aims.upper + play)
-        if not play.any() or not can_meet(attrs.evolve(problem, aims=loose)):
+        allowance = np.append(allowances, 0)[aims.owner] * movable
+        loose = attrs.evolve(aims, lower=aims.lower - allowance, upper=aims.upper + allowance)
+        if not allowance.any() or not can_meet(attrs.evolve(problem, aims=loose)):
             return None
-        yielding = ((play / play.max()) ** 2).clip(_FIRMEST) * movable
-        nearest, demands = find_nearest(problem, inset=0, yielding=yielding), list(posed.demands)
+        variances = ((allowance / allowance.max()) ** 2).clip(_FIRMEST) * movable
+        nearest, demands = find_nearest(problem, inset=0, variances=variances), list(posed.demands)
         for owner in nearest.moved:
             demand, reached = demands[owner], layout.read(owner, nearest.means)
             if demand.goal.target.levels:

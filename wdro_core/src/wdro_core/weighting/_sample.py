@@ -13,10 +13,10 @@ from wdro_core.errors import InputError
 from wdro_core.factors import Indicators, pack
 from wdro_core.numerics import Codes, Vector
 from wdro_core.tables import Table
-from wdro_core.targets import Encoded, Family, Target, encode
-from wdro_core.weighting._layout import Place
+from wdro_core.targets import Encoded, Target, TargetFamily, encode
+from wdro_core.weighting._layout import ColumnSpan
 from wdro_core.weighting._solver._blocks import MatrixBlock
-from wdro_core.weighting._solver._bounds import PerUnit, Units
+from wdro_core.weighting._solver._bounds import PerUnit, WeightUnits
 from wdro_core.weighting._solver._coded import CodedBlock
 
 BLOCK_ROWS = 2**20
@@ -24,14 +24,14 @@ BLOCK_ROWS = 2**20
 
 
 @attrs.frozen(eq=False)
-class Summary:
+class RowSummary:
     """What must be known of all the rows before any is put in a block.
 
     Attributes:
         rows: The rows with a positive base weight.
         base_sum: The sum of their base weights, or `rows` if there are none.
         base_range: The least and the greatest.
-        gaps: For each target, the rows without a value.
+        missing: For each target, the rows without a value.
         counts: For each numeric target, the values behind `centres` and `squares`.
         centres: Their mean.
         squares: The sum of their squared deviations from it.
@@ -40,37 +40,39 @@ class Summary:
     rows: int
     base_sum: float
     base_range: tuple[float, float]
-    gaps: Codes
+    missing: Codes
     counts: Vector
     centres: Vector
     squares: Vector
 
-    def __add__(self, other: Self) -> "Summary":
+    def __add__(self, other: Self) -> "RowSummary":
         counts, shift = self.counts + other.counts, other.centres - self.centres
         part = other.counts / np.maximum(counts, 1)
         least, most = zip(self.base_range, other.base_range, strict=True)
-        return Summary(
+        return RowSummary(
             self.rows + other.rows,
             self.base_sum + other.base_sum,
             (min(least), max(most)),
-            self.gaps + other.gaps,
+            self.missing + other.missing,
             counts,
             self.centres + part * shift,
             self.squares + other.squares + self.counts * part * shift**2,
         )
 
-    def places(self, targets: Sequence[Target]) -> tuple[Place, ...]:
-        places: list[Place] = []
+    def places(self, targets: Sequence[Target]) -> tuple[ColumnSpan, ...]:
+        places: list[ColumnSpan] = []
         for index, target in enumerate(targets):
-            start, gaps = places[-1].stop if places else 1, int(self.gaps[index])
-            if gaps == self.rows:
+            start, missing = places[-1].stop if places else 1, int(self.missing[index])
+            if missing == self.rows:
                 raise InputError(
                     f"{target.name} has no value in any row, so it can have no target."
                 )
-            target.check_gaps(gaps)
+            target.check_missing(missing)
             if width := len(target.levels):
-                gap = start + width if gaps else None
-                places.append(Place(start, width, gap, gap if target.ignores_gaps else None))
+                marker = start + width if missing else None
+                places.append(
+                    ColumnSpan(start, width, marker, marker if target.ignores_missing else None)
+                )
                 continue
             centre = float(self.centres[index])
             scale = math.sqrt(self.squares[index] / self.counts[index])
@@ -80,13 +82,13 @@ class Summary:
                 )
             if scale <= 1e-13 * abs(centre):
                 scale = abs(centre) or 1.0
-            gap = start + 2 if gaps and target.ignores_gaps else None
-            places.append(Place(start, 1, gap, gap, centre, scale))
+            marker = start + 2 if missing and target.ignores_missing else None
+            places.append(ColumnSpan(start, 1, marker, marker, centre, scale))
         return tuple(places)
 
 
 @attrs.frozen(eq=False)
-class Plan:
+class BlockPlan:
     """What each piece of the sample needs to know of the whole, to make its blocks.
 
     Attributes:
@@ -99,12 +101,12 @@ class Plan:
         scale: What the population's own units were multiplied by, in `size` and `base_sum`.
     """
 
-    places: tuple[Place, ...]
+    places: tuple[ColumnSpan, ...]
     size: float
     rows: int
     base_sum: float
     reference: Literal["base", "equal"] | Vector = "base"
-    families: tuple[Family, ...] = ()
+    families: tuple[TargetFamily, ...] = ()
     scale: float = 1.0
 
     @property
@@ -112,7 +114,7 @@ class Plan:
         return self.places[-1].stop + sum(family.size for family in self.families)
 
     @property
-    def family_starts(self) -> list[tuple[Family, int]]:
+    def family_starts(self) -> list[tuple[TargetFamily, int]]:
         """Each family, with its first column."""
         starts = accumulate((f.size for f in self.families), initial=self.places[-1].stop)
         return list(zip(self.families, starts, strict=False))
@@ -123,7 +125,7 @@ class Plan:
 
 
 @attrs.frozen(eq=False)
-class Sample:
+class EncodedSample:
     """Encoded rows, all with a positive base weight.
 
     Attributes:
@@ -167,18 +169,18 @@ class Sample:
     def length(self) -> int:
         return len(self.encoded.columns[0])
 
-    def summary(self) -> Summary:
-        gaps = np.zeros(len(self.targets), dtype=np.int64)
+    def summary(self) -> RowSummary:
+        missing = np.zeros(len(self.targets), dtype=np.int64)
         counts, centres, squares = np.zeros((3, len(self.targets)))
         for index, (target, column) in enumerate(
             zip(self.targets, self.encoded.columns, strict=True)
         ):
-            absent = self.encoded.gaps(index)
-            gaps[index] = np.count_nonzero(absent)
+            absent = self.encoded.is_missing(index)
+            missing[index] = np.count_nonzero(absent)
             if target.levels:
                 continue
-            if gaps[index]:
-                column = column[~absent] if target.ignores_gaps else np.nan_to_num(column)
+            if missing[index]:
+                column = column[~absent] if target.ignores_missing else np.nan_to_num(column)
             if len(column):
                 with np.errstate(over="ignore", invalid="ignore"):
                     counts[index], centres[index] = len(column), column.mean()
@@ -189,9 +191,9 @@ class Sample:
         else:
             base_sum = float(self.base.sum())
             base_range = float(self.base.min(initial=np.inf)), float(self.base.max(initial=0))
-        return Summary(self.length, base_sum, base_range, gaps, counts, centres, squares)
+        return RowSummary(self.length, base_sum, base_range, missing, counts, centres, squares)
 
-    def blocks(self, plan: Plan) -> Iterator[CodedBlock]:
+    def blocks(self, plan: BlockPlan) -> Iterator[CodedBlock]:
         """Make blocks with a unit for each row, whether or not rows share their weights."""
         count = -(-self.length // BLOCK_ROWS)
         patterns = self._patterns(plan)
@@ -199,7 +201,7 @@ class Sample:
             rows = slice(self.length * index // count, self.length * (index + 1) // count)
             yield self._block(plan, rows, patterns)
 
-    def matrix_block(self, plan: Plan) -> MatrixBlock:
+    def matrix_block(self, plan: BlockPlan) -> MatrixBlock:
         """Make one block with its columns written out, and a unit for each group if any."""
         block = self._block(plan, slice(0, self.length), self._patterns(plan))
         if self.groups is None:
@@ -211,10 +213,10 @@ class Sample:
         least, most = np.full(len(sizes), np.inf), np.zeros(len(sizes))
         np.minimum.at(least, self.groups, units.least_base * units.row_weight)
         np.maximum.at(most, self.groups, units.most_base * units.row_weight)
-        shared = Units(row_weight, sizes / plan.size, least / row_weight, most / row_weight)
+        shared = WeightUnits(row_weight, sizes / plan.size, least / row_weight, most / row_weight)
         return MatrixBlock(block.matrix() @ averaging, shared)
 
-    def shared_out(self, plan: Plan) -> sparse.csr_array:
+    def shared_out(self, plan: BlockPlan) -> sparse.csr_array:
         """Write the columns out, with each row an equal part of its unit in targets per unit."""
         assert self.groups is not None
         by_row = self._block(plan, slice(0, self.length), self._patterns(plan)).matrix()
@@ -225,10 +227,12 @@ class Sample:
         own, shared = sparse.diags_array(1 - is_shared), sparse.diags_array(is_shared)
         return sparse.csr_array(own @ by_row + shared @ by_unit)
 
-    def _patterns(self, plan: Plan) -> list[tuple[Codes, int, int]]:
+    def _patterns(self, plan: BlockPlan) -> list[tuple[Codes, int, int]]:
         return [(f.codes(self.encoded), start, f.size) for f, start in plan.family_starts]
 
-    def _block(self, plan: Plan, rows: slice, patterns: list[tuple[Codes, int, int]]) -> CodedBlock:
+    def _block(
+        self, plan: BlockPlan, rows: slice, patterns: list[tuple[Codes, int, int]]
+    ) -> CodedBlock:
         length = rows.stop - rows.start
         indicators = [Indicators(None, 0, 1)]
         slots = [p.start for p, t in zip(plan.places, self.targets, strict=True) if not t.levels]
@@ -243,23 +247,23 @@ class Sample:
                 continue
             standard = np.subtract(column, place.centre, out=next(unfilled))
             absent = np.isnan(column)
-            standard[absent] = 0 if target.ignores_gaps else -place.centre
+            standard[absent] = 0 if target.ignores_missing else -place.centre
             standard /= place.scale
-            if place.gap is not None:
-                indicators.append(Indicators(absent.view(np.uint8), place.gap - 1, 2))
+            if place.missing is not None:
+                indicators.append(Indicators(absent.view(np.uint8), place.missing - 1, 2))
         indicators += [Indicators(codes[rows], start, size) for codes, start, size in patterns]
         factors = pack(indicators, length)
         return CodedBlock(
             plan.width, factors, values, np.array(slots, int), self._units(plan, rows)
         )
 
-    def _units(self, plan: Plan, rows: slice) -> Units:
+    def _units(self, plan: BlockPlan, rows: slice) -> WeightUnits:
         equal = plan.size / plan.rows
         base: PerUnit = equal if self.base is None else self.base[rows]
         if self.base is not None and plan.scale != 1:
             base = base * plan.scale
         if plan.follows_base:
             relative = plan.base_sum / plan.size
-            return Units(base / relative, 1 / plan.size, relative, relative)
+            return WeightUnits(base / relative, 1 / plan.size, relative, relative)
         row_weight = equal if isinstance(plan.reference, str) else plan.reference[rows] * plan.size
-        return Units(row_weight, 1 / plan.size, base / row_weight, base / row_weight)
+        return WeightUnits(row_weight, 1 / plan.size, base / row_weight, base / row_weight)

@@ -15,8 +15,8 @@ from wdro_core.phrases import listed
 from wdro_core.registry import has_hooks, make
 from wdro_core.weighting._solver._aims import AimsBuilder
 from wdro_core.weighting._solver._blocks import LocalBlocks, MatrixBlock, moments
-from wdro_core.weighting._solver._bounds import Bounds, Units
-from wdro_core.weighting._solver._dual import Optimum, Problem, Progress
+from wdro_core.weighting._solver._bounds import Bounds, WeightUnits
+from wdro_core.weighting._solver._dual import DualOptimum, DualProblem, Progress
 from wdro_core.weighting._solver._feasibility import diagnose, tightest_bounds
 from wdro_core.weighting._solver._optimise import optimise
 
@@ -100,9 +100,11 @@ def solve(
             scale=scales[rows],
             is_share=not centres[rows].any() and matrix[rows].min() >= 0,
         )
-    block = MatrixBlock(scaled, Units(1 / n if isinstance(reference, str) else reference, 1.0))
+    block = MatrixBlock(
+        scaled, WeightUnits(1 / n if isinstance(reference, str) else reference, 1.0)
+    )
     bounds = Bounds(floor=-math.inf if allow_negative else 0.0).within(regularization.limits)
-    problem = Problem(LocalBlocks([block]), builder.build(), bounds)
+    problem = DualProblem(LocalBlocks([block]), builder.build(), bounds)
     optimum = optimise(problem, regularization.distance, component, progress=progress)
     if optimum is None:
         raise _explain(problem, centres, scales)
@@ -190,7 +192,11 @@ def _standardised(
 
 
 def _gap(
-    problem: Problem, block: MatrixBlock, optimum: Optimum, regularizer: Any, weights: Vector
+    problem: DualProblem,
+    block: MatrixBlock,
+    optimum: DualOptimum,
+    regularizer: Any,
+    weights: Vector,
 ) -> float | None:
     gap = problem.aims.gap(optimum.means, optimum.y)
     if gap is None or optimum.method == "dual":
@@ -214,7 +220,7 @@ def _gap(
     )
 
 
-def _explain(problem: Problem, centres: Vector, scales: Vector) -> InfeasibleError:
+def _explain(problem: DualProblem, centres: Vector, scales: Vector) -> InfeasibleError:
     diagnosis = diagnose(problem)
     within = f" within {problem.bounds}" * diagnosis.bounds_matter
     names = listed([f"losses[{owner}]" for owner in diagnosis.conflict])

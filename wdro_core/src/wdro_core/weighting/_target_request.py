@@ -112,7 +112,7 @@ class TargetRequest:
         if not present.any():
             raise InputError(f"The population has no values of {target.name}.")
         if kind in ("total", "totals") and (per_unit or options.get("per") is None):
-            target.check_gaps(int((~present).sum()))
+            target.check_missing(int((~present).sum()))
         size, rows, weights = weights.sum(), rows[present], weights[present]
         scale = 1.0 if missing == "zero" else size / weights.sum()
         scale /= size if kind in ("mean", "shares") else 1

@@ -11,7 +11,7 @@ from wdro_core.errors import InputError
 from wdro_core.extras import needs_extra
 from wdro_core.numerics import as_positive
 from wdro_core.tables import Columns, is_dask
-from wdro_core.weighting._fit import Options
+from wdro_core.weighting._fit import WeighOptions
 from wdro_core.weighting._in_memory import weigh_table
 from wdro_core.weighting._like._weigh_like import LikeRequest, weigh_like
 from wdro_core.weighting._solver._bounds import Bounds, read_bounds
@@ -98,7 +98,7 @@ def weigh(
     )
     lam = as_positive("lam", lam)
     nearest = on_infeasible == "nearest"
-    options = Options(regularizer, lam, bounds, method, nearest, progress, collapse, normalize)
+    options = WeighOptions(regularizer, lam, bounds, method, nearest, progress, collapse, normalize)
     if like is not None:
         calibrate = partial(weigh_table, same_within=same_within, by=by, options=options)
         request = LikeRequest(

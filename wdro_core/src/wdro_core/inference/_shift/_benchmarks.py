@@ -57,10 +57,10 @@ def _of_target(sample: Estimator, model: ShiftModel, target: Target) -> Evidence
     rows = np.flatnonzero(everyone.inside)
     encoded = encode(sample.table, [target], rows)
     values, gaps = np.zeros(sample.table.rows), np.zeros(sample.table.rows, dtype=bool)
-    gaps[rows] = encoded.gaps(0)
+    gaps[rows] = encoded.is_missing(0)
     values[rows] = np.where(gaps[rows], -1 if target.levels else 0, encoded.columns[0])
-    target.check_gaps(int(gaps.sum()))
-    domains = everyone.without(gaps & target.ignores_gaps, target.name)
+    target.check_missing(int(gaps.sum()))
+    domains = everyone.without(gaps & target.ignores_missing, target.name)
     statistic: Statistic = (
         Proportion(target.name, domains, values.astype(np.intp), list(target.levels))
         if target.levels

@@ -12,15 +12,15 @@ from wdro_core.errors import InfeasibleError
 from wdro_core.numerics import Codes, Vector
 from wdro_core.targets import Goal
 from wdro_core.weighting._estimation._nearby import NearbySolver
-from wdro_core.weighting._fit import Fit
+from wdro_core.weighting._fit import CalibrationFit
 from wdro_core.weighting._posing import Posed
-from wdro_core.weighting._sample import Sample
+from wdro_core.weighting._sample import EncodedSample
 from wdro_core.weighting._solver._aims import Aims
 from wdro_core.weighting._solver._blocks import Blocks, LocalBlocks, MatrixBlock, UnitBlock, moments
-from wdro_core.weighting._solver._bounds import Bounds, Units
+from wdro_core.weighting._solver._bounds import Bounds, WeightUnits
 from wdro_core.weighting._solver._coded import CodedBlock
-from wdro_core.weighting._solver._curvature import Curvature
-from wdro_core.weighting._solver._dual import Optimum, Problem
+from wdro_core.weighting._solver._curvature import DualHessian
+from wdro_core.weighting._solver._dual import DualOptimum, DualProblem
 from wdro_core.weighting._solver._optimise import optimise
 
 _FREE = 1e12
@@ -40,8 +40,8 @@ class Calibration:
     margins are redundant together.
     """
 
-    _sample: Sample
-    _fit: Fit
+    _sample: EncodedSample
+    _fit: CalibrationFit
     size_is_split: bool = False
     """Whether the population size is this group's part, by base weights, of a known total."""
     size_is_given: bool = False
@@ -92,7 +92,7 @@ class Calibration:
             shortfalls[owners == owner] = (wanted - reached) / place.scale
         return owners, shortfalls * self._present
 
-    def hard_problem(self, weights: Vector) -> Problem:
+    def hard_problem(self, weights: Vector) -> DualProblem:
         """Return the hard targets alone, on the rows to which the table's `weights` give any.
 
         There are no bounds, and each row is a unit of its own.
@@ -100,23 +100,23 @@ class Calibration:
         sample, (aims, mixing) = self._sample, self._stated
         kept = weights[self.rows] != 0
         if any(target.per is not None for target in sample.targets):
-            block = MatrixBlock(sample.shared_out(self._fit.plan)[:, kept], Units(1.0, 1.0))
-            return Problem(LocalBlocks([block]), aims, Bounds(), mixing).confined()
+            block = MatrixBlock(sample.shared_out(self._fit.plan)[:, kept], WeightUnits(1.0, 1.0))
+            return DualProblem(LocalBlocks([block]), aims, Bounds(), mixing).confined()
         blocks = list(sample.blocks(self._fit.plan))
         if not kept.all():
             ends = np.cumsum([block.length for block in blocks])[:-1]
             blocks = list(map(_with_rows, blocks, np.split(kept, ends)))
-        return Problem(LocalBlocks(blocks), aims, Bounds(), mixing).confined()
+        return DualProblem(LocalBlocks(blocks), aims, Bounds(), mixing).confined()
 
     def weights_without(self, name: str) -> Vector:
         """Return the weights of `rows`, had there been no target of this name."""
         fit, distance = self._fit, self._dual.query.distance
         others = [owner for owner, each in enumerate(self.target_names) if each != name]
         aims, mixing = fit.layout.state(fit.demands, fit.pilot, others)
-        if mixing is None or not fit.layout.gap_shares:
+        if mixing is None or not fit.layout.missing_shares:
             places = [np.r_[fit.plan.places[owner].slots] for owner in others]
             mixing = sparse.eye_array(fit.plan.width, format="csr")[np.concatenate([[0], *places])]
-        optimum = optimise(Problem(self._merged, aims, fit.bounds, mixing), distance, None)
+        optimum = optimise(DualProblem(self._merged, aims, fit.bounds, mixing), distance, None)
         assert optimum is not None  # the weights themselves meet the other targets
         weights = np.concatenate([block.row_weights(optimum.query) for block in self._blocks])
         return np.asarray(self._by_row(weights))
@@ -268,13 +268,13 @@ class Calibration:
         return self._fit.size_is_estimated or self.size_is_split
 
     @cached_property
-    def _dual(self) -> Optimum:
+    def _dual(self) -> DualOptimum:
         """The solution, with a calibration function that gives it. After ADMM, one is inferred."""
         fit, optimum = self._fit, self._fit.optimum
         if optimum.method == "dual":
             return optimum
         block, (aims, mixing) = self._matrix, self._stated
-        problem = Problem(LocalBlocks([block]), aims, fit.bounds, mixing)
+        problem = DualProblem(LocalBlocks([block]), aims, fit.bounds, mixing)
         scores = block.scores(problem.query(LINEAR, optimum.y).y)
         reference = np.broadcast_to(block.units.row_weight, block.length) / self.population_size
         near = block.row_weights(optimum.query) / self.population_size
@@ -330,11 +330,11 @@ class Calibration:
         fit, aims = self._fit, self._stated[0]
         first = len(aims.lower) - np.count_nonzero(aims.is_held)
         held, exact = mixing[first:].toarray(), aims.lower == aims.upper
-        earlier = set(range(len(fit.demands))) - set(fit.layout.gap_shares)
+        earlier = set(range(len(fit.demands))) - set(fit.layout.missing_shares)
         for stage, pilot in zip(fit.stages, fit.pilots, strict=True):
             gram = blocks.total(moments, pilot, True).hessian
             known = mixing[np.isin(aims.owner, [-1, *earlier]) & exact]
-            curvature = Curvature(gram, known)
+            curvature = DualHessian(gram, known)
             solve = curvature.solver(_RIDGE * (curvature.diagonal + _RIDGE))
             for row in np.flatnonzero(np.isin(aims.owner[first:], stage)):
                 size = held[row] @ gram @ held[row]

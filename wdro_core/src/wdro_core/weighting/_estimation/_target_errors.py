@@ -107,6 +107,6 @@ def _on_wanted(goal: Goal) -> Vector:
     target, count = goal.target, len(goal.wanted)
     if target.cuts:
         return np.eye(count, count - 1) - np.eye(count, count - 1, k=-1)
-    if target.levels and target.ignores_gaps:
+    if target.levels and target.ignores_missing:
         return np.asarray((np.eye(count) - goal.wanted[:, None]) / target.given.sum())
     return np.eye(count) / goal.unit

@@ -20,9 +20,9 @@ from wdro_core.weighting._estimation._calibration import Calibration
 from wdro_core.weighting._solver._admm import run_admm
 from wdro_core.weighting._solver._aims import Aims
 from wdro_core.weighting._solver._blocks import LocalBlocks, MatrixBlock, Moments, Query, UnitBlock
-from wdro_core.weighting._solver._bounds import Bounds, Units
+from wdro_core.weighting._solver._bounds import Bounds, WeightUnits
 from wdro_core.weighting._solver._coded import CodedBlock
-from wdro_core.weighting._solver._dual import Problem, run_dual
+from wdro_core.weighting._solver._dual import DualProblem, run_dual
 
 _MILD_TILT = 60.0  # up to this range of scores, a tilt can be multiplied into the reference weights
 _PATIENCE = 60  # Newton steps without progress; a steep tilt starts far from its solution
@@ -87,14 +87,14 @@ class Reweighting:
         return ScaledProx(self._component).curvature(self.prior * len(self.prior))
 
     @cached_property
-    def _posed(self) -> tuple[Problem, list[Any]]:
+    def _posed(self) -> tuple[DualProblem, list[Any]]:
         """The problem, and its blocks of rows."""
         problems = [each.hard_problem(self.weights) for each in self.calibrations]
         rows: list[Any] = [each.blocks for each in problems]
         problem, blocks = problems[0], rows[0].blocks
         if len(problems) > 1 or self._regularization.distance is None:
             matrices = [sparse.hstack(list(map(_matrix_of, own.blocks))) for own in rows]
-            blocks = [MatrixBlock(sparse.block_diag(matrices, format="csr"), Units(1.0, 1.0))]
+            blocks = [MatrixBlock(sparse.block_diag(matrices, format="csr"), WeightUnits(1.0, 1.0))]
             sizes = np.array([self.weights[each.rows].sum() for each in self.calibrations])
             problem = _side_by_side(problems, sizes / sizes.sum())
         blocks = _with_reference(blocks, self._reference)
@@ -136,7 +136,7 @@ class Reweighting:
             radius = float(self._component.value(weights))
         else:
             scores += np.concatenate([block.listed.scores(query.y) for block in blocks])
-            limits = Units(1.0, 1.0).box(problem.bounds)
+            limits = WeightUnits(1.0, 1.0).box(problem.bounds)
             radius = float(self._reference @ distances_at(distance, scores, *map(float, limits)))
         return Tilt(steepness, mean, radius, weights, point.y)
 
@@ -164,10 +164,10 @@ def _pieces(blocks: Sequence[UnitBlock], values: Vector) -> list[Vector]:
 
 def _with_reference(blocks: Sequence[Any], reference: Vector) -> list[Any]:
     pieces = zip(blocks, _pieces(blocks, reference), strict=True)
-    return [attrs.evolve(block, units=Units(piece, 1.0)) for block, piece in pieces]
+    return [attrs.evolve(block, units=WeightUnits(piece, 1.0)) for block, piece in pieces]
 
 
-def _side_by_side(problems: Sequence[Problem], shares: Vector) -> Problem:
+def _side_by_side(problems: Sequence[DualProblem], shares: Vector) -> DualProblem:
     """Join the problems of populations that each keep their share of the weight."""
     names = ("lower", "upper", "typical", "owner", "is_share", "is_held")
     joined = {name: np.concatenate([getattr(p.aims, name) for p in problems]) for name in names}

@@ -9,16 +9,16 @@ from scipy import sparse
 from wdro_core.convex import ProbedLoss
 from wdro_core.numerics import Codes, Vector
 from wdro_core.weighting._selection._programs import Cuts
-from wdro_core.weighting._selection._terms import SLACK, Term, breach_of
+from wdro_core.weighting._selection._terms import SLACK, Term, violation_of
 
 
 class LevelTerm(Term):
     """Shares of levels, under any loss. Codes run from 0, and the last means no value."""
 
-    def __init__(self, probed: ProbedLoss, k: int, codes: Codes, ignore_gaps: bool) -> None:
+    def __init__(self, probed: ProbedLoss, k: int, codes: Codes, ignores_missing: bool) -> None:
         self.codes = codes
         self.supply = np.bincount(codes, minlength=len(probed.anchor) + 1)
-        super().__init__(probed, k, int(self.supply[-1]) * ignore_gaps, len(codes))
+        super().__init__(probed, k, int(self.supply[-1]) * ignores_missing, len(codes))
 
     def _box_per_row(self) -> tuple[Vector, Vector]:
         return self.probed.lower - SLACK, self.probed.upper + SLACK
@@ -104,10 +104,10 @@ class SeparableLevelTerm(LevelTerm):
 
     def _step_costs(self, sums: Vector, sign: int) -> Vector:
         losses = self._entries(sums + sign) - self._entries(sums)
-        breaches = breach_of(sums + sign, self.low, self.high) - breach_of(
+        violations = violation_of(sums + sign, self.low, self.high) - violation_of(
             sums, self.low, self.high
         )
-        return np.asarray(self.weight * losses + self.rigour * breaches)
+        return np.asarray(self.weight * losses + self.quota_penalty * violations)
 
     def _replacing(self, level: int) -> Vector:
         costs = self._steps[1] + self._steps[-1][level]
@@ -126,10 +126,10 @@ class SeparableLevelTerm(LevelTerm):
             self.sums[level] += sign
             counts = self.sums[level] + np.array([0.0, sign])
             here, beyond = (self._entry(level, count) for count in counts.tolist())
-            breaches = breach_of(counts, self.low[level], self.high[level])
+            violations = violation_of(counts, self.low[level], self.high[level])
             self._steps[-sign][level] = -self._steps[sign][level]
-            self._steps[sign][level] = self.weight * (beyond - here) + self.rigour * (
-                breaches[1] - breaches[0]
+            self._steps[sign][level] = self.weight * (beyond - here) + self.quota_penalty * (
+                violations[1] - violations[0]
             )
 
     def floor(self) -> float:

@@ -81,7 +81,7 @@ class Cuts:
 
 
 @attrs.frozen(eq=False)
-class Cells:
+class DistinctRows:
     """The distinct rows of a table's features."""
 
     features: sparse.csr_array
@@ -89,7 +89,7 @@ class Cells:
     of_row: Codes
 
     @classmethod
-    def of(cls, blocks: Sequence[Callable[[], sparse.csr_array]]) -> "Cells":
+    def of(cls, blocks: Sequence[Callable[[], sparse.csr_array]]) -> "DistinctRows":
         """Merge rows by two random projections, making one block of features at a time."""
         random = np.random.default_rng(0)
         keys = sum(
@@ -137,7 +137,7 @@ class Cells:
 
 
 @attrs.frozen(eq=False)
-class _Program:
+class _CountProgram:
     """Variables: the working cells' counts, the changes in the sums, each owner's cost."""
 
     cost: Vector
@@ -148,7 +148,7 @@ class _Program:
     bounds: Vector
 
     @classmethod
-    def of(cls, cells: Cells, cuts: Cuts, counts: Vector, working: Codes) -> "_Program":
+    def of(cls, cells: DistinctRows, cuts: Cuts, counts: Vector, working: Codes) -> "_CountProgram":
         width, owners = cells.features.shape[1], cuts.owner_count
         moving = cells.features[working].T
         owned = np.flatnonzero(cuts.owners != QUOTA)
@@ -185,7 +185,7 @@ class Relaxation:
 
 
 def relax(
-    cells: Cells,
+    cells: DistinctRows,
     cuts_near: Callable[[Vector], Cuts],
     counts: Vector,
     enough: float,
@@ -197,7 +197,7 @@ def relax(
     for _ in range(_PRICING_ROUNDS):
         cuts = cuts_near(cells.features.T @ counts)
         working = cells.working_set(counts, prices, WORKING_SET, random)
-        program = _Program.of(cells, cuts, counts, working)
+        program = _CountProgram.of(cells, cuts, counts, working)
         solved = optimize.linprog(
             program.cost,
             program.inequalities,
@@ -233,10 +233,10 @@ class Outcome:
 
 
 def solve_in_integers(
-    cells: Cells, cuts: Cuts, counts: Vector, working: Codes, **limits: float
+    cells: DistinctRows, cuts: Cuts, counts: Vector, working: Codes, **limits: float
 ) -> Outcome:
     """Minimise the cost over whole counts. The bound is infinite if none meet the quotas."""
-    program = _Program.of(cells, cuts, counts, working)
+    program = _CountProgram.of(cells, cuts, counts, working)
     solved = optimize.milp(
         program.cost,
         integrality=np.arange(len(program.cost)) < len(working),

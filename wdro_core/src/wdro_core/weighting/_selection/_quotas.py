@@ -11,8 +11,8 @@ from wdro_core.targets import Goal
 from wdro_core.weighting._selection._levels import LevelTerm
 from wdro_core.weighting._selection._programs import (
     WORKING_SET,
-    Cells,
     Cuts,
+    DistinctRows,
     relax,
     solve_in_integers,
 )
@@ -72,9 +72,9 @@ def meet_quotas(
     conflict = [number for number, term in enumerate(terms) if term.has_quotas]
     bound = [terms[number] for number in conflict]
     if (rows := _feasible_rows(bound, chosen, random)) is not None:
-        return _with_usual_gaps(bound, rows, random)
+        return _with_usual_missing(bound, rows, random)
     # The targets that the search left unmet are the likeliest culprits, so they are tried last.
-    for number in sorted(conflict, key=lambda number: terms[number].breach(terms[number].sums)):
+    for number in sorted(conflict, key=lambda number: terms[number].violation(terms[number].sums)):
         rest = [other for other in conflict if other != number]
         if rest and _feasible_rows([terms[other] for other in rest], chosen, random) is None:
             conflict = rest
@@ -82,13 +82,13 @@ def meet_quotas(
     detail = f"the closest selection found has {listed(closest, 6)}" if closest else "they conflict"
     for number in conflict:
         if terms[number].ignored:
-            detail += f"; at most {terms[number].most_gaps} may lack {goals[number].target.name}"
+            detail += f"; at most {terms[number].most_missing} may lack {goals[number].target.name}"
     raise _infeasible(len(chosen), [goals[number] for number in conflict], detail)
 
 
-def _with_usual_gaps(terms: Sequence[Term], rows: Codes, random: np.random.Generator) -> Codes:
+def _with_usual_missing(terms: Sequence[Term], rows: Codes, random: np.random.Generator) -> Codes:
     """Bring the rows without a value as near to their usual numbers as the quotas allow."""
-    off = [abs(term.sums_of(rows)[-1] - term.usual_gaps) for term in terms if term.ignored]
+    off = [abs(term.sums_of(rows)[-1] - term.usual_missing) for term in terms if term.ignored]
     leeway = 0
     while leeway < max(off, default=0):
         try:
@@ -115,7 +115,7 @@ def _feasible_rows(
     seconds: float | None = None,
 ) -> Codes | None:
     """Return rows that meet these quotas, or None if it is proved that none do."""
-    cells = Cells.of([term.features for term in terms])
+    cells = DistinctRows.of([term.features for term in terms])
     quotas = Cuts.side_by_side(
         [term.quotas(term.k if leeway is None else leeway) for term in terms]
     )

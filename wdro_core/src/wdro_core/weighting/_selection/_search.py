@@ -10,12 +10,12 @@ from wdro_core.weighting._selection._terms import NumberTerm, Term
 _LEAVING, _ENTERING = 512, 6_000  # rows weighed against each other in one round
 _MAX_ROUNDS = 300
 _PATIENCE = 3
-_WORTH_A_BATCH = 2
+_FEWEST_SWAPS = 2
 _STAGE_FACTOR = 100.0
 _UNBREAKABLE = 1e150
 
 
-class Search:
+class SwapSearch:
     """A selection of k rows, and the moves that improve it."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Search:
 
     @property
     def feasible(self) -> bool:
-        return not any(term.breach(term.sums) for term in self.terms)
+        return not any(term.violation(term.sums) for term in self.terms)
 
     @property
     def objective(self) -> float:
@@ -65,7 +65,7 @@ class Search:
         cap = 10 * max(gentlest, 1e-20 * steepest)
         while True:
             for term, own in zip(self.terms, stiffness, strict=True):
-                term.weight, term.rigour = (cap / own if own > 10 * cap else 1.0), cap
+                term.weight, term.quota_penalty = (cap / own if own > 10 * cap else 1.0), cap
             self._descend(
                 sum(term.weight * floor for term, floor in zip(self.terms, floors, strict=True))
             )
@@ -85,7 +85,7 @@ class Search:
     def polish(self) -> None:
         """Improve a selection that meets the quotas, never breaking one."""
         for term in self.terms:
-            term.weight, term.rigour = 1.0, _UNBREAKABLE
+            term.weight, term.quota_penalty = 1.0, _UNBREAKABLE
         self._descend(self.floor)
 
     def _descend(self, floor: float) -> None:
@@ -110,7 +110,7 @@ class Search:
             swapped = self._swap_batch(
                 *(self._random.choice(len(side), pairs, replace=False) for side in sides)
             )
-            if swapped < _WORTH_A_BATCH:
+            if swapped < _FEWEST_SWAPS:
                 break
             pairs = min(most, max(32 * swapped, _ENTERING))
         for _ in range(_MAX_ROUNDS if most > _ENTERING else 0):

@@ -32,11 +32,11 @@ from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._layout import Demand
 from wdro_core.weighting._local import LocalRows
 from wdro_core.weighting._posing import Posed, base_means, lay_out, orders_of
-from wdro_core.weighting._sample import Plan, Sample
+from wdro_core.weighting._sample import BlockPlan, EncodedSample
 from wdro_core.weighting._selection._levels import LevelTerm, SeparableLevelTerm
-from wdro_core.weighting._selection._programs import Cells, Cuts, relax, solve_in_integers
+from wdro_core.weighting._selection._programs import Cuts, DistinctRows, relax, solve_in_integers
 from wdro_core.weighting._selection._quotas import check_alone, meet_quotas, undecided
-from wdro_core.weighting._selection._search import Search
+from wdro_core.weighting._selection._search import SwapSearch
 from wdro_core.weighting._selection._terms import NumberTerm, Term
 from wdro_core.weighting._solver._bounds import Bounds
 
@@ -130,12 +130,12 @@ def select(
     goals, encoded = resolved.goals, encode(source, parsed)
     terms = [_term(goal, data, k) for goal, data in zip(goals, encoded.columns, strict=True)]
     if len(terms) > 1 and any(term.ignored for term in terms):
-        for owner, share in _gap_shares(encoded, goals, terms).items():
-            terms[owner].expect_gaps(share)
+        for owner, share in _missing_shares(encoded, goals, terms).items():
+            terms[owner].expect_missing(share)
     for goal, term in zip(goals, terms, strict=True):
         check_alone(goal, term)
 
-    search = Search(terms, source.rows, k, random)
+    search = SwapSearch(terms, source.rows, k, random)
     search.anneal()
     if not search.feasible:
         chosen = meet_quotas(goals, terms, search.chosen, random)
@@ -180,11 +180,11 @@ def _term(goal: Goal, data: NDArray[Any], k: int) -> Term:
             f"The {target.kind} of {target.name} cannot be matched without the population's size. "
             "Pass population_size, or give a mean or shares instead."
         )
-    gaps = data == len(target.levels) if target.levels else np.isnan(data)
-    if gaps.all():
+    missing = data == len(target.levels) if target.levels else np.isnan(data)
+    if missing.all():
         raise InputError(f"{target.name} has no value in any row.")
-    target.check_gaps(int(gaps.sum()))
-    ignore = target.ignores_gaps
+    target.check_missing(int(missing.sum()))
+    ignore = target.ignores_missing
     if target.levels:
         probed = ProbedLoss(goal.make_loss(), goal.wanted, 0, 1)
         kind = SeparableLevelTerm if probed.separable else LevelTerm
@@ -194,13 +194,15 @@ def _term(goal: Goal, data: NDArray[Any], k: int) -> Term:
     return NumberTerm(probed, k, values)
 
 
-def _gap_shares(encoded: Encoded, goals: Sequence[Goal], terms: Sequence[Term]) -> dict[int, float]:
+def _missing_shares(
+    encoded: Encoded, goals: Sequence[Goal], terms: Sequence[Term]
+) -> dict[int, float]:
     """Return the share of each target's gaps that `weigh` would hold, were every target hard."""
-    rows = LocalRows(Sample(encoded, None, None, None), keep_row_weights=False)
+    rows = LocalRows(EncodedSample(encoded, None, None, None), keep_row_weights=False)
     summary = rows.summary()
-    families = find_families(rows.targets, summary.gaps.tolist(), rows.total)
+    families = find_families(rows.targets, summary.missing.tolist(), rows.total)
     size = float(summary.rows)
-    plan = Plan(summary.places(rows.targets), size, summary.rows, size, families=families)
+    plan = BlockPlan(summary.places(rows.targets), size, summary.rows, size, families=families)
     demands = []
     for goal, probed in zip(goals, (term.probed for term in terms), strict=True):
         ends = (probed.lower, probed.upper) if probed.flat else (probed.anchor, probed.anchor)
@@ -211,10 +213,10 @@ def _gap_shares(encoded: Encoded, goals: Sequence[Goal], terms: Sequence[Term]) 
         pilot = Posed.of(blocks, layout, demands, Bounds(), orders_of(layout)[0]).pilot
     except ConvergenceError:
         pilot = layout.before  # soft targets at the very edge of reach are no reason to fail
-    return {owner: float(pilot[layout.places[owner].gap]) for owner in layout.gap_shares}
+    return {owner: float(pilot[layout.places[owner].missing]) for owner in layout.missing_shares}
 
 
-def _refine(search: Search, random: np.random.Generator) -> float:
+def _refine(search: SwapSearch, random: np.random.Generator) -> float:
     """Return a lower bound. Where it leaves a gap, HiGHS raises it or improves the rows."""
     terms, bound = search.terms, search.floor
     widths = np.cumsum([len(term.sums) for term in terms])
@@ -225,7 +227,7 @@ def _refine(search: Search, random: np.random.Generator) -> float:
     goal = _OPTIMAL if search.rows <= _FEW_ROWS else _CLOSE
     if within(goal) or widths[-1] > _MAX_PROGRAM_LEVELS:
         return bound
-    cells = Cells.of([term.features for term in terms])
+    cells = DistinctRows.of([term.features for term in terms])
     few = len(cells) <= _FEW_CELLS
     if within(_CLOSE) and not few:
         return bound

@@ -15,7 +15,7 @@ SLACK = 1e-9  # of a share, or of a column's spread: a quota this near counts as
 _CHANCE = 2.0  # standard deviations of a count
 
 
-def breach_of(sums: Any, low: Any, high: Any) -> Any:
+def violation_of(sums: Any, low: Any, high: Any) -> Any:
     """Measure how far sums lie outside their limits: steep at once, and steeper further out."""
     excess = np.maximum(np.maximum(low - sums, sums - high), 0)
     return excess * (1 + excess)
@@ -36,27 +36,27 @@ class Term(ABC):
 
     def __init__(self, probed: ProbedLoss, k: int, ignored: int, rows: int) -> None:
         self.probed, self.k, self.ignored = probed, k, ignored
-        self.weight, self.rigour = 1.0, 1.0
+        self.weight, self.quota_penalty = 1.0, 1.0
         self._rows = rows
-        self.expect_gaps(ignored / rows)
+        self.expect_missing(ignored / rows)
 
-    def expect_gaps(self, share: float) -> None:
+    def expect_missing(self, share: float) -> None:
         """Pin the usual number of chosen rows without a value: this share, if the table allows."""
         k, ignored = self.k, self.ignored
-        self.usual_gaps = min(max(round(k * share), k - self._rows + ignored), k - 1, ignored)
-        self.pin(self.usual_gaps)
+        self.usual_missing = min(max(round(k * share), k - self._rows + ignored), k - 1, ignored)
+        self.pin(self.usual_missing)
 
     @property
-    def most_gaps(self) -> int:
+    def most_missing(self) -> int:
         """The most rows without a value that quotas may call for: what chance might have drawn."""
-        return min(self.k - 1, self.usual_gaps + 1 + int(_CHANCE * self.usual_gaps**0.5))
+        return min(self.k - 1, self.usual_missing + 1 + int(_CHANCE * self.usual_missing**0.5))
 
-    def pin(self, gaps: int) -> None:
+    def pin(self, missing: int) -> None:
         """Fix how many of the chosen rows the target ignores."""
-        self.size = self.k - gaps
+        self.size = self.k - missing
         low, high = self._box()
-        self.low = np.append(low, gaps if self.ignored else 0)
-        self.high = np.append(high, gaps if self.ignored else self.k)
+        self.low = np.append(low, missing if self.ignored else 0)
+        self.high = np.append(high, missing if self.ignored else self.k)
 
     @property
     def has_quotas(self) -> bool:
@@ -64,13 +64,13 @@ class Term(ABC):
         return bool(self.ignored or np.isfinite([probed.lower, probed.upper]).any())
 
     def cost(self, sums: Vector) -> float:
-        return self.weight * self.loss(sums) + self.rigour * self.breach(sums)
+        return self.weight * self.loss(sums) + self.quota_penalty * self.violation(sums)
 
     def loss(self, sums: Vector) -> float:
         return self.probed.value(self.averages(sums))
 
-    def breach(self, sums: Vector) -> float:
-        return float(breach_of(sums, self.low, self.high).sum())
+    def violation(self, sums: Vector) -> float:
+        return float(violation_of(sums, self.low, self.high).sum())
 
     def pinned_quotas(self) -> Cuts:
         entries = sparse.eye_array(len(self.low), format="csr")
@@ -81,8 +81,10 @@ class Term(ABC):
         if not self.ignored:
             return self.pinned_quotas()
         entries = sparse.eye_array(len(self.low), format="csr")
-        gaps = np.clip([self.usual_gaps - leeway, self.usual_gaps + leeway], 0.0, self.most_gaps)
-        parts = [Cuts.limits(entries[[-1]], gaps[:1], gaps[1:])]
+        missing = np.clip(
+            [self.usual_missing - leeway, self.usual_missing + leeway], 0.0, self.most_missing
+        )
+        parts = [Cuts.limits(entries[[-1]], missing[:1], missing[1:])]
         for sign, edge in zip((-1, 1), self._box_per_row(), strict=True):
             finite = np.flatnonzero(np.isfinite(edge))
             slopes = entries[finite] + sparse.csr_array(edge[finite, None]) @ entries[[-1]]
@@ -161,16 +163,18 @@ class NumberTerm(Term):
     """The mean of a column. Its sum is of deviations from the target, in units of their spread."""
 
     def __init__(self, probed: ProbedLoss, k: int, values: Vector) -> None:
-        gaps = np.isnan(values)
-        present = values[~gaps]
+        missing = np.isnan(values)
+        present = values[~missing]
         self._whole = bool((present == np.round(present)).all())
         self._centre = float(np.clip(probed.anchor[0], present.min(), present.max()))
         self.spread = float(present.std()) or 1.0
-        self._values = np.stack([np.where(gaps, 0, (values - self._centre) / self.spread), gaps])
-        super().__init__(probed, k, int(gaps.sum()), len(values))
+        self._values = np.stack(
+            [np.where(missing, 0, (values - self._centre) / self.spread), missing]
+        )
+        super().__init__(probed, k, int(missing.sum()), len(values))
 
-    def pin(self, gaps: int) -> None:
-        super().pin(gaps)
+    def pin(self, missing: int) -> None:
+        super().pin(missing)
         deviations = np.sort(self._values[0, self._values[1] == 0])
         self.reach = deviations[: self.size].sum(), deviations[-self.size :].sum()
         # Hooks take one point at a time. A spline, exact for squares, prices many swaps at once.
@@ -227,8 +231,8 @@ class NumberTerm(Term):
         total, low, high = self.sums[entry], self.low[entry], self.high[entry]
         change = np.zeros(len(step))
         if np.isfinite([low, high]).any():
-            change += self.rigour * (
-                breach_of(total + step, low, high) - breach_of(total, low, high)
+            change += self.quota_penalty * (
+                violation_of(total + step, low, high) - violation_of(total, low, high)
             )
         if entry == 0 and not self.probed.flat:
             change += self.weight * (self._curve(total + step) - self._curve(total))
@@ -236,8 +240,8 @@ class NumberTerm(Term):
 
     def pull(self, profile: Any, sign: int) -> Vector:
         down, up = self._moved(0, np.array([-0.5, 0.5]))
-        gap = self._moved(1, np.array([float(sign)]))[0] if self.ignored else 0
-        return np.asarray(sign * (up - down) * profile[0] + gap * profile[1])
+        lacking = self._moved(1, np.array([float(sign)]))[0] if self.ignored else 0
+        return np.asarray(sign * (up - down) * profile[0] + lacking * profile[1])
 
     def floor(self) -> float:
         (point,), _, (slope,) = self._minimum

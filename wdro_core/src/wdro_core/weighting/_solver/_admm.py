@@ -17,8 +17,14 @@ from wdro_core.errors import ConvergenceError
 from wdro_core.numerics import Codes, Vector
 from wdro_core.registry import has_hooks
 from wdro_core.weighting._solver._blocks import LocalBlocks, MatrixBlock, Query
-from wdro_core.weighting._solver._curvature import Curvature
-from wdro_core.weighting._solver._dual import ROUNDING_FLOOR, Optimum, Problem, Progress, run_dual
+from wdro_core.weighting._solver._curvature import DualHessian
+from wdro_core.weighting._solver._dual import (
+    ROUNDING_FLOOR,
+    DualOptimum,
+    DualProblem,
+    Progress,
+    run_dual,
+)
 
 TOLERANCE = 1e-7
 MAX_ITERATIONS = 20_000
@@ -31,7 +37,7 @@ class _Splitting:
 
     def __init__(
         self,
-        problem: Problem,
+        problem: DualProblem,
         block: MatrixBlock,
         regularizer: Any,
         groups: Codes | None,
@@ -51,14 +57,14 @@ class _Splitting:
             ]
         self.lower, self.upper = map(self.spread, ends)
         share = self.sizes / n
-        curvature = Curvature(self.block.gram(share), problem.mixing)
+        curvature = DualHessian(self.block.gram(share), problem.mixing)
         # Each average is scaled by the size of its column. Exact ones are held much more firmly.
         size = np.maximum(curvature.diagonal, 1e-3 / n)
         for penalty in aims.penalties:
             size[penalty.rows] = size[penalty.rows].mean()
-        self.give = aims.even(size / np.where(aims.lower == aims.upper, 1e3, 4.0))
-        self.metric = np.sqrt(n / self.give)
-        self._solve = curvature.solver(2 * self.give)
+        self.softness = aims.even(size / np.where(aims.lower == aims.upper, 1e3, 4.0))
+        self.metric = np.sqrt(n / self.softness)
+        self._solve = curvature.solver(2 * self.softness)
 
     def spread(self, shares: Vector) -> Vector:
         """Turn each unit's share of the weight into x for each row."""
@@ -77,7 +83,7 @@ class _Splitting:
 
     def prox(self, state: Vector, rho: float) -> Vector:
         first, second, z = np.split(state, [self.n, 2 * self.n])
-        z = self.problem.aims.prox(z / self.metric, self.give / rho) * self.metric
+        z = self.problem.aims.prox(z / self.metric, self.softness / rho) * self.metric
         return np.concatenate([self.regularize(first, rho), second.clip(self.lower, self.upper), z])
 
     def project(self, state: Vector) -> Vector:
@@ -87,17 +93,17 @@ class _Splitting:
         mixing = self.problem.mixing
         scores = self.block.scores(pull if mixing is None else mixing.T @ pull)
         x = self.spread(shares + scores * self.sizes / self.n)
-        return np.concatenate([x, x, (z - 2 * self.give * pull) * self.metric])
+        return np.concatenate([x, x, (z - 2 * self.softness * pull) * self.metric])
 
     def duals(self, state: Vector, point: Vector, rho: float) -> Vector:
-        return np.asarray(rho * (point - state)[2 * self.n :] / (self.metric * self.give))
+        return np.asarray(rho * (point - state)[2 * self.n :] / (self.metric * self.softness))
 
     def optimum(
         self, status: str, query: Query, y: Vector, iterations: int, dual: float
-    ) -> Optimum:
+    ) -> DualOptimum:
         means = self.block.moments(query, hessian=False).means
         primal = float(self.problem.aims.violation(self.problem.averages(means)).max())
-        return Optimum(status, "admm", query, y, means, iterations, primal, dual)
+        return DualOptimum(status, "admm", query, y, means, iterations, primal, dual)
 
 
 class _Anderson:
@@ -129,12 +135,12 @@ class _Anderson:
 
 
 def run_admm(
-    problem: Problem,
+    problem: DualProblem,
     regularizer: Any,
     *,
     groups: Codes | None = None,
     progress: Progress | None = None,
-) -> Optimum:
+) -> DualOptimum:
     """Solve a problem of one `MatrixBlock`.
 
     Args:
@@ -233,7 +239,7 @@ def _trials(split: _Splitting) -> Iterator[Vector]:
             state = state + split.project(2 * point - state) - point
 
 
-def _search(split: _Splitting, progress: Progress | None) -> Optimum:
+def _search(split: _Splitting, progress: Progress | None) -> DualOptimum:
     """With a regularizer that is not convex, keep the best weights met."""
     aims, regularizer = split.problem.aims, split.regularizer
     best, least = np.zeros(0), (math.inf, math.inf)

@@ -64,7 +64,7 @@ class Aims:
     is_share: Mask
     is_held: Mask
     penalties: Sequence[Penalty] = ()
-    give: Vector | None = None
+    softness: Vector | None = None
 
     @property
     def is_hard(self) -> Mask:
@@ -73,7 +73,7 @@ class Aims:
 
     @property
     def all_exact(self) -> bool:
-        return self.give is None and bool((self.lower == self.upper).all())
+        return self.softness is None and bool((self.lower == self.upper).all())
 
     def confined(self, rows: Mask) -> Self:
         """Keep the intervals of some averages, and no penalty."""
@@ -90,8 +90,8 @@ class Aims:
     def prox(self, point: Vector, steps: Vector) -> Vector:
         """Apply every loss's prox. `steps` come from `even`."""
         answer = np.clip(point, self.lower, self.upper)
-        if self.give is not None:
-            answer += (point - answer) * self.give / (steps + self.give)
+        if self.softness is not None:
+            answer += (point - answer) * self.softness / (steps + self.softness)
         for penalty in self.penalties:
             answer[penalty.rows] = penalty.prox(point[penalty.rows], steps[penalty.rows.start])
         return answer
@@ -99,8 +99,8 @@ class Aims:
     def slope(self, point: Vector, steps: Vector) -> tuple[Vector, list[tuple[slice, Vector]]]:
         """Return the derivative of `prox`, as a diagonal plus some square blocks on it."""
         diagonal = ((point > self.lower) & (point < self.upper)).astype(np.float64)
-        if self.give is not None:
-            diagonal = np.maximum(diagonal, self.give / (steps + self.give))
+        if self.softness is not None:
+            diagonal = np.maximum(diagonal, self.softness / (steps + self.softness))
         blocks = []
         for penalty in self.penalties:
             slope = penalty.slope(point[penalty.rows], steps[penalty.rows.start])

@@ -17,7 +17,7 @@ from scipy import sparse
 from wdro_core.convex import RAKING, Distance
 from wdro_core.numerics import Vector
 from wdro_core.numerics.gram import MAX_DENSE
-from wdro_core.weighting._solver._bounds import Bounds, Units
+from wdro_core.weighting._solver._bounds import Bounds, WeightUnits
 
 T = TypeVar("T")
 
@@ -63,13 +63,13 @@ class Blocks(Protocol):
 class LocalBlocks:
     """Blocks in this process."""
 
-    blocks: Sequence["Block"]
+    blocks: Sequence["RowBlock"]
 
     def total(self, function: Callable[..., T], *arguments: Any) -> T:
         return reduce(operator.add, (function(block, *arguments) for block in self.blocks))
 
 
-class Block(Protocol):
+class RowBlock(Protocol):
     """Some rows and their columns."""
 
     @property
@@ -81,16 +81,16 @@ class Block(Protocol):
 
 
 @attrs.frozen(eq=False)
-class Run:
+class UnitRun:
     """Consecutive units of a block, with their ratios and the derivatives of those."""
 
     rows: slice
-    units: Units
+    units: WeightUnits
     ratios: Vector
     slopes: Vector
 
     @classmethod
-    def at(cls, rows: slice, units: Units, scores: Vector, query: Query) -> Self:
+    def at(cls, rows: slice, units: WeightUnits, scores: Vector, query: Query) -> Self:
         ratios, slopes = query.distance.ratio(scores)
         if query.factorises:
             return cls(rows, units, ratios, slopes)
@@ -104,7 +104,7 @@ class Run:
 class UnitBlock(ABC):
     """A block that lists its units."""
 
-    units: Units
+    units: WeightUnits
 
     @property
     def listed(self) -> "UnitBlock":
@@ -120,7 +120,7 @@ class UnitBlock(ABC):
         """Return Fᵀ y."""
 
     @abstractmethod
-    def runs(self, query: Query) -> Iterator[Run]:
+    def runs(self, query: Query) -> Iterator[UnitRun]:
         """Evaluate the units in order, a few at a time."""
 
     @abstractmethod
@@ -132,7 +132,7 @@ class UnitBlock(ABC):
             return np.concatenate([run.ratios * run.units.row_weight for run in self.runs(query)])
 
 
-def moments(block: Block, query: Query, hessian: bool) -> Moments:
+def moments(block: RowBlock, query: Query, hessian: bool) -> Moments:
     """Make one pass. A trial step may overflow, which the line search then sees and rejects."""
     with np.errstate(over="ignore", invalid="ignore"):
         return block.moments(query, hessian)
@@ -143,7 +143,7 @@ class MatrixBlock(UnitBlock):
     """Any columns, as a dense or sparse matrix with a row for each column of the problem."""
 
     matrix: Any
-    units: Units
+    units: WeightUnits
 
     @property
     def length(self) -> int:
@@ -152,8 +152,8 @@ class MatrixBlock(UnitBlock):
     def scores(self, y: Vector) -> Vector:
         return np.asarray(y @ self.matrix)
 
-    def runs(self, query: Query) -> Iterator[Run]:
-        yield Run.at(slice(0, self.length), self.units, self.scores(query.y), query)
+    def runs(self, query: Query) -> Iterator[UnitRun]:
+        yield UnitRun.at(slice(0, self.length), self.units, self.scores(query.y), query)
 
     def moments(self, query: Query, hessian: bool) -> Moments:
         (run,), mass = self.runs(query), self.units.mass

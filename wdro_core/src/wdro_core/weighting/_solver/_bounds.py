@@ -78,7 +78,7 @@ def read_bounds(name: str, pair: Any, allow_negative: bool) -> Pair:
 
 
 @attrs.frozen(eq=False)
-class Units:
+class WeightUnits:
     """The unknowns of a block: its rows, or sets of rows that share one ratio.
 
     The ratio of a unit is its weight over the regularizer's reference weight.
@@ -102,9 +102,11 @@ class Units:
             return self.count
         return self.row_weight * self.count
 
-    def part(self, rows: slice) -> "Units":
+    def part(self, rows: slice) -> "WeightUnits":
         fields = self.row_weight, self.count, self.least_base, self.most_base
-        return Units(*(each[rows] if isinstance(each, np.ndarray) else each for each in fields))
+        return WeightUnits(
+            *(each[rows] if isinstance(each, np.ndarray) else each for each in fields)
+        )
 
     def box(self, bounds: Bounds) -> tuple[PerUnit, PerUnit]:
         """Return the least and the greatest ratio that the bounds allow."""

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from wdro_core.factors import CrossTable, Factor, Gram, SecondMoments, fits_table
 from wdro_core.numerics import Codes, Vector
-from wdro_core.weighting._solver._blocks import Block, Moments, Query, Run, UnitBlock
-from wdro_core.weighting._solver._bounds import Units
+from wdro_core.weighting._solver._blocks import Moments, Query, RowBlock, UnitBlock, UnitRun
+from wdro_core.weighting._solver._bounds import WeightUnits
 
 _RUN = 2**15
 """The units evaluated at a time: few enough for every intermediate array to stay in cache."""
@@ -25,7 +25,7 @@ class CodedBlock(UnitBlock):
     factors: tuple[Factor, ...]
     values: Vector
     slots: Codes
-    units: Units
+    units: WeightUnits
 
     @property
     def length(self) -> int:
@@ -35,7 +35,7 @@ class CodedBlock(UnitBlock):
         tables = [factor.scores(y) for factor in self.factors]
         return np.concatenate([self._scores(y, tables, *piece) for piece in self._pieces()])
 
-    def runs(self, query: Query) -> Iterator[Run]:
+    def runs(self, query: Query) -> Iterator[UnitRun]:
         return (run for run, _ in self._coded_runs(query))
 
     def moments(self, query: Query, hessian: bool) -> Moments:
@@ -65,7 +65,7 @@ class CodedBlock(UnitBlock):
         starts = np.arange(rows + 1) * width
         return sparse.csc_array((entries.ravel(), slots.ravel(), starts), shape=(self.size, rows))
 
-    def merged(self, keep_row_weights: bool) -> Block:
+    def merged(self, keep_row_weights: bool) -> RowBlock:
         """Count equal rows together where that pays, and their bounds allow it."""
         units, factors = self.units, self.factors
         weighted = np.ndim(units.row_weight) > 0
@@ -100,16 +100,19 @@ class CodedBlock(UnitBlock):
             scores += np.dot(y[self.slots], self.values[:, rows])
         return scores
 
-    def _coded_runs(self, query: Query) -> Iterator[tuple[Run, list[Codes]]]:
+    def _coded_runs(self, query: Query) -> Iterator[tuple[UnitRun, list[Codes]]]:
         tables = [factor.scores(query.y) for factor in self.factors]
         multipliers = None if len(self.slots) else _multipliers(query, tables)
         for rows, codes in self._pieces():
             units = self.units.part(rows)
             if multipliers:
                 ratios = _gathered(np.multiply, multipliers, codes)
-                yield Run(rows, units, ratios, ratios), codes
+                yield UnitRun(rows, units, ratios, ratios), codes
             else:
-                yield Run.at(rows, units, self._scores(query.y, tables, rows, codes), query), codes
+                yield (
+                    UnitRun.at(rows, units, self._scores(query.y, tables, rows, codes), query),
+                    codes,
+                )
 
 
 def _multipliers(query: Query, scores: list[Vector]) -> list[Vector] | None:
@@ -131,7 +134,7 @@ def _gathered(combine: np.ufunc, tables: list[Vector], codes: list[Codes]) -> Ve
     return combined
 
 
-def _cells_of(size: int, factors: Sequence[Factor], table: Vector, each: Units) -> CodedBlock:
+def _cells_of(size: int, factors: Sequence[Factor], table: Vector, each: WeightUnits) -> CodedBlock:
     """Make a unit of each cell of a table that has rows."""
     filled = np.flatnonzero(table > 0)
     places = np.divmod(filled, factors[1].cells) if table.ndim == 2 else (filled,)
@@ -153,7 +156,7 @@ class TableBlock:
     size: int
     factors: tuple[Factor, ...]
     table: Vector
-    each: Units
+    each: WeightUnits
 
     @cached_property
     def listed(self) -> UnitBlock:

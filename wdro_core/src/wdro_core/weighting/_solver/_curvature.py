@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from wdro_core.numerics import Vector
 
 
-class Curvature:
+class DualHessian:
     """The matrix A H Aᵀ, for a Hessian H and a sparse A that mixes its columns (or None).
 
     A dense H is factorised. A sparse one belongs to a problem with thousands of levels, where

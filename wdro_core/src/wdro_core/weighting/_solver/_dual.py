@@ -12,10 +12,10 @@ from scipy import sparse
 from wdro_core.convex import LINEAR, Distance
 from wdro_core.numerics import Vector
 from wdro_core.weighting._solver._aims import Aims, Mask
-from wdro_core.weighting._solver._blocks import Block, Blocks, Moments, Query, moments
+from wdro_core.weighting._solver._blocks import Blocks, Moments, Query, RowBlock, moments
 from wdro_core.weighting._solver._bounds import Bounds
-from wdro_core.weighting._solver._curvature import Curvature
-from wdro_core.weighting._solver._step import Model, line_search
+from wdro_core.weighting._solver._curvature import DualHessian
+from wdro_core.weighting._solver._step import NewtonModel, line_search
 
 Progress: TypeAlias = Callable[[int, float], object]
 
@@ -29,7 +29,7 @@ _SWITCHED_OFF = -800.0  # exp underflows to 0 here
 
 
 @attrs.frozen(eq=False, slots=False)
-class Problem:
+class DualProblem:
     """Rows, aims and bounds. The aims are on `mixing @ columns`, if there is a `mixing`."""
 
     blocks: Blocks
@@ -56,7 +56,7 @@ class Problem:
 
 
 @attrs.frozen(eq=False)
-class Point:
+class DualPoint:
     """Dual variables, and what a pass found there."""
 
     y: Vector
@@ -71,12 +71,12 @@ class Attempt:
     """The best point of a run, and how the run ended. "infeasible" is proved."""
 
     status: Literal["optimal", "infeasible", "stalled"]
-    point: Point
+    point: DualPoint
     iterations: int
 
 
 @attrs.frozen(eq=False)
-class Optimum:
+class DualOptimum:
     """A solved problem.
 
     Attributes:
@@ -96,7 +96,7 @@ class Optimum:
 
 
 def run_dual(
-    problem: Problem,
+    problem: DualProblem,
     distance: Distance,
     start: Vector | None = None,
     *,
@@ -105,7 +105,7 @@ def run_dual(
     progress: Progress | None = None,
 ) -> Attempt:
     """Iterate until optimal, until proved infeasible, or for `patience` steps without progress."""
-    search = _Search(problem, distance)
+    search = _DampedNewton(problem, distance)
     point = search.first_point(start)
     best, milestone, waited, iteration = point, point.error, 0, done
     if progress and done and point.error <= TOLERANCE:
@@ -114,7 +114,7 @@ def run_dual(
         rounding = 4e-15 * float(np.abs(best.y).max())
         if waited >= 3 and best.residual <= min(max(rounding, ROUNDING_FLOOR), 1e-8):
             break
-        if waited and problem.aims.give is not None and best.residual <= rounding:
+        if waited and problem.aims.softness is not None and best.residual <= rounding:
             break
         if waited >= patience or not math.isfinite(point.error):
             return Attempt("stalled", best, iteration)
@@ -131,20 +131,20 @@ def run_dual(
     return Attempt("optimal", best, iteration)
 
 
-class _Search:
-    def __init__(self, problem: Problem, distance: Distance) -> None:
+class _DampedNewton:
+    def __init__(self, problem: DualProblem, distance: Distance) -> None:
         self._problem, self._distance = problem, distance
         self._aims = problem.aims
-        self._caution = 1e-3
+        self._damping = 1e-3
         self._last_error = 0.0
-        self._curvature: Curvature | None = None
+        self._curvature: DualHessian | None = None
 
-    def first_point(self, start: Vector | None) -> Point:
+    def first_point(self, start: Vector | None) -> DualPoint:
         if start is not None and math.isfinite((point := self._at(start, hessian=False)).error):
             return point
         aims = self._aims
         y = np.zeros(len(aims.lower))
-        if self._problem.bounds.floor == 0 and aims.give is None:
+        if self._problem.bounds.floor == 0 and aims.softness is None:
             # Rows of a level with target 0 get exactly 0, and not ever smaller weights.
             y[aims.is_share & (aims.upper == 0)] = _SWITCHED_OFF
         point = self._at(y)
@@ -156,7 +156,7 @@ class _Search:
             return self._along(point, jump, np.where(far, aims.lower, point.f), point.error)[0]
         return point
 
-    def step(self, point: Point, least_error: float) -> Point:
+    def step(self, point: DualPoint, least_error: float) -> DualPoint:
         aims = self._aims
         # While steps converge this fast, the Hessian is no longer changing.
         settled = point.error < min(1e-4, self._last_error / 100)
@@ -164,21 +164,26 @@ class _Search:
         if point.moments.hessian is None and not (settled and self._curvature):
             point = self._at(point.y)
         if point.moments.hessian is not None or self._curvature is None:
-            self._curvature = Curvature(point.moments.hessian, self._problem.mixing)
+            self._curvature = DualHessian(point.moments.hessian, self._problem.mixing)
         curvature = self._curvature
-        damping = self._caution * min(point.error, 1.0) * aims.typical
+        damping = self._damping * min(point.error, 1.0) * aims.typical
         damping += 1e-12 * curvature.diagonal + 1e-18 * aims.typical
-        model = Model(aims, point.y, point.f, curvature, damping)
+        model = NewtonModel(aims, point.y, point.f, curvature, damping)
         tolerance = max(1e-4 * min(point.error, 1.0), TOLERANCE / 10) * self._sizes(point.f)
         step = model.best_step(tolerance)
         point, length = self._along(point, step, point.f + model.moved(step), least_error, settled)
-        self._caution = self._caution / 10 if length == 1 else self._caution / max(length, 1e-6)
-        self._caution = min(max(self._caution, 1e-12), 1.0)
+        self._damping = self._damping / 10 if length == 1 else self._damping / max(length, 1e-6)
+        self._damping = min(max(self._damping, 1e-12), 1.0)
         return point
 
     def _along(
-        self, origin: Point, step: Vector, aim: Vector, least_error: float, settled: bool = False
-    ) -> tuple[Point, float]:
+        self,
+        origin: DualPoint,
+        step: Vector,
+        aim: Vector,
+        least_error: float,
+        settled: bool = False,
+    ) -> tuple[DualPoint, float]:
         """Search the dual of the problem that asks for exactly `aim`. It bounds the true one."""
         initial = float((origin.f - aim) @ step)
         reached = origin
@@ -200,14 +205,16 @@ class _Search:
     def _sizes(self, f: Vector) -> Vector:
         return np.maximum(np.maximum(self._aims.typical, np.minimum(np.abs(f), 1)), 1e-3)
 
-    def _at(self, y: Vector, hessian: bool = True) -> Point:
+    def _at(self, y: Vector, hessian: bool = True) -> DualPoint:
         problem = self._problem
         found = problem.blocks.total(moments, problem.query(self._distance, y), hessian)
         f = problem.averages(found.means)
         if not np.abs(f).max() < 1e100:
-            return Point(y, found, f, math.inf, math.inf)
+            return DualPoint(y, found, f, math.inf, math.inf)
         residual = self._aims.residual(f, y)
-        return Point(y, found, f, float(residual.max()), float((residual / self._sizes(f)).max()))
+        return DualPoint(
+            y, found, f, float(residual.max()), float((residual / self._sizes(f)).max())
+        )
 
 
 @attrs.frozen
@@ -228,7 +235,7 @@ class _Reach:
         )
 
 
-def _reach(block: Block, query: Query) -> _Reach:
+def _reach(block: RowBlock, query: Query) -> _Reach:
     block = block.listed
     scores = block.scores(query.y)
     mass = np.broadcast_to(block.units.mass, scores.shape)
@@ -240,10 +247,10 @@ def _reach(block: Block, query: Query) -> _Reach:
         return _Reach(float(best), float(mass @ low), float((mass * lower).sum()), float(top))
 
 
-def _separates(problem: Problem, y: Vector) -> bool:
+def _separates(problem: DualProblem, y: Vector) -> bool:
     """Say whether y proves infeasibility: y·f is less for all weights than the aims allow."""
     aims = problem.aims
-    if aims.give is not None:
+    if aims.softness is not None:
         return False
     ends = np.where(y > 0, aims.lower, aims.upper)
     usable = np.isfinite(ends)

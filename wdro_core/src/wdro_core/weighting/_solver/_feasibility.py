@@ -11,9 +11,9 @@ import numpy as np
 
 from wdro_core.convex import LINEAR, Pair
 from wdro_core.numerics import Vector
-from wdro_core.weighting._solver._blocks import Block
+from wdro_core.weighting._solver._blocks import RowBlock
 from wdro_core.weighting._solver._bounds import Bounds
-from wdro_core.weighting._solver._dual import ROUNDING_FLOOR, Problem, run_dual
+from wdro_core.weighting._solver._dual import ROUNDING_FLOOR, DualProblem, run_dual
 
 _WIDEST = 1e7
 """A bound that must be widened by this factor is dropped."""
@@ -22,7 +22,7 @@ _INSET = 1e-8
 """The part of the way from the edge of reach to its middle that makes up for rounding."""
 
 
-def _room(block: Block, bounds: Bounds) -> Vector:
+def _room(block: RowBlock, bounds: Bounds) -> Vector:
     block = block.listed
     mass = np.broadcast_to(block.units.mass, block.length)
     lower, upper = (np.broadcast_to(end, mass.shape)[mass > 0] for end in block.units.box(bounds))
@@ -30,7 +30,7 @@ def _room(block: Block, bounds: Bounds) -> Vector:
     return np.array([mass @ lower, mass @ upper, np.sum(lower > upper + 1e-12 * np.abs(upper))])
 
 
-def has_room(problem: Problem) -> bool:
+def has_room(problem: DualProblem) -> bool:
     """Say whether the bounds alone let the weights reach their sum."""
     if not problem.bounds.given:
         return True
@@ -47,34 +47,34 @@ class Nearest:
 
 
 def find_nearest(
-    problem: Problem,
+    problem: DualProblem,
     held: Sequence[int] = (),
     *,
     inset: float = _INSET,
-    yielding: Vector | None = None,
+    variances: Vector | None = None,
 ) -> Nearest:
     """Project the hard targets onto what weights can reach, in least squares.
 
-    Those at the positions `held` stay as they are. With the others as penalties of falling `give`,
-    the solution becomes linear in `give`, so two points give its limit. `yielding` says how
+    Those at the positions `held` stay as they are. With the others as penalties of falling `softness`,
+    the solution becomes linear in `softness`, so two points give its limit. `variances` says how
     readily each hard average moves, if not by its variance.
     """
     problem = problem.confined()
     aims = problem.aims
     free = ~np.isin(aims.owner, [-1, *held]) & ~aims.is_held
-    if yielding is None:
+    if variances is None:
         # A share yields in proportion to its size, as a mean does to its column's variance.
         sizes = np.clip(aims.typical, aims.lower, aims.upper).clip(1e-3, 1)
-        yielding = np.where(aims.is_share, sizes, 1.0)
-    yielding = yielding * free
+        variances = np.where(aims.is_share, sizes, 1.0)
+    variances = variances * free
     ys: list[Vector] = []
     means: list[Vector] = []
     limits: list[Vector] = []
     best, doubt = None, math.inf
     for exponent in range(1, 12):
-        give = yielding * 10.0**-exponent
+        softness = variances * 10.0**-exponent
         start = ys[-1] + 10 * (ys[-1] - ys[-2]) if len(ys) > 1 else None
-        relaxed = attrs.evolve(problem, aims=attrs.evolve(aims, give=give))
+        relaxed = attrs.evolve(problem, aims=attrs.evolve(aims, softness=softness))
         point = run_dual(relaxed, LINEAR, start, patience=40).point
         ys.append(point.y)
         means.append(point.moments.means)
@@ -97,7 +97,7 @@ def find_nearest(
     if not inset:
         return Nearest(best, missed_by(best, ROUNDING_FLOOR / 100))
     # Rounding may leave the limit just out of reach, so step back toward a point well within it.
-    loose = attrs.evolve(problem, aims=attrs.evolve(aims, give=1e3 * yielding))
+    loose = attrs.evolve(problem, aims=attrs.evolve(aims, softness=1e3 * variances))
     inside = run_dual(loose, LINEAR, patience=40).point.moments.means
     best = best + max(inset, min(100 * doubt, 1e-4)) * (inside - best)
     return Nearest(best, missed_by(best, 1e-12))
@@ -109,7 +109,7 @@ class _Oracle:
     def __init__(self) -> None:
         self._start: Vector | None = None
 
-    def __call__(self, problem: Problem) -> bool:
+    def __call__(self, problem: DualProblem) -> bool:
         if not has_room(problem):
             return False
         attempt = run_dual(problem, LINEAR, self._start, patience=25)
@@ -118,18 +118,18 @@ class _Oracle:
         return attempt.status == "optimal"
 
 
-def can_meet(problem: Problem, owners: list[int] | None = None) -> bool:
+def can_meet(problem: DualProblem, owners: list[int] | None = None) -> bool:
     """Say whether weights exist for the hard targets, or for those at the given positions."""
     rows = None if owners is None else np.isin(problem.aims.owner, [-1, *owners])
     return _Oracle()(problem.confined(rows))
 
 
-def _hard_targets(problem: Problem) -> list[int]:
+def _hard_targets(problem: DualProblem) -> list[int]:
     owners: list[int] = np.unique(problem.aims.owner[problem.aims.is_hard]).tolist()
     return owners[1:]
 
 
-def _smallest_conflict(problem: Problem) -> list[int]:
+def _smallest_conflict(problem: DualProblem) -> list[int]:
     """Return targets that cannot be met together, though they can without any one of them."""
     conflict = _hard_targets(problem)
     for owner in conflict[::-1]:
@@ -140,9 +140,9 @@ def _smallest_conflict(problem: Problem) -> list[int]:
 
 
 def tightest_bounds(
-    problem: Problem,
+    problem: DualProblem,
     names: Sequence[str],
-    bounded: Callable[[Bounds], Problem | None] | None = None,
+    bounded: Callable[[Bounds], DualProblem | None] | None = None,
 ) -> Bounds | None:
     """Widen some bounds until the targets can be met, then draw each end back as far as it goes.
 
@@ -224,7 +224,7 @@ class Diagnosis:
     bounds_matter: bool
 
 
-def diagnose(problem: Problem, unbounded: Problem | None = None) -> Diagnosis:
+def diagnose(problem: DualProblem, unbounded: DualProblem | None = None) -> Diagnosis:
     """Diagnose a problem that has no solution. Give `unbounded` if more than its bounds differ."""
     if not has_room(problem):
         return Diagnosis([], None, bounds_matter=True)
@@ -234,7 +234,7 @@ def diagnose(problem: Problem, unbounded: Problem | None = None) -> Diagnosis:
     return Diagnosis(conflict, nearest_moving(problem, conflict), bounds_matter)
 
 
-def nearest_moving(problem: Problem, moving: Collection[int], inset: float = _INSET) -> Nearest:
+def nearest_moving(problem: DualProblem, moving: Collection[int], inset: float = _INSET) -> Nearest:
     """Find the nearest point that moves only these targets, unless the others conflict too."""
     aims, others = problem.aims, [o for o in _hard_targets(problem) if o not in moving]
     kept = problem.confined(np.isin(aims.owner, [-1, *others]) | aims.is_held)

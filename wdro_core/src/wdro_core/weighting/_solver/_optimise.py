@@ -9,20 +9,20 @@ from wdro_core.convex import LINEAR, Distance
 from wdro_core.errors import ConvergenceError
 from wdro_core.numerics import Codes, Vector
 from wdro_core.weighting._solver._admm import run_admm
-from wdro_core.weighting._solver._dual import Attempt, Optimum, Problem, Progress, run_dual
+from wdro_core.weighting._solver._dual import Attempt, DualOptimum, DualProblem, Progress, run_dual
 from wdro_core.weighting._solver._feasibility import find_nearest, has_room
 from wdro_core.weighting._solver._proportional import fit_proportionally
 
 
 def optimise(
-    problem: Problem,
+    problem: DualProblem,
     distance: Distance | None,
     regularizer: Any,
     *,
     start: Vector | None = None,
     groups: Codes | None = None,
     progress: Progress | None = None,
-) -> Optimum | None:
+) -> DualOptimum | None:
     """Use the dual method given a distance, or else ADMM. Return None if no weights exist."""
     if not has_room(problem):
         return None
@@ -34,7 +34,7 @@ def optimise(
     if attempt is None:
         return None
     point = attempt.point
-    return Optimum(
+    return DualOptimum(
         "optimal",
         "dual",
         problem.query(distance, point.y),
@@ -47,7 +47,7 @@ def optimise(
 
 
 def _converge(
-    problem: Problem, distance: Distance, start: Vector | None, progress: Progress | None
+    problem: DualProblem, distance: Distance, start: Vector | None, progress: Progress | None
 ) -> Attempt | None:
     swept = fit_proportionally(problem, distance) if start is None else None
     if swept is None:
@@ -81,7 +81,7 @@ def _converge(
     return attempt
 
 
-def _eased_in(problem: Problem, distance: Distance) -> Vector | None:
+def _eased_in(problem: DualProblem, distance: Distance) -> Vector | None:
     """Follow the solution while the penalties grow to their full weight, and predict it there."""
     start, last = None, None
     for exponent in range(-15, 0):

@@ -12,13 +12,13 @@ from wdro_core.convex import Distance
 from wdro_core.numerics import Vector
 from wdro_core.weighting._solver._blocks import LocalBlocks
 from wdro_core.weighting._solver._coded import CodedBlock
-from wdro_core.weighting._solver._dual import TOLERANCE, Problem
+from wdro_core.weighting._solver._dual import TOLERANCE, DualProblem
 
 _FEW_ROWS = 2**14  # up to here, a Newton step costs more in calls than in arithmetic
 _SLOWEST_RATE = 0.4  # of the miss from sweep to sweep; Newton's method beats any slower one
 
 
-def fit_proportionally(problem: Problem, distance: Distance) -> Vector | None:
+def fit_proportionally(problem: DualProblem, distance: Distance) -> Vector | None:
     """Return the dual variables, or None to give way. All the sweeps count as one iteration."""
     aims = problem.aims
     if problem.mixing is not None or not problem.query(distance, aims.lower).factorises:

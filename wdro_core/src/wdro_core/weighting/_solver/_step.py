@@ -8,7 +8,7 @@ import numpy as np
 
 from wdro_core.numerics import Vector
 from wdro_core.weighting._solver._aims import Aims
-from wdro_core.weighting._solver._curvature import Curvature
+from wdro_core.weighting._solver._curvature import DualHessian
 
 # Adding ‖z − f‖² / (2σ) to the losses makes their conjugate smooth, with the prox as its
 # gradient. The term vanishes at the optimum, and with σ this many times the Hessian it changes a
@@ -47,7 +47,7 @@ def line_search(slope_at: Callable[[float], float], initial: float, flat: float)
 
 
 @attrs.frozen(eq=False)
-class Model:
+class NewtonModel:
     """The dual near y: quadratic in the rows' part, and exact in the losses'.
 
     A step d moves the averages f to f + (H + damping) d. The best step is the one after which the
@@ -57,7 +57,7 @@ class Model:
     aims: Aims
     y: Vector
     f: Vector
-    curvature: Curvature
+    curvature: DualHessian
     damping: Vector
 
     def moved(self, step: Vector) -> Vector:
@@ -69,24 +69,26 @@ class Model:
             return self.curvature.solver(self.damping)(aims.lower - self.f)
         sizes = aims.even(np.maximum(self.curvature.diagonal, aims.typical))
         still = np.zeros_like(self.y)
-        step, solved = _Smoothed(self, self.f, _SMOOTHING * sizes).minimise(still, tolerance, 4)
+        step, solved = _SmoothedModel(self, self.f, _SMOOTHING * sizes).minimise(
+            still, tolerance, 4
+        )
         if solved:
             return step
         # Sharp kinks stop Newton's method one at a time. Rounder ones let it pass many at once,
         # and lead it to the sharp problem's solution: the method of multipliers.
         step, centre = still, self.f
         for smoothing in np.geomspace(1, _SMOOTHING, 5):
-            smoothed = _Smoothed(self, centre, smoothing * sizes)
+            smoothed = _SmoothedModel(self, centre, smoothing * sizes)
             step, _ = smoothed.minimise(step, tolerance * math.sqrt(_SMOOTHING / smoothing), 100)
             centre = smoothed.wanted(step)
         return step
 
 
 @attrs.frozen(eq=False)
-class _Smoothed:
+class _SmoothedModel:
     """The model, with ‖z − centre‖² / (2 sigma) added to the losses."""
 
-    model: Model
+    model: NewtonModel
     centre: Vector
     sigma: Vector
 
