@@ -22,7 +22,7 @@ BALLS = {
     "cvar": (CVAR, None, "cvar_dro", "CVaRDRO", {"alpha": 0.2}),
 }
 FEATURES = 20
-PEER_PATIENCE = 20  # seconds
+PEER_PATIENCE = 30  # seconds, of which starting up takes well under half
 
 
 def dro_module(name):
@@ -71,7 +71,9 @@ def beside_dro(name, rows, solver="CLARABEL"):
         line["wdro s"], arguments = seconds, ("--dro", name, rows, kind, solver)
         peer = harness.run(__file__, *arguments, peer="dro", timeout=PEER_PATIENCE)
         if "failed" in peer:
-            yield line | {"dro s": peer["failed"][:60]}
+            timed_out = peer["failed"].startswith("over")
+            least = {"times": f"over {PEER_PATIENCE / 2 / seconds:,.0f}"} if timed_out else {}
+            yield line | {"dro s": peer["failed"][:60]} | least
             continue
         scores = X @ peer["coef"] + peer["intercept"]
         losses = np.logaddexp(0, -y * scores) if kind == "logistic" else (y - scores) ** 2

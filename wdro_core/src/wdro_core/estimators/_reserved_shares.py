@@ -45,7 +45,7 @@ def reserved_parts(
     try:
         losses = _out_of_fold(problems, ball, shares, seed)
     except WdroError:  # such as a fold whose classes are separable, where the whole is not
-        return _CANDIDATES.mean(axis=0)
+        return np.asarray(_CANDIDATES.mean(axis=0))
     random, worst = np.random.default_rng(seed), np.full((_DRAWS, len(_CANDIDATES)), -np.inf)
     ends = np.bincount(shares.codes).cumsum()
     for rows in np.split(np.argsort(shares.codes, kind="stable"), ends[:-1]):

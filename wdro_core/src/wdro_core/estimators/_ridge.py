@@ -85,9 +85,11 @@ def _is_sharp(problems: list[Problem], fits: list[RidgeFit], size: float) -> boo
     for problem, fit in zip(problems, fits, strict=True):
         share = float(problem.weights @ (problem.signs > 0))
         losses, _, bends = Logistic().derivatives(problem.signs * fit.scores)
-        left, whole = left + problem.weights @ losses, whole + entr(share) + entr(1 - share)
-        information = min(information, size * (problem.weights @ bends) / len(fit.coefficients))
-    return bool(left < _NEARLY_SEPARABLE * whole and information < _AMPLE_INFORMATION)
+        left += float(problem.weights @ losses)
+        whole += float(entr(share) + entr(1 - share))
+        bend = float(problem.weights @ bends)
+        information = min(information, size * bend / len(fit.coefficients))
+    return left < _NEARLY_SEPARABLE * whole and information < _AMPLE_INFORMATION
 
 
 def _eased(
@@ -110,7 +112,7 @@ def _eased(
 def _left_out(
     features: Vector, problems: list[Problem], fits: list[RidgeFit], size: float
 ) -> Vector:
-    """Each row's loss after one Newton step away from it (Rad and Maleki 2020)."""
+    """Each row's loss after one Newton step away from it."""
     margins = []
     for problem, fit in zip(problems, fits, strict=True):
         z = problem.signs * fit.scores
@@ -119,7 +121,7 @@ def _left_out(
         own = 1 / size if size > 1.001 * effective_size(problem.weights) else problem.weights
         reach = own * _approximation(features, problem, fit.scores).variances(features, fit.penalty)
         margins.append(z + slopes * reach / np.maximum(1 - bends * reach, _LEAST_REST))
-    return Logistic().value(np.array(margins)).sum(axis=0)
+    return np.asarray(Logistic().value(np.array(margins)).sum(axis=0))
 
 
 class _RidgePath:

@@ -1,8 +1,8 @@
 """Finishes a fit against a box of weights, such as CVaR's, on the rows near its threshold.
 
-Near the optimum, a row far from the threshold keeps its weight, so all such rows are one quadratic
-(as in Portnoy and Koenker 1997). The few others go to Mehrotra's predictor-corrector method. The
-caller checks the answer on all the rows.
+Near the optimum, a row far from the threshold keeps its weight, so all such rows are one quadratic.
+The few others go to Mehrotra's predictor-corrector method. The caller checks the answer on all the
+rows.
 """
 
 import numpy as np
