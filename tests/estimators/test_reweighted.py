@@ -132,13 +132,25 @@ def test_least_squares_with_moves_is_the_square_of_a_sum():
     assert model.fit(X, y, groups=groups).robust_risk_ == pytest.approx(exact**2, 1e-6)
 
 
-def test_three_classes_share_one_worst_case():
-    X, y, weights, groups = data(RobustLinearRegression)
-    y, scores = np.digitize(y, [-1, 1]), np.c_[X, np.ones(ROWS)] @ cp.Variable((4, 3))
+def test_three_separable_classes_need_a_radius():
+    X, _, _, groups = data(RobustLinearRegression)
+    y = np.digitize(X[:, 0], [-0.5, 0.5])
+    with pytest.raises(InputError, match="separable"):
+        RobustLogisticRegression(0, divergence="worst-group").fit(X, y, groups=groups)
+    model = RobustLogisticRegression(divergence="worst-group").fit(X, y, groups=groups)
+    assert model.rho_ > 0
+    assert model.score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("rho", [0, 0.05])
+def test_three_classes_share_one_worst_case(rho):
+    (X, y, weights, groups), coef = data(RobustLinearRegression), cp.Variable((4, 3))
+    y, scores = np.digitize(y, [-1, 1]), np.c_[X, np.ones(ROWS)] @ coef
+    moves = rho * cp.maximum(*(cp.norm2(coef[:3, k] - coef[:3, k - 1]) for k in range(3)))
     losses = cp.log_sum_exp(scores, axis=1) - cp.sum(cp.multiply(np.eye(3)[y], scores), axis=1)
-    model = RobustLogisticRegression(0, divergence="worst-group").fit(X, y, weights, groups)
-    assert model.robust_risk_ == pytest.approx(
-        optimum(losses, "worst-group", weights, groups), 1e-6
+    model = RobustLogisticRegression(rho, divergence="worst-group", standardize=False)
+    assert model.fit(X, y, weights, groups).robust_risk_ == pytest.approx(
+        optimum(losses, "worst-group", weights, groups, moves), 1e-6
     )
 
 

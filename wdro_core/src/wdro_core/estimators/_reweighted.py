@@ -46,7 +46,7 @@ def allows_moves(task: Task, ball: Ball) -> bool:
     problem = task.problems[0]
     power = 2 if isinstance(problem.loss, Squares) else 1
     adds_norm = (ball.p, ball.power, ball.label_cost) == (2, power, None)
-    return adds_norm and not task.joint and not len(problem.movable)
+    return adds_norm and not len(problem.movable)
 
 
 def balanced(task: Task) -> Task:
@@ -63,8 +63,8 @@ def _parts(task: Task, ball: Ball) -> list[slice]:
     """Return the problems that share a worst case, once sure that moves only add a norm to it."""
     if ball.rho and not allows_moves(task, ball):
         raise InputError(
-            "Beside a divergence, rho above 0 needs p=2, the default power, no label_cost, "
-            'category_cost="one-hot" or None, and with more than two classes multi_class="ovr". '
+            "Beside a divergence, rho above 0 needs p=2, the default power, no label_cost, and "
+            'category_cost="one-hot" or None. '
             "Set rho=0, or use robustify, which combines any cost with a divergence."
         )
     return [slice(None)] if task.joint else [slice(k, k + 1) for k in range(len(task.problems))]

@@ -5,7 +5,9 @@ that it ends with lie in the ball, so the best plain fit under them bounds the o
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import attrs
 import numpy as np
@@ -13,12 +15,14 @@ from scipy import sparse
 from scipy.special import log_softmax
 
 from wdro_core.convex import DivergenceBall, SmoothedWorst
-from wdro_core.errors import ConvergenceError
+from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.estimators._engine._algebra import Curvature
 from wdro_core.estimators._engine._design import Design
 from wdro_core.estimators._engine._losses import Logistic, Squares, TwoPiece
+from wdro_core.estimators._engine._multinomial import solve_multinomial
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
-from wdro_core.estimators._engine._solve import ACCEPTED_GAP, check_size, solve
+from wdro_core.estimators._engine._solve import ACCEPTED_GAP, SEPARABLE, check_size, solve
+from wdro_core.estimators._engine._steepness import Steepness
 from wdro_core.estimators._engine._threshold import settle
 from wdro_core.numerics import Vector
 
@@ -29,8 +33,8 @@ _CLOSELY = 1e-7  # a step that promises less leaves the coefficients about six d
 _EXACTLY = 1e-14
 _LEAST_SCALE = 1e-4  # of the smoothing, where the plain fit is nearly perfect
 _NEAR = 2.5  # times √(rows · coefficients): the rows that noise in a fit moves across a threshold
-_SETTLING_ROUNDS, _SHARPENING_STEPS = 4, 3
-_RIDGE = 1e-13  # of the largest curvature, for columns that repeat others
+_SETTLING_ROUNDS, _SHARPENING_STEPS, _WIDER_BOUNDS = 4, 3, 4
+_RIDGE = 1e-15  # of the largest curvature, for columns that repeat others
 _SUFFICIENT_DECREASE = 0.1
 _LONGEST_STEP = 10.0  # in standardised coefficients, where a corner leaves almost no curvature
 
@@ -85,6 +89,7 @@ class Minimax:
         self._free = np.setdiff1d(np.arange(problem.starts[-1]), problem.starts[:-1])
         self._design = Design(problem, self._free)
         self._chosen = np.array([each.signs < 0 for each in problems])
+        self._norm = Steepness(problem.metric, len(problems))
         self._rooted = bool(ball.rho) and isinstance(problem.loss, Squares)
         self._price = ball.rho and ball.rho * (1.0 if self._rooted else problem.loss.lipschitz)
 
@@ -92,6 +97,7 @@ class Minimax:
         """Return a model whose risk is within the accepted gap of the bound."""
         coef, scale = self._start()
         gap, error, last = math.inf, float(_SMOOTHINGS[0]), coef
+        bound, wider = -math.inf, deque[_Iterate](maxlen=_WIDER_BOUNDS)
         for number, smoothing in enumerate(scale * _SMOOTHINGS):
             if (number > 1 or scale < 1) and (saddle := self._settled(coef)):
                 return saddle
@@ -104,16 +110,17 @@ class Minimax:
             mean = self._with_moves(float(point.worst.shares @ self._shares.means(losses)), coef, 0)
             error, accepted = point.objective - mean, ACCEPTED_GAP * (abs(mean) + 0.1)
             if error > accepted / 4:
+                wider.appendleft(point)
                 continue
             if decrease > (tolerance := _CLOSELY * (smoothing / _SMOOTHINGS[0] / scale)):
                 point, _ = self._centred(point, tolerance)
-            for sharpen in (False, True):
-                point = self._sharpened(point) if sharpen else point
-                coef, risk = point.coef, point.objective ** (1 + self._rooted)
-                if abs(gap := risk - (bound := self._lower_bound(point))) <= ACCEPTED_GAP * (
-                    abs(risk) + 0.1
-                ):
+            coef, risk = point.coef, point.objective ** (1 + self._rooted)
+            # Any weights give a bound, and rounding spoils those of a wider smoothing less.
+            for each in chain([point], map(self._sharpened, [point, *wider])):
+                bound = max(bound, self._lower_bound(each))
+                if abs(gap := risk - bound) <= ACCEPTED_GAP * (abs(risk) + 0.1):
                     return Saddle(self._models(coef), bound, self._steps)
+            wider.clear()
         raise ConvergenceError(
             f"The fitted model's worst-case risk is {gap:.2g} from the bound on the optimum. Look "
             "for columns of extreme values."
@@ -121,7 +128,8 @@ class Minimax:
 
     def risk(self, mean: float, models: list[Coefficients]) -> float:
         """Add the rows' moves to a model's mean loss under some weights."""
-        return self._with_moves(mean, models[0].numeric[None], 0.0) ** (1 + self._rooted)
+        coef = np.array([model.numeric for model in models])
+        return self._with_moves(mean, coef, 0.0) ** (1 + self._rooted)
 
     def _start(self) -> tuple[Vector, float]:
         """Return first coefficients, the plain fit for squares, and the size of their losses."""
@@ -167,8 +175,7 @@ class Minimax:
         ]
 
     def _with_moves(self, risk: float, coef: Vector, smoothing: float) -> float:
-        metric = self._problem.metric
-        norm = math.hypot(float(np.linalg.norm(metric * coef[0, : len(metric)])), smoothing)
+        norm = self._price and self._norm.value(coef, smoothing)
         return (math.sqrt(risk) if self._rooted else risk) + self._price * norm
 
     def _losses(self, scores: Vector, smoothing: float) -> tuple[Vector, Vector, Vector | None]:
@@ -275,30 +282,30 @@ class Minimax:
             gradient = gradient / (2 * root)
             hessian = hessian / (2 * root) - np.outer(gradient, gradient) / root
         if self._price:
-            metric = self._problem.metric
-            count, scaled = len(metric), metric * point.coef[0, : len(metric)]
-            norm = math.hypot(float(np.linalg.norm(scaled)), point.smoothing)
-            slope = metric * scaled / norm
-            gradient[:count] += self._price * slope
-            bend = np.diag(metric**2) - np.outer(slope, slope)
-            hessian[:count, :count] += self._price * bend / norm
+            slope, bend = self._norm.derivatives(point.coef, point.smoothing)
+            gradient, hessian = gradient + self._price * slope, hessian + self._price * bend
         return gradient, hessian
 
     def _lower_bound(self, point: _Iterate) -> float:
         """Bound the best risk under the iterate's own weights."""
         problem, weights = self._problem, self._shares.row_weights(point.worst.shares)
-        logistic = isinstance(problem.loss, Logistic) and len(self._problems) == 1
-        separates = logistic and problem.z(self._models(point.coef)[0]).max() < 0
-        if self._price or separates or isinstance(problem.loss, TwoPiece):
-            plain = solve(under_weights(problem, weights), self._ball)
-            return plain.attack.risk - plain.gap
+        if self._price or isinstance(problem.loss, TwoPiece):
+            weighted = [under_weights(each, weights) for each in self._problems]
+            if len(weighted) > 1:
+                parts = solve_multinomial(weighted, self._ball)
+            else:
+                parts = [solve(weighted[0], self._ball)]
+            return sum(part.attack.risk - part.gap for part in parts)
+        # Every row's own class then has a chance above a half.
+        if isinstance(problem.loss, Logistic) and np.abs(point.slopes).max() < 0.5:
+            raise InputError(SEPARABLE)
         gradient = self._gradient(point, weights)
         decrease = float(gradient @ _solver(self._curvature(point, weights, 0.0))(gradient))
         return float(point.worst.shares @ point.means) - decrease
 
 
 def _solver(hessian: Vector) -> Callable[[Vector], Vector]:
-    ridge = _RIDGE * max(float(hessian.diagonal().max()), 1.0)
+    ridge = _RIDGE * max(float(hessian.diagonal().max()), 100.0)
     curvature = Curvature(np.full(len(hessian), ridge), mostly_zero=False)
     curvature.add(hessian)
     return curvature.factorise()

@@ -24,7 +24,7 @@ _NEGLIGIBLE = 1e-7
 _FEW_ROWS = 100  # a cone for each scenario is quick up to about here
 SEPARABLE = (
     "The classes are perfectly separable, so with rho=0 the logistic loss has no minimum and the "
-    'coefficients grow without end. Use rho="auto" or any rho above 0.'
+    "coefficients grow without end. Use a rho above 0, such as 0.01."
 )
 
 
