@@ -43,7 +43,7 @@ def example(name: str | None, folder: Path | None, overwrite: bool, as_json: boo
         if as_json:
             echo_json(listing)
         else:
-            click.echo(columns(list(listing.items()), "<<", indent=""))
+            click.echo(columns(list(listing.items()), indent=""))
         return
     folder = folder or Path(name)
     data = [_FOLDER / "data" / each for each in _EXAMPLES[name][1]]

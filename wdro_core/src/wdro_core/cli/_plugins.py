@@ -100,7 +100,7 @@ def _listing_text(entries: list[dict[str, Any]], kinds: list[Kind]) -> str:
             if entry["kind"] == kind.singular
         ]
         heading = click.style(kind.plural.capitalize(), bold=True)
-        sections.append(f"{heading}\n{columns(rows, '<<') or '  none installed'}")
+        sections.append(f"{heading}\n{columns(rows) or '  none installed'}")
     return "\n\n".join(sections)
 
 
@@ -124,7 +124,7 @@ def _description_text(entry: dict[str, Any]) -> str:
     parts = [
         _heading(entry),
         entry["doc"],
-        f"Parameters:\n{columns(parameters, '<<') or '  none'}",
+        f"Parameters:\n{columns(parameters) or '  none'}",
         f"Hooks: {', '.join(entry['hooks'])}" if entry["hooks"] else "",
     ]
     return "\n\n".join(filter(None, parts))
@@ -142,4 +142,4 @@ def _checks_text(entry: dict[str, Any]) -> str:
         ("ok" if check["passed"] else "FAILED", check["name"], " ".join(check["detail"].split()))
         for check in entry["checks"]
     ]
-    return f"{_heading(entry)}\n{columns(rows, '<<<')}"
+    return f"{_heading(entry)}\n{columns(rows)}"

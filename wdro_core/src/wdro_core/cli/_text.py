@@ -8,6 +8,8 @@ from typing import Any
 import attrs
 import click
 
+from wdro_core.display import aligned
+
 SHOWN = 30
 _LABEL_LENGTH = 40
 _WIDTH = 100
@@ -18,23 +20,15 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def columns(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> str:
-    """Lay rows out in columns; `align` has a `<` or a `>` for each."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = (
-        "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)
-        )
-        for row in cells
-    )
-    return "\n".join((indent + line).rstrip() for line in lines)
+def columns(rows: Sequence[Sequence[str]], numbers: int = 0, indent: str = "  ") -> str:
+    lines = aligned([[printable(cell) for cell in row] for row in rows], numbers)
+    return textwrap.indent("\n".join(lines), indent)
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
     """Lay out a header and rows of a name and numbers. A row of one cell spans the table."""
     full = [row for row in rows if len(row) > 1]
-    lines = iter(columns(full, "<" + ">" * (len(full[0]) - 1)).split("\n"))
+    lines = iter(columns(full, len(full[0]) - 1).split("\n"))
     return "\n".join(next(lines) if len(row) > 1 else f"  {printable(row[0])}" for row in rows)
 
 

@@ -19,10 +19,10 @@ from wdro_core.config._schema import Place, key, list_of, read_section, required
 from wdro_core.errors import InputError
 from wdro_core.extras import needs_extra
 from wdro_core.files import FileTable, TableFile, read_table
+from wdro_core.numerics.limits import MAX_LEVELS
 from wdro_core.phrases import listed
 from wdro_core.shift import Assessment, assess, input_names
 from wdro_core.tabulation import MIN_ROWS
-from wdro_core.targets import MAX_LEVELS
 
 _DATE = r"\d{4}-\d\d-\d\d"
 

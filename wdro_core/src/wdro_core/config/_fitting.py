@@ -13,9 +13,7 @@ from wdro_core.config._columns import check_new_column, complete_numbers, refuse
 from wdro_core.config._job import Fit, Job, Predict, estimator_class
 from wdro_core.errors import InputError
 from wdro_core.files import MISSING_WORDS, FileTable, read_table, with_columns
-from wdro_core.targets import MAX_LEVELS
-
-MAX_MODEL_BYTES = 100_000_000
+from wdro_core.numerics.limits import MAX_LEVELS, MAX_MODEL_BYTES, check_limit
 
 _MAX_NUMBERED_CLASSES = 10
 _RADII_IN_UNITS_OF_RHO = (0, 0.5, 1, 1.5, 2, 3)
@@ -103,11 +101,8 @@ def _labels(step: Fit, sample: FileTable, model: Any) -> Any:
 
 
 def _categories(sample: FileTable, column: str) -> pd.Categorical:
-    if (count := sample.count_distinct(column)) > MAX_LEVELS:
-        raise InputError(
-            f"{column!r} has {count:,} different values, and a categorical column can have "
-            f"{MAX_LEVELS:,}. Leave it out."
-        )
+    subject, count = f"The categorical column {column!r} has", sample.count_distinct(column)
+    check_limit(subject, count, "different values", MAX_LEVELS, "Leave it out.")
     return sample.levels_in_any_case(column)
 
 
@@ -120,8 +115,7 @@ def save_model(model: Any, path: Path) -> None:
 def load_model(path: Path) -> Any:
     from wdro_core.estimators import model_from_json
 
-    if path.stat().st_size > MAX_MODEL_BYTES:
-        raise InputError(f"{path} is larger than a model file may be ({MAX_MODEL_BYTES:,} bytes).")
+    check_limit(f"The model file {path} has", path.stat().st_size, "bytes", MAX_MODEL_BYTES)
     try:
         model = model_from_json(path.read_bytes())
     except InputError as error:

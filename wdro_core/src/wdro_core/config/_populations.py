@@ -15,8 +15,8 @@ from wdro_core.config._sampling import columns_under, sample_of, with_coefficien
 from wdro_core.errors import InputError
 from wdro_core.files import FileTable, split_columns
 from wdro_core.inference import WeightedSample
+from wdro_core.numerics.limits import MAX_LEVELS, check_limit
 from wdro_core.tables import tidy
-from wdro_core.targets import MAX_LEVELS
 
 
 @attrs.frozen(eq=False)
@@ -114,10 +114,7 @@ def in_population(population: FileTable) -> Iterator[None]:
 
 def _levels(population: FileTable, column: str, sample: FileTable | None) -> pd.Categorical:
     for table in filter(None, (population, sample)):
-        if (count := table.count_distinct(column)) > MAX_LEVELS:
-            raise InputError(
-                f"{column!r} has {count:,} different values in {table.file.path}, and a margin "
-                f"can have {MAX_LEVELS:,} levels. Match a coarser column, or match its mean with "
-                "--match-mean (in a job: match_mean)."
-            )
+        subject = f"The column {column!r} of {table.file.path} has"
+        remedy = "Match a coarser column, or its mean with --match-mean (in a job: match_mean)."
+        check_limit(subject, table.count_distinct(column), "different values", MAX_LEVELS, remedy)
     return population.levels(column, sample.spellings(column) if sample else None, ask=True)

@@ -10,6 +10,7 @@ import numpy as np
 from wdro_core.errors import InputError
 from wdro_core.inference.steps import Domains
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.limits import check_limit
 from wdro_core.phrases import did_you_mean, listed
 from wdro_core.tables import Table, banded, level_key, match_levels
 from wdro_core.tabulation._withholding import Mask
@@ -65,11 +66,11 @@ class Answers:
     @classmethod
     def of_few(cls, table: Table, column: Any) -> Self:
         """Read a column whose every level is to be shown."""
-        if (count := len(table.categories(column).labels)) > MAX_ANSWERS:
-            raise InputError(
-                f"The column {column!r} has {count:,} levels, and a table takes "
-                f'{MAX_ANSWERS}. If it holds numbers, give it "bands".'
-            )
+        count, remedy = (
+            len(table.categories(column).labels),
+            'If it holds numbers, give it "bands".',
+        )
+        check_limit(f"The column {column!r} has", count, "levels", MAX_ANSWERS, remedy)
         return cls.read(table, column)
 
     @classmethod

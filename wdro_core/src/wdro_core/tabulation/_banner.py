@@ -9,6 +9,7 @@ import numpy as np
 
 from wdro_core.errors import InputError
 from wdro_core.numerics import Codes
+from wdro_core.numerics.limits import check_limit
 from wdro_core.tables import Table
 from wdro_core.tabulation._answers import (
     RECODING_KEYS,
@@ -53,8 +54,7 @@ def read_banner(
         for label in answers.labels:
             columns.append(BannerColumn(title, label, _letter(len(columns) - 1)))
         variables.append((answers.codes, len(answers.labels)))
-    if len(columns) > MAX_COLUMNS:
-        raise InputError(f"The banner has {len(columns):,} columns; the limit is {MAX_COLUMNS}.")
+    check_limit("The banner has", len(columns), "columns", MAX_COLUMNS)
     return columns, variables
 
 
@@ -88,11 +88,8 @@ def _occupied(answers: Answers, chosen: Mask) -> Answers:
     used = np.flatnonzero(np.bincount(codes + 1)[1:]).tolist()
     if not used:
         raise InputError(f"No row of the tables has a value of {answers.name}, in the banner.")
-    if len(used) > MAX_GROUPS:
-        raise InputError(
-            f"{answers.name} would make {len(used):,} banner columns, and the limit is "
-            f'{MAX_GROUPS}. Give it "bands" or "merge".'
-        )
+    remedy = 'Give it "bands" or "merge".'
+    check_limit(f"{answers.name} would make", len(used), "banner columns", MAX_GROUPS, remedy)
     return attrs.evolve(answers, codes=codes).arranged(used)
 
 

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, shown
+from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, left_out, shown
 from wdro_core.extras import needs_extra
 from wdro_core.numerics import Vector
 from wdro_core.phrases import did_you_mean, listed
@@ -161,8 +161,7 @@ class Crosstab:
         for at, stub in enumerate(self.stubs[:MAX_ROWS]):
             texts = (f"{self.letters[at, c]} {self.text(self.values, at, c)}" for c in places)
             cells.append([stub_text(stub), *map(str.strip, texts)])
-        if len(self.stubs) > MAX_ROWS:
-            cells.append([f"and {len(self.stubs) - MAX_ROWS} more", *("" for _ in places)])
+        cells += left_out(len(self.stubs), len(cells[0]))
         return cells + [[name, *texts] for name, texts in self.base_lines().items()]
 
     def base_lines(self) -> dict[str, list[str]]:
