@@ -194,7 +194,7 @@ def test_a_weight_column_is_replaced_only_when_asked(wdro):
 def test_an_identifier_is_refused_as_a_margin(wdro):
     pd.DataFrame({"respondent_id": np.arange(100_001), "x": 1}).to_parquet("p.parquet")
     message = wdro.error("weigh p.parquet --population p.parquet --match respondent_id")
-    assert "'respondent_id' has 100,001 different values" in message
+    assert "'respondent_id' of p.parquet has 100,001 different values" in message
 
 
 def test_a_cell_cannot_steer_the_terminal(wdro):

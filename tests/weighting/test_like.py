@@ -171,9 +171,9 @@ def test_what_the_sample_lacks_is_named():
     found = weigh(sample, like=POPULATION, exclude="y")
     said = " ".join(found.chosen.uncorrected)
     assert "No row has region west, as 20% of the population does" in said
-    assert "No row has age above 64.9" in said
+    assert "of the population has age above that of every row" in said
     assert "No row has both sex M and region north, as 15%" in said
-    assert "The population has no sex refused; the 7 rows" in said
+    assert "The population has no sex refused; the rows" in said
     east = shares(POPULATION[POPULATION.region != "west"], "region")["east"]
     assert shares(sample, "region", found.weights)["east"] == pytest.approx(east)
     assert found.mean("age").value == pytest.approx(

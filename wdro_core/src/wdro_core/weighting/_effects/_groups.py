@@ -101,7 +101,7 @@ class TwoGroups:
                 raise self.no_overlap(group, why, conflict=(str(each.name),))
             share, where = each.beyond_reach(ours, theirs)
             if share:
-                yield f"{none} {where}, as {percent(share)} of {whom} do."
+                yield f"{percent(share)} of {whom} have {each.name} {where} all {_CALLED[group]}."
 
 
 def read_covariates(

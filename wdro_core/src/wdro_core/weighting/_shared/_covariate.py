@@ -7,7 +7,6 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from wdro_core.display import shown
 from wdro_core.errors import InputError
 from wdro_core.inference import WeightedSample
 from wdro_core.numerics import Vector, effective_size
@@ -153,14 +152,16 @@ class Covariate:
         ]
 
     def beyond_reach(self, ours: Vector, theirs: Vector) -> tuple[float, str]:
-        """Return the population's share past the sample's range, unless by chance, and where."""
+        """Return the population's share past the sample's range, unless by chance, and the side.
+
+        The ends themselves are one respondent's values, and these words go into reports.
+        """
         own = self.sample[(ours != 0) & self.present(self.sample)]
         shares = theirs / (theirs @ self.present(self.population))
-        ends = {"below": own.min(), "above": own.max()}
         past = shares @ (self.population < own.min()), shares @ (self.population > own.max())
         found = {
-            f"{side} {shown(end)}": float(share)
-            for (side, end), share in zip(ends.items(), past, strict=True)
+            side: float(share)
+            for side, share in zip(("below", "above"), past, strict=True)
             if share > max(_NOTABLE, BY_CHANCE / len(own))
         }
         return sum(found.values()), " or ".join(found)

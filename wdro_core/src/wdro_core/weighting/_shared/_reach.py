@@ -34,7 +34,7 @@ def _amounts(covariate: Covariate, ours: Vector, theirs: Vector) -> tuple[Covari
     share, where = covariate.beyond_reach(ours, theirs)
     if not share:
         return covariate, []
-    note = f"No row has {covariate.name} {where}, as {percent(share)} of the population does"
+    note = f"{percent(share)} of the population has {covariate.name} {where} that of every row"
     if share > _OTHER_SCALE:
         raise InputError(f"{note}. Give it the same units in both tables, or put it in `exclude`.")
     if share <= _SIZEABLE:
@@ -74,7 +74,7 @@ def _levels(covariate: Covariate, ours: Vector, theirs: Vector) -> tuple[Covaria
         )
     if stray.any():
         notes.append(
-            f"The population has no {name} {named(stray, rows)}; the {rows[stray].sum():,.0f} rows "
+            f"The population has no {name} {named(stray, rows)}; the rows "
             "that do count as having no value."
         )
     kept = np.flatnonzero(~(rare | absent | stray)).tolist()
