@@ -9,11 +9,10 @@ from wdro_core.registry import Source, source_of
 
 def components_used(job: Job, outcome: Outcome) -> list[Source]:
     """List the losses, regularizer, sampler and cost behind an outcome, defaults included."""
-    specs: list[tuple[str, object]] = []
-    for step, targets in outcome.targets:
-        for target in targets.flat:
-            soft = "least-squares" if target.keys() & {"mean", "total"} else "kl"
-            specs.append(("losses", target.get("loss", "equality" if step == "weigh" else soft)))
+    results = (outcome.selection, *(result for _, result in outcome.steps))
+    specs: list[tuple[str, object]] = [
+        ("losses", loss) for result in results for _, loss in getattr(result, "losses", ())
+    ]
     for each in job.steps:
         own = each.regularizer if isinstance(each, Weigh) else each.call.given.get("regularizer")
         specs.append(("regularizers", own))

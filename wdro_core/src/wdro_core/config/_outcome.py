@@ -8,7 +8,6 @@ import attrs
 
 from wdro_core.config._estimating import Estimated
 from wdro_core.config._fitting import Fitted
-from wdro_core.config._targets import Targets
 from wdro_core.tabulation import Tabulation
 from wdro_core.weighting import BalanceTable
 
@@ -25,7 +24,6 @@ class Outcome:
         has_reference: Whether the population's figures are themselves estimates.
         writers: For each output but the report, a function that writes it to a given path.
         notes: Sentences on how the files were read.
-        targets: The name of each step that has targets, and those as it took them.
     """
 
     selection: Any = None
@@ -43,7 +41,6 @@ class Outcome:
     predicted_rows: int | None = None
     writers: dict[Path, Callable[[Path], object]] = attrs.Factory(dict)
     notes: list[str] = attrs.Factory(list)
-    targets: list[tuple[str, Targets]] = attrs.Factory(list)
 
     @property
     def weighting(self) -> Any:

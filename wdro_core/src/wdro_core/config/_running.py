@@ -144,7 +144,6 @@ class _Run:
     def _select(self, step: Select, table: FileTable, sources: TargetSources) -> FileTable:
         self._begin("Selecting")
         targets = sources.gather(table.names, table)
-        self.found.targets.append(("select", targets))
         with rows_as_in(table):
             self.found.selection = run_select(step, table, targets, self.job.seed)
         selected = with_rows(table, sorted(self.found.selection.rows))
@@ -164,7 +163,6 @@ class _Run:
         levels: dict[str, list[str]] = {}
         targets = [sources.gather(table.names, table, levels) for sources in to_weigh]
         benchmarks = known.gather(table.names, table, levels).specs
-        found.targets += [("weigh", each) for each in targets]
         shared = [name for step in job.weighings for name in step.same_within or ()]
         households = next((each.households for each in targets[::-1] if each.households), [])
         shared = list(dict.fromkeys([*shared, *households]))
@@ -327,7 +325,6 @@ class _Run:
         frame, metadata = read_folder(job.sample.path)
         names = list(map(str, frame.columns))
         targets = [each.gather(names, None) for each in sources]
-        found.targets += [("weigh", each) for each in targets]
         # Stating a design takes a pass over the files, which weighing alone does not need.
         found.sample = folder_sample(frame, job.design) if job.estimate else frame
         start = {} if job.estimate else {"base_weight": job.design.weight}

@@ -43,14 +43,10 @@ class Targets:
     population: OpenPopulation | None
 
     @property
-    def flat(self) -> list[Mapping[str, Any]]:
-        lists = self.specs.values() if isinstance(self.specs, Mapping) else [self.specs]
-        return [target for each in lists for target in each]
-
-    @property
     def households(self) -> list[str]:
         """The columns by which targets count."""
-        return _households(self.flat)
+        lists = self.specs.values() if isinstance(self.specs, Mapping) else [self.specs]
+        return _households([target for each in lists for target in each])
 
 
 @attrs.frozen(eq=False)
