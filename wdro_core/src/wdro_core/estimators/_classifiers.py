@@ -13,10 +13,11 @@ from wdro_core.errors import InputError
 from wdro_core.estimators._engine import Logistic, Problem, RowLoss, TwoPiece
 from wdro_core.estimators._layout import as_input_errors
 from wdro_core.estimators._pairing import paired_rows
-from wdro_core.estimators._settings import Settings, number
+from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._supervised import CategoryCost, Norm, Radius, SupervisedEstimator
 from wdro_core.estimators._task import Sample, Task
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Vector, as_number
+from wdro_core.numerics.limits import check_limit
 from wdro_core.registry import Spec
 from wdro_core.tables import as_table, level_key, match_levels
 
@@ -88,7 +89,7 @@ class RobustClassifier(ClassifierMixin, SupervisedEstimator):  # type: ignore[mi
             )
         factors, named = np.ones(len(found.labels)), list(self.class_weight)
         for label, at in zip(named, match_levels(named, found.labels), strict=True):
-            factor = number(f"class_weight[{label!r}]", self.class_weight[label], zero=True)
+            factor = as_number(f"class_weight[{label!r}]", self.class_weight[label])
             if at is not None:
                 factors[at] = factor
             elif not hasattr(self, "classes_") and len(named) <= len(factors):
@@ -111,8 +112,8 @@ class RobustClassifier(ClassifierMixin, SupervisedEstimator):  # type: ignore[mi
             ) from None
         if classes.dtype == object and not isinstance(classes[0], str):
             classes = np.array(classes.tolist())
-        if len(classes) > MAX_CLASSES and classes.dtype.kind != "f":
-            raise InputError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+        if classes.dtype.kind != "f":
+            check_limit("y has", len(classes), "classes", MAX_CLASSES)
         with as_input_errors():
             check_classification_targets(np.resize(classes, 2 * len(classes)))
         if len(classes) < 2:

@@ -16,6 +16,7 @@ from wdro_core.estimators._selection import prepared, through_transformers
 from wdro_core.estimators._settings import ONE_HOT, Settings, category_costs
 from wdro_core.extras import needs_extra
 from wdro_core.numerics import Codes, Vector, effective_size
+from wdro_core.numerics.limits import check_limit
 from wdro_core.tables import as_table
 
 MAX_PAIRS = 50_000_000
@@ -35,11 +36,8 @@ class _PooledRows:
 
     def distance(self, here: Codes, there: Codes, weights: Vector) -> float:
         """Return the Wasserstein distance between two sets of the rows."""
-        if len(here) * len(there) > MAX_PAIRS:
-            raise InputError(
-                f"The samples have {len(here):,} × {len(there):,} pairs of rows; the limit is "
-                f"{MAX_PAIRS:,}. Pass a random part of each."
-            )
+        pairs, remedy = len(here) * len(there), "Pass a random part of each."
+        check_limit("The samples have", pairs, "pairs of rows", MAX_PAIRS, remedy)
         costs = cdist(self.numeric[here], self.numeric[there], "minkowski", p=self.settings.p)
         costs **= self.settings.power
         for price, codes in zip(self.prices, self.codes, strict=True):

@@ -22,10 +22,10 @@ from wdro_core.estimators._engine import (
 )
 from wdro_core.estimators._mandate import PerColumn, per_column, polytope
 from wdro_core.estimators._regressors import slopes_about_quantile, weighted_quantile
-from wdro_core.estimators._settings import Settings, fraction, number
+from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._supervised import Norm, Radius
 from wdro_core.estimators._task import Sample, Task, Units
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Vector, as_fraction, as_positive
 from wdro_core.registry import Spec
 
 
@@ -144,8 +144,8 @@ class RobustPortfolio(RobustDecision):
         return self.coef_
 
     def _loss(self) -> RowLoss:
-        tail = 1 - fraction("confidence", self.confidence)
-        return TwoPiece(1.0, 1 + number("risk_aversion", self.risk_aversion) / tail)
+        tail = 1 - as_fraction("confidence", self.confidence)
+        return TwoPiece(1.0, 1 + as_positive("risk_aversion", self.risk_aversion) / tail)
 
     def _task(self, sample: Sample, settings: Settings) -> Task:
         units, assets = self._units(settings), self._layout.coef_names

@@ -26,10 +26,10 @@ from wdro_core.estimators._saved_trees import trees_document, trees_from
 from wdro_core.estimators._settings import ONE_HOT
 from wdro_core.estimators._supervised import SupervisedEstimator
 from wdro_core.extras import VERSION
+from wdro_core.numerics.limits import MAX_MODEL_BYTES, check_limit
 
 FORMAT = "wdro-model"
 FORMAT_VERSION = 3
-MAX_CHARACTERS = 100_000_000
 
 T = TypeVar("T")
 
@@ -130,8 +130,7 @@ def model_from_json(text: str | bytes) -> RobustEstimator | Robust:
     Raises:
         InputError: The text is not a model, is damaged, or has a newer version of the format.
     """
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"A model file has at most {MAX_CHARACTERS:,} characters.")
+    check_limit("The model file has", len(text), "characters", MAX_MODEL_BYTES)
     try:
         document = json.loads(
             text.removeprefix("\ufeff") if isinstance(text, str) else text,

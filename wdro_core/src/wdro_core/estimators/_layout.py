@@ -17,11 +17,9 @@ from sklearn.utils import check_array
 
 from wdro_core.errors import InputError, WdroError
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.limits import MAX_DENSE_ENTRIES, MAX_LEVELS, check_limit
 from wdro_core.phrases import listed
 from wdro_core.tables import Categories, Table, as_table, level_key, match_levels
-
-MAX_LEVELS = 100_000
-MAX_SPARSE_ENTRIES = 200_000_000  # zeros included, since the solvers work on a dense copy
 
 
 class UnseenLevelWarning(UserWarning):
@@ -225,11 +223,8 @@ class Source:
                 raise InputError(f"X has {self.rows} rows and {len(self.names)} columns.")
             return
         if sparse.issparse(X):
-            if (entries := math.prod(X.shape)) > MAX_SPARSE_ENTRIES:
-                raise InputError(
-                    f"X has {entries:,} entries, zeros included; the limit is "
-                    f"{MAX_SPARSE_ENTRIES:,}. Reduce its columns, as TruncatedSVD does."
-                )
+            entries, remedy = math.prod(X.shape), "Reduce its columns, as TruncatedSVD does."
+            check_limit("X has", entries, "entries, zeros included", MAX_DENSE_ENTRIES, remedy)
             X = X.toarray()
         with as_input_errors():
             dtype = object if isinstance(X, list) else None
@@ -315,11 +310,8 @@ def learn_layout(source: Source, categorical: object, weights: Vector) -> tuple[
             continue
         found = source.categories(position)
         counts = np.bincount(found.codes[present].astype(np.intp) + 1)
-        if np.count_nonzero(counts) > MAX_LEVELS:
-            raise InputError(
-                f"The column {name!r} has {np.count_nonzero(counts):,} levels; the limit is "
-                f"{MAX_LEVELS:,}. If it identifies rows, drop it."
-            )
+        used, remedy = int(np.count_nonzero(counts)), "If it identifies rows, drop it."
+        check_limit(f"The column {name!r} has", used, "levels", MAX_LEVELS, remedy)
         keys = sorted(str(level_key(found.labels[code])) for code in np.flatnonzero(counts[1:]))
         column = CategoricalColumn(name, (*keys, None) if counts[0] else tuple(keys))
         columns.append(column)

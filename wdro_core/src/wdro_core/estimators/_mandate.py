@@ -1,7 +1,6 @@
 """A portfolio's bounds and linear constraints, as the solver takes them."""
 
 import math
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -11,22 +10,12 @@ from scipy.optimize import linprog
 
 from wdro_core.errors import InputError
 from wdro_core.estimators._engine import Polytope
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Vector, as_finite
 from wdro_core.phrases import listed
 
 PerColumn: TypeAlias = float | Sequence[float] | Mapping[str, float]
 
 _NO_ROOM = 1e-9  # in shares of the whole: less is rounding in the user's figures
-
-
-def _finite(name: str, value: Any) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or not -1e308 < float(value) < 1e308
-    ):
-        raise InputError(f"{name} must be a finite number, not {value!r:.60}.")
-    return float(value)
 
 
 def per_column(name: str, given: Any, columns: list[str], default: float) -> Vector:
@@ -40,7 +29,7 @@ def per_column(name: str, given: Any, columns: list[str], default: float) -> Vec
         given = [given] * len(columns)
     if len(given) != len(columns):
         raise InputError(f"{name} has {len(given)} numbers, but X has {len(columns)} columns.")
-    return np.array([_finite(name, value) for value in given])
+    return np.array([as_finite(name, value) for value in given])
 
 
 def polytope(lowest: Vector, highest: Vector, constraints: Any, assets: list[str]) -> Polytope:
@@ -61,7 +50,7 @@ def polytope(lowest: Vector, highest: Vector, constraints: Any, assets: list[str
         for key, sign in (("min", -1 / size), ("max", 1 / size)):
             if key in entry:
                 rows.append(sparse.csr_array(sign * factors[None, :]))
-                limits.append(np.array([sign * _finite(f'{name}["{key}"]', entry[key])]))
+                limits.append(np.array([sign * as_finite(f'{name}["{key}"]', entry[key])]))
                 names.append(f"the {key} of {name}")
     matrix, bounds = sparse.vstack(rows, format="csr"), np.concatenate(limits)
     centre = np.full(count, 1 / count)

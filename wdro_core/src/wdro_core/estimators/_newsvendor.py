@@ -20,11 +20,11 @@ from wdro_core.estimators._engine import (
 )
 from wdro_core.estimators._layout import Source
 from wdro_core.estimators._mandate import PerColumn, per_column
-from wdro_core.estimators._settings import Settings, number
+from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._supervised import Radius
 from wdro_core.estimators._task import Sample, Task, Units
 from wdro_core.estimators._worst_case import WorstCase, describe
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Vector, as_number, as_positive
 from wdro_core.registry import Spec
 
 
@@ -97,7 +97,7 @@ class RobustNewsvendor(RobustDecision):
 
     def _positive(self, name: str) -> Vector:
         values = per_column(name, getattr(self, name), self._layout.coef_names, 1.0)
-        number(name, float(values.min()))
+        as_positive(name, float(values.min()))
         return values
 
     def _products(self, sample: Sample, units: Units) -> Products:
@@ -110,7 +110,7 @@ class RobustNewsvendor(RobustDecision):
             next(costs),
             next(costs),
             next(costs),
-            number("budget", budget, zero=True, infinite=True),
+            as_number("budget", budget, finite=False),
         )
 
     def _task(self, sample: Sample, settings: Settings) -> Task:

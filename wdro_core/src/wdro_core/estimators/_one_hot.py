@@ -3,10 +3,8 @@
 import attrs
 import numpy as np
 
-from wdro_core.errors import InputError
 from wdro_core.numerics import Codes, Vector
-
-MAX_CODE_ENTRIES = 200_000_000
+from wdro_core.numerics.limits import MAX_DENSE_ENTRIES, check_limit
 
 
 @attrs.frozen(eq=False)
@@ -32,11 +30,8 @@ class OneHotCode:
         levels: Codes, starts: Codes, counts: Codes, weights: Vector, lengths: Vector, p: float
     ) -> "OneHotCode":
         """`counts` of each column's levels are known, and a change between two has its length."""
-        if (entries := len(levels) * int(starts[-1])) > MAX_CODE_ENTRIES:
-            raise InputError(
-                f"With every level one-hot, X has {entries:,} entries; the limit is "
-                f"{MAX_CODE_ENTRIES:,}. Merge rare levels."
-            )
+        entries, subject = len(levels) * int(starts[-1]), "With every level one-hot, X has"
+        check_limit(subject, entries, "entries", MAX_DENSE_ENTRIES, "Merge rare levels.")
         columns = np.repeat(np.arange(len(counts)), np.diff(starts))
         known = np.arange(starts[-1]) - starts[columns] < counts[columns]
         shares = np.bincount(levels.ravel(), np.repeat(weights, len(counts)), starts[-1])

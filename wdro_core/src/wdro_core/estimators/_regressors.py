@@ -11,10 +11,10 @@ from sklearn.utils import check_array
 from wdro_core.estimators._engine import Problem, RowLoss, Squares, TwoPiece
 from wdro_core.estimators._layout import NumericColumn, as_input_errors, weighted_moments
 from wdro_core.estimators._pairing import paired_rows
-from wdro_core.estimators._settings import Settings, check_exact, fraction
+from wdro_core.estimators._settings import Settings, check_exact
 from wdro_core.estimators._supervised import CategoryCost, Norm, Radius, SupervisedEstimator
 from wdro_core.estimators._task import Sample, Task
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Vector, as_fraction
 from wdro_core.registry import Spec
 
 
@@ -131,7 +131,7 @@ class RobustQuantileRegressor(RobustRegressor):
         self.quantile = quantile
 
     def _loss(self) -> RowLoss:
-        quantile = fraction("quantile", self.quantile)
+        quantile = as_fraction("quantile", self.quantile, like=0.9)
         return TwoPiece(quantile - 1, quantile)
 
     def _reference_slopes(self, problem: Problem) -> Vector:

@@ -23,6 +23,7 @@ from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Task
 from wdro_core.extras import needs_extra
 from wdro_core.numerics import Vector
+from wdro_core.numerics.limits import check_limit
 from wdro_core.registry import Spec, has_hooks, make
 
 with needs_extra("torch", "An estimator with a sampler or a cost"):
@@ -49,11 +50,10 @@ class SampledProblem:
         self._cost = parts.cost
         self._shown = np.isin(problem.column_of, parts.columns)
         self._width = len(layout.numeric)
-        if (entries := len(problem.weights) * (self._width + self._shown.sum())) > MAX_ENTRIES:
-            raise InputError(
-                f"With every level one-hot, X has {entries:,} entries; the limit with a sampler "
-                f"or cost is {MAX_ENTRIES:,}. Leave both out to solve the exact problem."
-            )
+        entries = len(problem.weights) * (self._width + int(self._shown.sum()))
+        subject = "With a sampler or cost, every level is one-hot and X has"
+        remedy = "Leave both out to solve the exact problem."
+        check_limit(subject, entries, "entries", MAX_ENTRIES, remedy)
         origins = layout.centres * settings.standardize
         numeric = (task.sample.features.numeric - origins) / np.where(
             units.distances, units.distances, 1

@@ -12,30 +12,13 @@ from wdro_core.convex import Divergence
 from wdro_core.errors import InputError
 from wdro_core.estimators._engine import Ball, Logistic, RowLoss, Squares
 from wdro_core.estimators._layout import Layout
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Vector, as_number, as_positive
 
 ONE_HOT = "one-hot"
 
 
-def number(name: str, value: object, *, zero: bool = False, infinite: bool = False) -> float:
-    """Return a positive finite number, or where allowed zero or infinity."""
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        real: Any = value  # a whole number can be too large for a float
-        result = math.inf if real > 1e308 else float(real) if real >= 0 else -1.0
-        if (result > 0 or (zero and result == 0)) and (infinite or math.isfinite(result)):
-            return result
-    wanted = f"a {'' if infinite else 'finite '}number {'of 0 or more' if zero else 'above 0'}"
-    raise InputError(f"{name} must be {wanted}, not {value!r:.60}.")
-
-
-def fraction(name: str, value: object) -> float:
-    if (result := number(name, value)) >= 1:
-        raise InputError(f"{name} must be between 0 and 1, not {value!r}.")
-    return result
-
-
 def radius(value: object) -> float:
-    result = number("rho", value, zero=True)
+    result = as_number("rho", value)
     if result and not 1e-12 <= result <= 1e12:
         raise InputError(f"rho must be 0 or between 1e-12 and 1e12, not {result:g}.")
     return result
@@ -79,7 +62,7 @@ def read_settings(given: Mapping[str, Any], loss: RowLoss, default_power: int) -
         or p not in (1, 2, np.inf, "inf")
     ):
         raise InputError(f'p, the norm, must be 1, 2 or "inf", not {p!r:.60}.')
-    if power is not None and number("power", power) not in (1, 2):
+    if power is not None and as_positive("power", power) not in (1, 2):
         raise InputError(f"power must be 1, 2 or None, not {power!r}.")
     for name in ("standardize", "fit_intercept"):
         if not isinstance(given.get(name, True), bool | np.bool_):
@@ -87,16 +70,18 @@ def read_settings(given: Mapping[str, Any], loss: RowLoss, default_power: int) -
     seed = given["seed"]
     if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
         raise InputError(f"seed must be None or a whole number of 0 or more, not {seed!r:.60}.")
-    epsilon = number("epsilon", given["epsilon"], zero=True)
+    epsilon = as_number("epsilon", given["epsilon"])
     label_cost = given.get("label_cost")
-    label_cost = math.inf if label_cost is None else number("label_cost", label_cost, infinite=True)
+    label_cost = (
+        math.inf if label_cost is None else as_positive("label_cost", label_cost, finite=False)
+    )
     settings = Settings(
         rho=None if isinstance(rho, str) else radius(rho),
         p=float(p),
         power=int(power or (2 if epsilon else default_power)),
         label_cost=label_cost if math.isfinite(label_cost) else None,
         epsilon=epsilon,
-        sigma=None if given["sigma"] is None else number("sigma", given["sigma"]),
+        sigma=None if given["sigma"] is None else as_positive("sigma", given["sigma"]),
         standardize=bool(given["standardize"]),
         sampled=given["sampler"] is not None or given["cost"] is not None,
         category_cost=given.get("category_cost"),
@@ -174,4 +159,4 @@ def category_costs(given: object, layout: Layout, settings: Settings) -> Vector:
 
 
 def _price(name: str, value: object) -> float:
-    return math.inf if value is None else number(name, value, infinite=True)
+    return math.inf if value is None else as_positive(name, value, finite=False)

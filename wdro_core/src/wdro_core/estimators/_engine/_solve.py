@@ -17,6 +17,7 @@ from wdro_core.estimators._engine._losses import Logistic, Squares
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
 from wdro_core.estimators._engine._program import Formulation
 from wdro_core.numerics import Vector
+from wdro_core.numerics.limits import check_limit
 
 MAX_DENSE_UNKNOWNS = 5_000
 ACCEPTED_GAP = 1e-6
@@ -142,12 +143,9 @@ def row_space(problem: Problem, ball: Ball) -> tuple[Problem, Vector | None]:
 def check_size(problem: Problem) -> None:
     counts = np.sort(np.diff(problem.starts))
     unknowns = len(problem.metric) + int(counts[:-1].sum())
-    if unknowns > MAX_DENSE_UNKNOWNS:
-        raise InputError(
-            f"The model has {unknowns:,} numeric columns and levels, not counting the column "
-            f"with the most levels; the limit is {MAX_DENSE_UNKNOWNS:,}. Merge rare levels, or "
-            "reduce the columns."
-        )
+    units = "numeric columns and levels, not counting the column with the most levels"
+    remedy = "Merge rare levels, or reduce the columns."
+    check_limit("The model has", unknowns, units, MAX_DENSE_UNKNOWNS, remedy)
 
 
 def _tidied(problem: Problem, coefficients: Coefficients) -> Coefficients:
