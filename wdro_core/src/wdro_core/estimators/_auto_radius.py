@@ -13,11 +13,12 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from wdro_core.estimators._engine import Problem, Squares, gram
+from wdro_core.estimators._engine import Problem, Squares
 from wdro_core.estimators._ridge import RidgeFit, ridge_fits
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Sample, Task
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import gram
 
 _MAX_REGRESSED = 2000  # columns or rows, whichever are fewer: the work grows with their cube
 # In a table of counts, most combinations of features have a row for most values of y.

@@ -6,8 +6,9 @@ import attrs
 import numpy as np
 from scipy.special import entr
 
-from wdro_core.estimators._engine import Logistic, Problem, gram
+from wdro_core.estimators._engine import Logistic, Problem
 from wdro_core.numerics import Vector, effective_size
+from wdro_core.numerics.gram import gram
 
 _MAX_NEWTON_STEPS = 30
 _SETTLED = 0.02  # a relative change in the radius that no test loss would show

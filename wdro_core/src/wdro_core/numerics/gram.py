@@ -19,6 +19,7 @@ MAX_DENSE = 1000
 _DENSE_GAIN = 16  # a dense product does at least so many multiplications in a sparse one's time
 _LEAST_PAIRS = 100  # with fewer in a row, making the rows dense costs more than it saves
 _BLOCK_ROWS = 8_192  # so many stay in cache while each of their columns reads them
+_CACHED_ENTRIES = 1 << 16
 _REDUNDANT = 1e-9  # an eigenvalue this small, with a unit diagonal, is rounding error
 _REFINEMENTS = 3  # each takes another factor of ridge / eigenvalue out of the bias
 CHUNK = 4_000_000
@@ -54,6 +55,22 @@ def weighted_gram(
         else:
             gram += (scaled_rows(weights[part], left[part]).T.tocsr() @ right[part]).toarray()
     return sparse.csr_array(gram)
+
+
+def gram(matrix: Any, weights: Vector) -> Any:
+    """Return matrix′ · diag(weights) · matrix, dense or sparse, for weights that are not negative."""
+    rows, width = matrix.shape
+    is_sparse = sparse.issparse(matrix)
+    if is_sparse and rows * width > _DENSE_GAIN * matrix.nnz:
+        return matrix.T @ scaled_rows(weights, matrix)
+    roots = np.sqrt(np.maximum(weights, 0))[:, None]
+    total = np.zeros((width, width))
+    step = max(_CACHED_ENTRIES // max(width, 1), 1024)
+    for start in range(0, rows, step):
+        block = matrix[start : start + step]
+        block = (block.toarray() if is_sparse else block) * roots[start : start + step]
+        total += block.T @ block
+    return total
 
 
 def _normalised(matrix: Any, sizes: Vector) -> tuple[sparse.csr_array, Vector]:

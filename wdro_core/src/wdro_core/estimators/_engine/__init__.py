@@ -1,7 +1,6 @@
 """The numerical side of the estimators: arrays in, coefficients and worst cases out."""
 
 from wdro_core.estimators._engine._adversary import Attack, attack
-from wdro_core.estimators._engine._algebra import gram
 from wdro_core.estimators._engine._cuts import minimax
 from wdro_core.estimators._engine._descent import descend
 from wdro_core.estimators._engine._losses import Logistic, RowLoss, Squares, TwoPiece
@@ -28,7 +27,6 @@ __all__ = [
     "attack_multinomial",
     "certified",
     "descend",
-    "gram",
     "minimax",
     "row_losses",
     "solve",

@@ -15,34 +15,12 @@ from wdro_core.numerics import Codes, Vector
 Matrix: TypeAlias = Any  # a dense or a sparse array
 Index: TypeAlias = slice | Codes
 
-_CACHED_ENTRIES = 1 << 16
 _SPARSE_FROM_WIDTH = 600
 
 
 def dense_if_faster(matrix: sparse.csr_array) -> Matrix:
     entries = matrix.shape[0] * matrix.shape[1]
     return matrix.toarray() if entries <= max(10 * matrix.nnz, 20_000) else matrix
-
-
-def scale_rows(matrix: sparse.csr_array, factors: Vector) -> sparse.csr_array:
-    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
-    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
-
-
-def gram(matrix: Matrix, weights: Vector) -> Matrix:
-    """Return matrixᵀ · diag(weights) · matrix, for weights that are not negative."""
-    rows, width = matrix.shape
-    is_sparse = sparse.issparse(matrix)
-    if is_sparse and rows * width > 16 * matrix.nnz:
-        return matrix.T @ scale_rows(matrix, weights)
-    roots = np.sqrt(np.maximum(weights, 0))[:, None]
-    total = np.zeros((width, width))
-    step = max(_CACHED_ENTRIES // max(width, 1), 1024)
-    for start in range(0, rows, step):
-        block = matrix[start : start + step]
-        block = (block.toarray() if is_sparse else block) * roots[start : start + step]
-        total += block.T @ block
-    return total
 
 
 class Curvature:

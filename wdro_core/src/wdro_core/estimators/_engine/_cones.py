@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from wdro_core.estimators._engine._algebra import Curvature, dense_if_faster, gram
+from wdro_core.estimators._engine._algebra import Curvature, dense_if_faster
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import gram
 
 
 class Cone(Protocol):

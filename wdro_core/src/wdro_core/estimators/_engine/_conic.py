@@ -9,12 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.errors import ConvergenceError
-from wdro_core.estimators._engine._algebra import scale_rows
 from wdro_core.estimators._engine._cones import Orthant, SecondOrder
 from wdro_core.estimators._engine._interior import TOLERANCE, Optimum, Program, Waypoint
 from wdro_core.estimators._engine._rows import Rows
 from wdro_core.extras import needs_extra
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import scaled_rows
 
 _MAX_ROUNDS = 200
 
@@ -80,8 +80,8 @@ def _scenario_cones(rows: Rows, x: Vector, rho: float) -> tuple[sparse.csr_array
     scores = scores if scenarios.extra is None else scores + scenarios.extra
     scores.resize(shape)
     a = column(np.ones(count), width + scenarios.rows) - column(scenarios.linear[0], width - 2)
-    a, b = scale_rows(a, 1 / balance), column(-rho * balance, width - 1)
-    stacked = sparse.vstack([a + b, a - b, scale_rows(scores, 2 * scenarios.signs)], format="csr")
+    a, b = scaled_rows(1 / balance, a), column(-rho * balance, width - 1)
+    stacked = sparse.vstack([a + b, a - b, scaled_rows(2 * scenarios.signs, scores)], format="csr")
     constants = np.r_[balance, -balance, 2 * scenarios.offsets]
     order = np.arange(3 * count).reshape(3, count).T.ravel()
     return stacked[order], constants[order]

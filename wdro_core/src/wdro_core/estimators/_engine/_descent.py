@@ -13,11 +13,11 @@ from scipy import sparse
 from scipy.optimize import minimize
 
 from wdro_core.errors import ConvergenceError
-from wdro_core.estimators._engine._algebra import gram
 from wdro_core.estimators._engine._losses import Logistic, Squares
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
 from wdro_core.estimators._engine._solve import solve
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import gram
 
 MAX_EVALUATIONS = 500
 _TOLERANCE = 5e-5

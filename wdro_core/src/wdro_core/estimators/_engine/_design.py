@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from wdro_core.estimators._engine._algebra import Matrix, dense_if_faster, gram
+from wdro_core.estimators._engine._algebra import Matrix, dense_if_faster
 from wdro_core.estimators._engine._problem import Problem
 from wdro_core.factors import Indicators, SecondMoments, pack
 from wdro_core.numerics import Codes, Vector
-from wdro_core.numerics.gram import MAX_DENSE
+from wdro_core.numerics.gram import MAX_DENSE, gram
 
 _CACHED_ENTRIES = 1_000_000
 _RANK_CUT = 1e-12  # of the largest eigenvalue

@@ -15,7 +15,7 @@ from scipy.special import log_softmax
 
 from wdro_core.errors import InputError
 from wdro_core.estimators._engine._adversary import Attack, split_cost, steepest_direction
-from wdro_core.estimators._engine._algebra import Curvature, gram
+from wdro_core.estimators._engine._algebra import Curvature
 from wdro_core.estimators._engine._cones import Cone, Inequalities, SecondOrder
 from wdro_core.estimators._engine._design import Design
 from wdro_core.estimators._engine._interior import Program, Waypoint, minimise
@@ -29,6 +29,7 @@ from wdro_core.estimators._engine._solve import (
     row_space,
 )
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import gram
 
 MAX_JOINT_CLASSES = 100  # each pair of classes is a constraint
 

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.optimize import brentq
 
-from wdro_core.estimators._engine._algebra import gram
 from wdro_core.estimators._engine._interior import TOLERANCE
 from wdro_core.estimators._engine._losses import Logistic
 from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import gram
 
 _MAX_STEPS = 40
 

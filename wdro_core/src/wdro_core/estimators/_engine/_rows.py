@@ -12,15 +12,10 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.estimators._engine._algebra import (
-    Curvature,
-    Matrix,
-    dense_if_faster,
-    gram,
-    scale_rows,
-)
+from wdro_core.estimators._engine._algebra import Curvature, Matrix, dense_if_faster
 from wdro_core.estimators._engine._design import Design
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import gram, scaled_rows
 
 
 @attrs.frozen(eq=False)
@@ -273,5 +268,5 @@ class Rows:
         if len(used := np.flatnonzero(several)):
             # Centring first avoids the cancellation of two terms of size 1 / μ.
             mean = self._summed(share * state.score_slope, extra)[self.scenarios.rows[used]]
-            centred = scale_rows(extra[used], state.score_slope[used]) - mean
+            centred = scaled_rows(state.score_slope[used], extra[used]) - mean
             curvature.add(gram(centred, stiffness[used]))

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from wdro_core.convex import Box
-from wdro_core.estimators._engine._algebra import gram
 from wdro_core.estimators._engine._losses import Logistic, Squares
 from wdro_core.estimators._engine._problem import Problem
 from wdro_core.numerics import Vector
+from wdro_core.numerics.gram import gram
 
 _MAX_STEPS = 30  # about eight are usual
 _TO_BOUNDARY = 0.995
