@@ -58,7 +58,7 @@ def weighted_gram(
 
 
 def gram(matrix: Any, weights: Vector) -> Any:
-    """Return matrix′ · diag(weights) · matrix, dense or sparse, for weights that are not negative."""
+    """Return matrix′ · diag(weights) · matrix, dense or sparse. No weight is negative."""
     rows, width = matrix.shape
     is_sparse = sparse.issparse(matrix)
     if is_sparse and rows * width > _DENSE_GAIN * matrix.nnz:
