@@ -7,11 +7,16 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from reference import DATA
+from reference import lalonde
 
 COLUMNS = "age,educ,race,married,nodegree,re74,re75"
 TABLES = "tables apistrat.csv --weight pw --strata stype --question awards"
-BALANCE = f"balance {DATA / 'lalonde.csv'} --treatment treat --columns {COLUMNS}"
+BALANCE = f"balance lalonde.csv --treatment treat --columns {COLUMNS}"
+
+
+@pytest.fixture(autouse=True)
+def _lalonde_file(wdro):
+    lalonde().to_csv("lalonde.csv", index=False)
 
 
 def test_the_effect_on_lalonde(wdro):
@@ -92,7 +97,7 @@ def test_the_poll_reaches_a_workbook_with_its_labels(wdro):
 
 
 def test_the_report_of_an_effect_withholds_what_is_small_in_either_group(wdro):
-    people = pd.read_csv(DATA / "lalonde.csv")
+    people = lalonde()
     people["town"] = np.resize(["North", "South"], len(people))
     people.loc[[0, *range(500, 560)], "town"] = "Island"  # one of the treated, and many controls
     people["twin"] = people.index.isin([1, 2, *range(400, 450)]).astype(int)

@@ -37,7 +37,7 @@ PAGES = [
 def test_snippets_run(page, tmp_path):
     folder = tmp_path / "work"
     folder.mkdir()
-    for table in (*DATA.glob("api*.csv"), DATA / "lalonde.csv"):
+    for table in DATA.glob("api*.csv"):
         shutil.copy(table, folder)
     (folder / "page.py").write_text("\n".join(steps(page)))
     print(Overlay(tmp_path / "venv").run("python page.py", cwd=folder))

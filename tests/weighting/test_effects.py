@@ -6,12 +6,12 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from reference import DATA
+from reference import DATA, lalonde
 from scipy import optimize, special
 
 from wdro_core import InfeasibleError, InputError, balance, propensity, survey
 
-LALONDE = pd.read_csv(DATA / "lalonde.csv")
+LALONDE = lalonde()
 COLUMNS = ["age", "educ", "race", "married", "nodegree", "re74", "re75"]
 TREATED, Y = LALONDE.treat.to_numpy() == 1, LALONDE.re78.to_numpy()
 

@@ -19,7 +19,6 @@ _EXAMPLES = {
     "panel": ("Select 40 schools that represent all 6,194", _SCHOOLS),
     "poll": ("Take an opt-in poll from SPSS to a workbook of crosstabs", ()),
     "nhanes": ("Adjust for nonresponse, and publish replicate weights", ()),
-    "training": ("Balance two groups, and estimate a treatment's effect", ()),
 }
 
 
