@@ -13,7 +13,7 @@ from scipy import sparse
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import MAX_DENSE
 
-_FEW_CELLS, _MAX_CELLS = 200, 4096
+_FEW_CELLS, _MAX_CELLS = 200, 4096  # of a factor: so few are always cheap; more leave the cache
 
 
 @attrs.frozen(eq=False)
@@ -113,28 +113,28 @@ def _members(sizes: tuple[int, ...]) -> Codes:
 
 
 class CrossTable:
-    """Adds up a value of the rows for each pair of cells of two factors."""
+    """Adds up values at pairs of positions, in a dense table or else a sparse one."""
 
-    def __init__(self, first: Factor, second: Factor, tables: int = 1, dtype: type = float) -> None:
-        self._shape = first.cells, second.cells
-        self._dense: Any = (
-            np.zeros(self._shape, dtype) if fits_table(first, second, tables) else None
-        )
+    def __init__(self, shape: tuple[int, int], is_dense: bool, dtype: type = float) -> None:
+        self._shape = shape
+        self._dense: Any = np.zeros(shape, dtype) if is_dense else None
         self._entries: list[tuple[Codes, Codes, Any]] = []
 
-    def add(self, first: Codes, second: Codes, values: Vector | np.number) -> None:
+    @staticmethod
+    def of(first: Factor, second: Factor, tables: int = 1, dtype: type = float) -> "CrossTable":
+        return CrossTable((first.cells, second.cells), fits_table(first, second, tables), dtype)
+
+    def add(self, rows: Codes, columns: Codes, values: Vector | np.number) -> None:
         if self._dense is None:
-            self._entries.append((first, second, values))
+            self._entries.append((rows, columns, values))
         else:
-            np.add.at(self._dense.reshape(-1), first * self._shape[1] + second, values)
+            np.add.at(self._dense.reshape(-1), rows * self._shape[1] + columns, values)
 
-    def table(self) -> Any:
-        return _assembled(self._entries, self._shape) if self._dense is None else self._dense
-
-
-def _assembled(entries: Sequence[tuple[Codes, Codes, Vector]], shape: tuple[int, int]) -> Any:
-    rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
-    return sparse.csr_array((values, (rows, columns)), shape=shape)
+    def matrix(self) -> Any:
+        if self._dense is not None:
+            return self._dense
+        rows, columns, values = map(np.concatenate, zip(*self._entries, strict=True))
+        return sparse.csr_array((values, (rows, columns)), shape=self._shape)
 
 
 def fits_table(first: Factor, second: Factor, tables: int = 1) -> bool:
@@ -142,19 +142,17 @@ def fits_table(first: Factor, second: Factor, tables: int = 1) -> bool:
     return first.cells * second.cells <= 6 * len(first.codes) / tables + 65_536
 
 
-class Gram:
+class Gram(CrossTable):
     """Builds the symmetric matrix F diag(s) Fᵀ from its parts."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
-        self._dense = np.zeros((size, size)) if size <= MAX_DENSE else None
-        self._entries: list[tuple[Codes, Codes, Vector]] = []
+        super().__init__((size, size), size <= MAX_DENSE)
 
     def add_factor(self, factor: Factor, by_cell: Vector) -> None:
         """Add the pairs of levels inside one factor."""
         slots, width = factor.slots[factor.members], factor.width
         rows, columns = slots.repeat(width, axis=1).ravel(), np.tile(slots, width).ravel()
-        self._add(rows, columns, by_cell.repeat(width * width))
+        self.add(rows, columns, by_cell.repeat(width * width))
 
     def add_block(self, rows: Codes, columns: Codes, block: Any, *, mirror: bool = True) -> None:
         """Add a dense or sparse block, and its mirror image."""
@@ -164,19 +162,9 @@ class Gram:
                 self._dense[columns[:, None], rows] = block.T
             return
         block = sparse.coo_array(block)
-        self._add(rows[block.row], columns[block.col], block.data)
+        self.add(rows[block.row], columns[block.col], block.data)
         if mirror:
-            self._add(columns[block.col], rows[block.row], block.data)
-
-    def _add(self, rows: Codes, columns: Codes, values: Vector) -> None:
-        if self._dense is None:
-            self._entries.append((rows, columns, values))
-        else:
-            np.add.at(self._dense.reshape(-1), rows * self._size + columns, values)
-
-    def matrix(self) -> Any:
-        shape = self._size, self._size
-        return _assembled(self._entries, shape) if self._dense is None else self._dense
+            self.add(columns[block.col], rows[block.row], block.data)
 
 
 class SecondMoments:
@@ -187,7 +175,9 @@ class SecondMoments:
         numeric = len(slots)
         self._alone = np.zeros(factors[0].cells)
         pairs = list(combinations(range(len(factors)), 2))
-        self._crosses = {(i, j): CrossTable(factors[i], factors[j], len(pairs)) for i, j in pairs}
+        self._crosses = {
+            (i, j): CrossTable.of(factors[i], factors[j], len(pairs)) for i, j in pairs
+        }
         self._numeric = np.zeros((numeric, numeric))
         self._mixed = [np.zeros((numeric, factor.cells)) for factor in factors]
 
@@ -206,7 +196,7 @@ class SecondMoments:
         factors, slots = self._factors, self._slots
         gram, by_cell = Gram(self._size), {0: self._alone}
         for (i, j), cross in self._crosses.items():
-            table = cross.table()
+            table = cross.matrix()
             by_level = factors[i].collapse(table)
             gram.add_block(factors[j].slots, factors[i].slots, factors[j].collapse(by_level.T))
             if i == 0:

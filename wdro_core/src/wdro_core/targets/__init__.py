@@ -12,11 +12,11 @@ from wdro_core.targets._families import (
 from wdro_core.targets._fills import Filler
 from wdro_core.targets._goals import Goal, as_published, resolve, rewritten
 from wdro_core.targets._households import shared_unit
-from wdro_core.targets._recoding import Recoding, read_recodings
+from wdro_core.targets._recoding import read_recodings
 from wdro_core.targets._schema import (
-    MAX_LEVELS,
     TARGET_KEYS,
     TARGET_KINDS,
+    TARGET_OPTIONS,
     parse_targets,
 )
 from wdro_core.targets._target import Target, describe_free
@@ -25,14 +25,13 @@ from wdro_core.targets._uncertainty import Uncertainty
 __all__ = [
     "BLANK",
     "FIRST_PATTERN",
-    "MAX_LEVELS",
     "TARGET_KEYS",
     "TARGET_KINDS",
+    "TARGET_OPTIONS",
     "CollapsedCell",
     "Encoded",
     "Filler",
     "Goal",
-    "Recoding",
     "Target",
     "TargetFamily",
     "Uncertainty",

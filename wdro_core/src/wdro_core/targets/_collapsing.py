@@ -40,11 +40,7 @@ class CollapsedCell:
 def level_counts(encoded: Encoded) -> Codes:
     """Count the rows in each level of each target that is to be collapsed, in one array."""
     return np.concatenate(
-        [
-            np.bincount(column, minlength=len(target.levels) + 1)[:-1]
-            for target, column in zip(encoded.targets, encoded.columns, strict=True)
-            if target.collapse
-        ]
+        [encoded.counts(at) for at, t in enumerate(encoded.targets) if t.collapse]
     )
 
 

@@ -1,6 +1,6 @@
 """Matches a table's values to the levels of the targets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -21,9 +21,9 @@ class Encoded:
 
     Attributes:
         targets: The targets.
-        columns: An array for each. A target with L levels has the codes 0 to L − 1, and L for a
-            gap. A mean or a total has floats, and NaN for a gap.
-        parts: For each interaction with gaps, what its rows with a gap do have: a row for each,
+        columns: An array for each. A target with L levels has the codes 0 to L − 1, and L where
+            the value is missing. A mean or a total has floats, and NaN there.
+        parts: For each interaction that some rows lack, what those rows do have: a row for each,
             with its position in each of `Target.parts`, or −1.
     """
 
@@ -35,6 +35,19 @@ class Encoded:
         """Say which rows have no value for the target at this position."""
         column, levels = self.columns[index], self.targets[index].levels
         return np.asarray(column == len(levels) if levels else np.isnan(column))
+
+    def missing_counts(self) -> Codes:
+        """Count those rows, for each target."""
+        return np.array([np.count_nonzero(self.is_missing(at)) for at in range(len(self.targets))])
+
+    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Serve where a sum over pieces of the rows is asked for, as the only piece."""
+        return function(self, *arguments)
+
+    def counts(self, index: int, weights: Vector | None = None) -> NDArray[Any]:
+        """Count the rows in each level of a target, or the rows that have its one number."""
+        column, width = self.columns[index], len(self.targets[index].levels)
+        return np.bincount(column if width else np.isnan(column), weights, width + 1)[: width or 1]
 
 
 def encode(table: Table, targets: Sequence[Target], rows: Codes | None = None) -> Encoded:
@@ -105,7 +118,7 @@ def _codes(table: Table, target: Target, rows: Codes | None) -> Codes:
 
 
 def _cells(table: Table, target: Target, rows: Codes | None) -> Codes:
-    """Code an interaction's L cells as 0 to L − 1, a gap in any column as L, a stray as L + 1."""
+    """Code an interaction's L cells as 0 to L − 1, a missing part as L, and a stray as L + 1."""
     cells = target.levels
     of_rows: Codes = np.zeros(table.rows if rows is None else len(rows), dtype=np.intp)
     of_cells = np.zeros(len(cells), dtype=np.intp)

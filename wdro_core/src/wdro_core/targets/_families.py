@@ -1,8 +1,8 @@
-"""Targets that say something of each other's gaps, and what each row with a gap does reveal.
+"""Targets that say something of each other's missing values, and what incomplete rows reveal.
 
 A margin and its interaction are tied, and so are states and their regions: some levels of one
-have just the rows of some levels of the other. Unless a row's gaps are filled in a way that
-respects those ties, the targets can only be met by giving that row no weight.
+have just the rows of some levels of the other. Unless a row's missing values are filled so as to
+respect those ties, the targets can only be met by giving that row no weight.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ from wdro_core.targets._encoding import Encoded
 from wdro_core.targets._target import Target
 
 COMPLETE, BLANK, FIRST_PATTERN = range(3)
-"""A row's code in a family: it has every value, has none, or has the first pattern of gaps."""
+"""A row's code in a family: it has every value, has none, or lacks some, in the first pattern."""
 
 _GLANCE = 4096
 """So many rows usually show that two targets are not tied, and then the rest are not read."""
@@ -64,7 +64,7 @@ class TargetFamily:
         members: The positions of the targets.
         ties: The ties among them.
         patterns: The distinct evidence of rows that have some values and lack others. For each
-            member it holds whether that has a gap, then the parts that such a gap still has. For
+            member it holds whether that is missing, then the parts of it that are still known. For
             each tie it then holds the block of a side that has a value, if the other has none.
     """
 
@@ -85,7 +85,7 @@ class TargetFamily:
         return codes
 
     def evidence(self, encoded: Encoded) -> tuple[NDArray[np.bool_], list[tuple[int, ...]], Codes]:
-        """Return the rows with a gap, their distinct evidence, and which of it each one has."""
+        """Return the incomplete rows, their distinct evidence, and which of it each one has."""
         masks = {member: encoded.is_missing(member) for member in self.members}
         missing = np.logical_or.reduce(list(masks.values()))
         lacks = {member: mask[missing] for member, mask in masks.items()}
@@ -115,7 +115,7 @@ class TargetFamily:
 
 
 def part_count(target: Target) -> int:
-    """Return how many parts a gap can have: none, unless it is in an interaction."""
+    """Return how many parts a missing value can have: none, unless it is in an interaction."""
     return len(target.columns) if target.has_parts else 0
 
 
@@ -165,9 +165,9 @@ def _patterns(encoded: Encoded, families: Sequence[TargetFamily]) -> _Seen:
 
 
 def find_families(
-    targets: Sequence[Target], missing: Sequence[int], total: Callable[..., Any]
+    targets: Sequence[Target], missing: Codes, total: Callable[..., Any]
 ) -> tuple[TargetFamily, ...]:
-    """Return the families in which some row has both a gap and a value.
+    """Return the families in which some row has one value and lacks another.
 
     Args:
         targets: The targets.

@@ -1,4 +1,4 @@
-"""Gives a row with a gap the target's shares, conditional on what the row does have."""
+"""Gives a row that lacks a value the target's shares, conditional on what the row does have."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -71,7 +71,7 @@ class Filler:
         self._bridges = [self._bridge(tie) for tie in family.ties if self._lack_both(tie).any()]
 
     def fills(self, wanted: Mapping[int, Vector]) -> dict[int, Any]:
-        """Return a sparse table of levels by patterns for each member with gaps."""
+        """Return a sparse table of levels by patterns for each member that some rows lack."""
         shares = {}
         for member, options in self._options.items():
             own = wanted[member][options.levels] + _TRACE

@@ -25,6 +25,9 @@ _COARSEST_COUNT = 1e-3
 _NO_SPREAD = 1e-6
 """With this part of its sd left, a mean is at its column's extreme, which leaves no sd to ask."""
 
+_DECIMAL_ERROR = 1e-13  # relative: what writing decimals in binary, and dividing them, may lose
+_SUM_ERROR = 1e-9  # relative: a rescaling this small is not worth a sentence
+
 
 @attrs.frozen(eq=False)
 class _Interval:
@@ -60,11 +63,11 @@ class Goal:
         given, digit = self.target.given, 0.0
         top = math.ceil(math.log10(np.abs(given).max() or 1))
         for power in range(top, top - _DIGITS, -1):
-            steps = given / 10.0**power
-            if np.allclose(steps, steps.round(), rtol=1e-13, atol=0):
-                digit = 10.0**power
+            steps = given / math.pow(10, power)
+            if np.allclose(steps, steps.round(), rtol=_DECIMAL_ERROR, atol=0):
+                digit = math.pow(10, power)
                 break
-        if self.target.kind in ("total", "totals"):
+        if self.target.is_total:
             digit = min(digit, max(1.0, _COARSEST_COUNT * np.abs(given).sum()))
         rescaled = np.abs(given / self.unit - self.wanted).max()
         return float(digit / 2 / self.unit + rescaled)
@@ -101,10 +104,10 @@ def resolve(
     goals, adjustments = [], []
     for target in targets:
         total = math.fsum(target.given)
-        unit = size if target.kind in ("total", "totals") else 1.0
+        unit = size if target.is_total else 1.0
         if target.kind == "shares":
             unit = 100.0 if total > 10 else 1.0
-            if abs(total / unit - 1) > ROUNDING + 1e-12:
+            if abs(total / unit - 1) > ROUNDING + 10 * _DECIMAL_ERROR:
                 raise InputError(
                     f"The shares of {target.name} sum to {total:.10g}, but must sum to 1 or to "
                     '100. Give every level its share, or give counts as "totals".'
@@ -112,7 +115,7 @@ def resolve(
         if (target.levels and target.ignores_missing) or (target.counts_units and total):
             whole = units if units and target.counts_units else unit
             goals.append(Goal(target, target.given / total * (whole / unit), unit))
-            if not math.isclose(total, whole, rel_tol=1e-9):
+            if not math.isclose(total, whole, rel_tol=_SUM_ERROR):
                 adjustments.append(
                     f"The {target.kind} of {target.name} summed to {total:.10g} and were rescaled "
                     f"to {whole:.10g}."

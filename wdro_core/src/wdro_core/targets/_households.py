@@ -1,6 +1,6 @@
 """Targets that count households, or other units, in a table with a row for each person.
 
-A household's rows share one weight, so any one of them can stand for it. The others are gaps.
+A household's rows share one weight, so any one of them can stand for it. The others lack values.
 """
 
 from collections.abc import Sequence

@@ -18,7 +18,7 @@ class Recoding:
 
     Attributes:
         merged: Each level that is merged into another, with that other's name.
-        free: The levels that count as gaps.
+        free: The levels that count as missing.
     """
 
     merged: tuple[tuple[Any, Any], ...] = ()
@@ -38,7 +38,7 @@ class Recoding:
     def positions(
         self, table: Table, column: Hashable, levels: Sequence[Any], rows: Codes | None
     ) -> Codes:
-        """Code the L levels as 0 to L − 1, gaps and free levels as L, and strays as L + 1."""
+        """Code the L levels as 0 to L − 1, missing and free ones as L, and strays as L + 1."""
         if not (self.merged or self.free):
             return locate(table, column, levels, rows)
         missing = len(levels)
@@ -72,7 +72,7 @@ class Recoding:
         return Categories(np.where(codes == len(levels), -1, codes), levels)
 
     def numbers(self, table: Table, column: Hashable) -> Vector:
-        """Return a numeric column, with NaN for its gaps and its free values."""
+        """Return a numeric column, with NaN for its missing and its free values."""
         if not self.free:
             return table.numbers(column)
         if table.is_typed and table.is_numeric(column):

@@ -21,7 +21,10 @@ from wdro_core.targets._uncertainty import uncertainty_of
 
 TARGET_KINDS = ("shares", "totals", "mean", "total", "quantiles")
 _ECHOED = ("merge", "free", "per", "collapse")
-TARGET_KEYS = ("column", *TARGET_KINDS, "sd", "se", "loss", "missing", *_ECHOED)
+TARGET_OPTIONS = ("loss", "missing", *_ECHOED)  # the keys that hold whatever the numbers are
+TARGET_KEYS = ("column", *TARGET_KINDS, "sd", "se", *TARGET_OPTIONS)
+
+_SUBTOTAL = 1e-3  # a number this near the sum of some others is their rounded subtotal
 
 
 def parse_targets(specs: object, collapse: int | None = None) -> tuple[Target, ...]:
@@ -161,7 +164,7 @@ def _merged(target: Target, where: str) -> Target:
     merged = target.pooled(pools, [cell if len(cell) > 1 else cell[0] for cell in position])
     sizes = np.bincount(pools)
     for level, number, pool in zip(target.levels, target.given, pools, strict=True):
-        is_sum = number > 0 and math.isclose(2 * number, merged.given[pool], rel_tol=1e-3)
+        is_sum = number > 0 and math.isclose(2 * number, merged.given[pool], rel_tol=_SUBTOTAL)
         if is_sum and sizes[pool] > 2 and level == merged.levels[pool]:
             raise InputError(
                 f"{level_text(level)} is the sum of its members in {where}, which would be counted "

@@ -75,13 +75,18 @@ class Target:
         return self.recodings[position] if self.recodings else Recoding()
 
     @property
+    def is_total(self) -> bool:
+        """Whether its numbers grow with the population, as shares and means do not."""
+        return self.kind in ("total", "totals")
+
+    @property
     def counts_units(self) -> bool:
         """Whether its numbers sum to the number of households, or whatever `per` names."""
         return self.per is not None and self.kind == "totals" and self.missing != "zero"
 
     @property
     def has_parts(self) -> bool:
-        """Whether a row with a gap in one of its columns may still say something in the others."""
+        """Whether a row that lacks one of its columns may still say something in the others."""
         return len(self.columns) > 1 and self.per is None and self.uncollapsed is None
 
     @property
@@ -91,18 +96,16 @@ class Target:
 
     @property
     def ignores_missing(self) -> bool:
-        """Whether a gap is an unknown value, and not a 0.
+        """Whether a missing value is unknown, and not a 0.
 
-        One row stands for each unit of `per`, and the others are gaps that add to no total.
+        One row stands for each unit of `per`, and the others are missing and add to no total.
         """
-        if self.per is not None:
-            return self.kind not in ("total", "totals")
-        return self.missing != "zero"
+        return self.missing != "zero" if self.per is None else not self.is_total
 
     @property
     def is_zero(self) -> bool:
         """Whether it counts nothing at all."""
-        return self.kind in ("total", "totals") and not self.given.any()
+        return self.is_total and not self.given.any()
 
     def parts(self) -> list[Categories]:
         """Return, for each column of an interaction, the level that each cell has in it."""
@@ -116,7 +119,7 @@ class Target:
         return f"{self.name} {level_text(self.levels[entry])}"
 
     def check_missing(self, count: int) -> None:
-        """Refuse a total over a column with gaps, unless the target says how to treat them."""
+        """Refuse a total over missing values, unless the target says how to treat them."""
         if count and self.missing is None and self.per is None:
             zero = "puts those rows in no level" if self.levels else "counts each gap as 0"
             raise InputError(

@@ -15,7 +15,7 @@ from wdro_core.weighting._result import in_group
 from wdro_core.weighting._solver._bounds import Bounds
 
 _SWEEPS = 12
-"""Without gaps the second sweep is the last. With them, each stage can take two or three."""
+"""The second sweep is the last, unless values are missing: then each stage can take three."""
 
 
 @attrs.frozen(eq=False)

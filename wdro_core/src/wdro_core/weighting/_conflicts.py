@@ -13,8 +13,9 @@ from wdro_core.targets import as_published, rewritten
 from wdro_core.weighting._layout import ColumnSpan, Demand
 from wdro_core.weighting._posing import Posed
 from wdro_core.weighting._solver._bounds import Bounds
-from wdro_core.weighting._solver._dual import DualProblem
+from wdro_core.weighting._solver._dual import ROUNDING_FLOOR, DualProblem
 from wdro_core.weighting._solver._feasibility import (
+    NOISE,
     Diagnosis,
     diagnose,
     nearest_moving,
@@ -22,7 +23,7 @@ from wdro_core.weighting._solver._feasibility import (
 )
 
 _INSETS = (1e-5, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3)
-"""Moving targets moves the gaps' shares, and so the edge of reach. Each new try stays this part
+"""Moving targets moves the held shares, and so the edge of reach. Each new try stays this part
 of the way from the edge, until the edge's own move is covered."""
 
 _DIGITS = 7
@@ -42,7 +43,7 @@ def changes(asked: Sequence[Demand], met: Sequence[Demand], places: Sequence[Col
         unit = old.goal.unit
         before = np.clip(reached, old.lower, old.upper)
         sizes = np.abs(reached - before) / place.scale
-        for entry in np.flatnonzero(sizes > 1e-9):
+        for entry in np.flatnonzero(sizes > ROUNDING_FLOOR):
             # Enough digits to show the change, and to stay within a slip of the true value.
             shown = min(sizes[entry] / 10, _LARGEST_SLIP / 10) * place.scale
             digits = max(_DIGITS, int(np.log10(abs(reached[entry]) / shown + 1)) + 2)
@@ -88,9 +89,8 @@ class Conflict:
     @property
     def names(self) -> tuple[str, ...]:
         """The names of a minimal set of targets in conflict."""
-        names = (self.asked[owner].goal.target.name for owner in self.diagnosis.conflict)
-        sources = (self.asked[owner].goal.target.source for owner in self.diagnosis.conflict)
-        return tuple(dict(zip(sources, names, strict=True)).values())
+        targets = (self.asked[owner].goal.target for owner in self.diagnosis.conflict)
+        return tuple({target.source: target.name for target in targets}.values())
 
     @cached_property
     def nearest(self) -> Posed | None:
@@ -136,9 +136,7 @@ class Conflict:
         for owner in self.diagnosis.nearest.moved:
             demand, scale = self.posed.demands[owner], self.posed.layout.places[owner].scale
             reached = self.posed.layout.read(owner, self.diagnosis.nearest.means)
-            allowed = np.clip(
-                10.0 ** (1 - _DIGITS) * np.abs(reached).max() / scale, 0, _LARGEST_SLIP
-            )
+            allowed = min(10 ** (1 - _DIGITS) * np.abs(reached).max() / scale, _LARGEST_SLIP)
             if np.abs(reached - reached.clip(demand.lower, demand.upper)).max() > allowed * scale:
                 return False
         return self.nearest is not None
@@ -161,22 +159,20 @@ class Conflict:
     def wider_bounds(self, names: Sequence[str]) -> Bounds | None:
         """Return the tightest bounds that end this conflict, if changing these attributes can.
 
-        Wider bounds move the gaps' shares, so a smaller conflict may then remain.
+        Wider bounds move the held shares, so a smaller conflict may then remain.
         """
 
         def bounded(bounds: Bounds) -> DualProblem | None:
             posed = self.posed.again(bounds=bounds)
             return posed.problem if posed.is_whole else None
 
-        if (
-            not set(names) & set(self.posed.problem.bounds.given)
-            or not self.diagnosis.bounds_matter
-        ):
+        problem = self.posed.problem
+        if not set(names) & set(problem.bounds.given) or not self.diagnosis.bounds_matter:
             return None
         # Raking the pilots anew for each trial is slow, and seldom changes the answer by much.
-        wider = tightest_bounds(self.posed.problem, names)
+        wider = tightest_bounds(problem, names)
         if self.posed.stages and (wider is None or "limits" in names):
-            return tightest_bounds(self.posed.problem, names, bounded)
+            return tightest_bounds(problem, names, bounded)
         return wider
 
     def sentences(self) -> list[str]:
@@ -208,21 +204,18 @@ class Conflict:
         return sentences
 
     def _empty_levels(self) -> list[str]:
-        layout = self.posed.layout
-        return [
-            label
-            for owner in self.diagnosis.conflict
-            for label in empty_levels(
-                self.asked[owner], layout.before[layout.places[owner].slots], needed=True
-            )
-        ]
+        layout, labels = self.posed.layout, []
+        for owner in self.diagnosis.conflict:
+            before = layout.before[layout.places[owner].slots]
+            labels += empty_levels(self.asked[owner], before, needed=True)
+        return labels
 
 
 def _moved(posed: Posed, owner: int, means: Vector) -> Demand:
     demand, reached = posed.demands[owner], posed.layout.read(owner, means)
     if (target := demand.goal.target).levels:
         signed = posed.problem.bounds.floor < 0
-        reached = np.where((np.abs(reached) if signed else reached) < 1e-12, 0.0, reached)
+        reached = np.where((np.abs(reached) if signed else reached) < NOISE, 0.0, reached)
         if target.ignores_missing:
             reached = reached / reached.sum()
     return demand.pinned(reached)

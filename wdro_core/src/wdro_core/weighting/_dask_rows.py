@@ -19,7 +19,7 @@ from wdro_core.inference.partitioned import (
     refuse,
     total_of,
 )
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Codes, Vector
 from wdro_core.tables import as_table
 from wdro_core.targets import Target
 from wdro_core.weighting._fingerprint import Runs, fingerprint
@@ -137,7 +137,7 @@ class _RemoteBlocks:
 class Partitions:
     """The `Rows` of a Dask DataFrame."""
 
-    groups = None
+    groups: Codes | None = None
 
     def __init__(self, frame: Any, reader: PartitionReader) -> None:
         self.targets, self.has_base = reader.targets, reader.has_base

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, Self
 
 import attrs
@@ -10,12 +11,12 @@ import numpy as np
 from wdro_core.numerics import Vector
 from wdro_core.registry import accepts
 from wdro_core.targets import Goal
-from wdro_core.weighting._layout import TargetLayout
 from wdro_core.weighting._solver._blocks import Query, RowBlock
 from wdro_core.weighting._solver._bounds import Bounds, WeightUnits
 
 # Raking never reaches 0, but comes this close where the targets call for it.
 _NO_WEIGHT = 1e-7
+_AT_BOUND = 1e-9  # of a ratio: ADMM leaves weights this near their bounds, and not on them
 
 FAR = 0.1
 """In standard deviations: the usual line for a standardised difference that matters."""
@@ -85,13 +86,18 @@ def goal_rows(
     return rows
 
 
-def balance_rows(
-    goals: Sequence[Goal], layout: TargetLayout, after: Vector, group: object
-) -> list[BalanceRow]:
-    rows = []
-    for owner, (goal, place) in enumerate(zip(goals, layout.places, strict=True)):
-        ends = layout.read(owner, layout.before), layout.read(owner, after)
-        rows += goal_rows(goal, *ends, place.scale, group)
+def with_deviations(rows: Sequence[BalanceRow], goals: Sequence[Goal]) -> list[BalanceRow]:
+    """Give the row of each "sd" the deviations about the means in the row before it."""
+    rows = list(rows)
+    for goal, stop in zip(goals, accumulate(len(goal.wanted) for goal in goals), strict=True):
+        if goal.target.kind == "sd":
+            mean, own, deviation = rows[stop - 2], rows[stop - 1], goal.target.deviation
+            rows[stop - 1] = attrs.evolve(
+                own,
+                before=deviation(own.before, mean.before),
+                target=deviation(own.target, mean.target),
+                after=deviation(own.after, mean.after),
+            )
     return rows
 
 
@@ -137,7 +143,7 @@ class Spread:
         if bounds.given or ratios.min(initial=math.inf) < _NO_WEIGHT:
             lower, upper = units.box(bounds)
             size_of = np.abs(ratios)
-            none, slack = size_of < _NO_WEIGHT, 1e-9 * size_of
+            none, slack = size_of < _NO_WEIGHT, _AT_BOUND * size_of
             at_bound = over_rows((ratios - slack <= lower) | (ratios + slack >= upper) | none)
             dropped = over_rows(none)
         squares = float((rows * weights) @ weights if rows.ndim else rows * (weights @ weights))

@@ -66,6 +66,6 @@ def _hashed(columns: list[NDArray[Any]]) -> int:
 def _words(values: NDArray[Any]) -> list[NDArray[Any]]:
     if values.dtype.kind != "f":
         return [values]
-    # Every gap is made the same, and the sign and exponent reach the lower bits too.
+    # Every NaN is made the same, and the sign and exponent reach the lower bits too.
     halves = np.fmin(values, np.inf).view(np.uint32).reshape(-1, 2).T
     return [half ^ (half >> _HALF) for half in halves]

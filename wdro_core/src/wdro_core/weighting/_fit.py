@@ -13,15 +13,14 @@ from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
 from wdro_core.targets import Target, find_families, resolve
 from wdro_core.weighting._conflicts import Conflict, changes, empty_levels
-from wdro_core.weighting._deviations import with_deviations
-from wdro_core.weighting._diagnostics import BalanceRow, balance_rows, far_from_aim
+from wdro_core.weighting._diagnostics import BalanceRow, far_from_aim, goal_rows, with_deviations
 from wdro_core.weighting._layout import Demand, TargetLayout
 from wdro_core.weighting._posing import Posed, Stages, base_means, lay_out, orders_of
 from wdro_core.weighting._rounding import reconciled
 from wdro_core.weighting._sample import BlockPlan, RowSummary
 from wdro_core.weighting._solver._blocks import Blocks, Query
 from wdro_core.weighting._solver._bounds import Bounds
-from wdro_core.weighting._solver._dual import DualOptimum, Progress
+from wdro_core.weighting._solver._dual import TOLERANCE, DualOptimum, Progress
 from wdro_core.weighting._solver._feasibility import can_meet
 from wdro_core.weighting._solver._optimise import optimise
 
@@ -48,15 +47,10 @@ class WeighOptions:
 class SampleRows(Protocol):
     """The rows of one population's sample."""
 
-    @property
-    def targets(self) -> Sequence[Target]: ...
-
-    @property
-    def has_base(self) -> bool: ...
-
-    @property
-    def groups(self) -> Codes | None:
-        """The unit of each row, if rows share their weights."""
+    targets: Sequence[Target]
+    has_base: bool
+    groups: Codes | None
+    """The unit of each row, if rows share their weights."""
 
     def summary(self) -> RowSummary: ...
 
@@ -92,8 +86,11 @@ class CalibrationFit:
     missing: dict[str, int]
 
     def balance(self, group: object) -> list[BalanceRow]:
-        goals = [demand.goal for demand in self.demands]
-        return with_deviations(balance_rows(goals, self.layout, self.optimum.means, group), goals)
+        goals, layout, rows = [demand.goal for demand in self.demands], self.layout, []
+        for owner, (goal, place) in enumerate(zip(goals, layout.places, strict=True)):
+            ends = layout.read(owner, layout.before), layout.read(owner, self.optimum.means)
+            rows += goal_rows(goal, *ends, place.scale, group)
+        return with_deviations(rows, goals)
 
 
 @attrs.frozen(eq=False)
@@ -151,7 +148,7 @@ def fit_rows(
     size, places = resolved.population_size * options.scale, summary.places(targets)
     estimated = population_size is None and not any(t.implies_size for t in targets)
     asked = [Demand.of(goal) for goal in resolved.goals]
-    families = find_families(targets, summary.missing.tolist(), rows.total)
+    families = find_families(targets, summary.missing, rows.total)
     base_sum = summary.base_sum * options.scale if rows.has_base else size
     plan = BlockPlan(places, size, summary.rows, base_sum, families=families, scale=options.scale)
     varies = summary.base_range[0] < summary.base_range[1]
@@ -183,7 +180,7 @@ def fit_rows(
                 notes.append(f"{far} A smaller lam pulls harder.")
     problem, gap = posed.problem, None
     if optimum.method == "dual":
-        gap = problem.aims.gap(problem.averages(optimum.means), optimum.y)
+        gap = problem.aims.duality_gap(problem.averages(optimum.means), optimum.y)
     return CalibrationFit(
         setting.plan,
         posed.layout,
@@ -221,7 +218,7 @@ def rows_and_size(rows: SampleRows, population_size: object) -> tuple[int, float
 
 
 def _missing(rows: SampleRows, summary: RowSummary) -> dict[str, int]:
-    # All but one of a household's rows are gaps to a target that counts it once.
+    # All but one of a household's rows are missing to a target that counts it once.
     spare = 0 if rows.groups is None else summary.rows - int(rows.groups.max()) - 1
     pairs = zip(rows.targets, summary.missing.tolist(), strict=True)
     counts = {target.name: missing - spare * (target.per is not None) for target, missing in pairs}
@@ -253,7 +250,7 @@ def _notes(setting: _Setting, demands: Sequence[Demand], base_varies: bool) -> I
 def _regularization(rows: SampleRows, plan: BlockPlan, options: WeighOptions) -> Regularization:
     # The prior sums to 1, so ratios to it average 1, whatever the base weights sum to.
     lower, upper = (end * plan.base_sum / plan.size for end in options.bounds.ratio)
-    if not lower <= 1 + 1e-11 or not upper >= 1 - 1e-11:
+    if not lower <= 1 + TOLERANCE or not upper >= 1 - TOLERANCE:
         # No weights exist, and a regularizer that takes the bounds would refuse them less usefully.
         return Regularization(None, LINEAR, "base", OPEN, ignores_prior=False)
     made = Regularization.of(options.regularizer, options.method, rows.prior, (lower, upper))

@@ -69,7 +69,7 @@ def _is_zero(size: object) -> bool:
 def _is_empty(specs: object, size: object) -> bool:
     """Say whether something makes a group's size 0, and nothing says otherwise."""
     try:
-        counts = [target for target in parse_targets(specs) if target.kind in ("total", "totals")]
+        counts = [target for target in parse_targets(specs) if target.is_total]
     except InputError:
         return False  # weighing the group will explain
     sized = any(target.implies_size for target in counts) if size is None else _is_zero(size)

@@ -9,7 +9,6 @@ from typing import Any
 import attrs
 import numpy as np
 
-from wdro_core.convex import OPEN
 from wdro_core.display import level_text
 from wdro_core.errors import InputError, WdroError
 from wdro_core.numerics import Codes, Vector
@@ -75,7 +74,9 @@ def weigh_table(
             samples[population], merged = _read(table, own_targets, base, units, population)
             cells += merged
             if options.normalize:
-                sizes.append(rows_and_size(LocalRows(samples[population], False), population.size))
+                sizes.append(
+                    rows_and_size(LocalRows(samples[population], options.bounds), population.size)
+                )
     notes += [*describe_free(chain(*parsed.values())), *describe_collapsed(cells)]
     if options.normalize:
         options, note = normalized(options, sizes)
@@ -84,7 +85,7 @@ def weigh_table(
     weights = np.zeros(table.rows)
     for population, sample in samples.items():
         with _in_group(population):
-            rows = LocalRows(sample, options.bounds.weight != OPEN)
+            rows = LocalRows(sample, options.bounds)
             fit = fit_rows(rows, population.size, options)
         refit = partial(_fit_sample, sample, population.size)
         conflict = fit if isinstance(fit, Conflict) else None
@@ -143,7 +144,7 @@ def _read(
 def _fit_sample(
     sample: EncodedSample, size: object, options: WeighOptions
 ) -> CalibrationFit | Conflict:
-    return fit_rows(LocalRows(sample, options.bounds.weight != OPEN), size, options)
+    return fit_rows(LocalRows(sample, options.bounds), size, options)
 
 
 def _check_units(

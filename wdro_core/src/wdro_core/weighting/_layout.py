@@ -1,8 +1,8 @@
 """Places the targets among the columns of the problem, and states their aims there.
 
 Column 0 is all ones. A target with levels has a 0/1 column for each, and a numeric one has a
-standardised column. Where there are gaps, a 0/1 column marks them, and their share of the weight
-is held. "The mean among rows with a value" is then a multiple of the column's mean over all rows.
+standardised column. A 0/1 column marks the rows without a value, and their share of the weight is
+held. "The mean among rows with a value" is then a multiple of the column's mean over all rows.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -29,10 +29,10 @@ class ColumnSpan:
     Attributes:
         start: The first column.
         width: The number of levels, or 1 for a numeric target.
-        gap: The column that marks gaps, or None. After a numeric column, the one before it
-            marks the rows that have a value.
+        missing: The column that marks rows without a value, or None. After a numeric column, the
+            one before it marks the other rows.
         blank: The column that marks the rows that say nothing of the target, and are left out of
-            its shares or mean. They are its gaps, unless some of those are filled.
+            its shares or mean. It is `missing`, unless some of those rows are filled.
         centre: What is subtracted from a numeric column.
         scale: What it is then divided by.
     """
@@ -72,9 +72,8 @@ class Demand:
                 f"The loss of the target on {goal.target.name} does not fit its "
                 f"{len(goal.wanted)} numbers: {error}"
             ) from error
-        return cls(
-            goal, lower, upper, None if is_interval(loss, lower, upper, goal.wanted) else loss
-        )
+        penalty = None if is_interval(loss, lower, upper, goal.wanted) else loss
+        return cls(goal, lower, upper, penalty)
 
     @property
     def tilt(self) -> float:
@@ -88,9 +87,8 @@ class Demand:
         """Change the interval just enough to hold `reached`."""
         exact = self.lower == self.upper
         lower = np.where(exact, reached, np.minimum(self.lower, reached))
-        return type(self)(
-            self.goal, lower, np.where(exact, reached, np.maximum(self.upper, reached))
-        )
+        upper = np.where(exact, reached, np.maximum(self.upper, reached))
+        return type(self)(self.goal, lower, upper)
 
     def pinned(self, reached: Vector) -> Self:
         """Ask for exactly `reached`."""
@@ -98,7 +96,7 @@ class Demand:
 
     def grown(self, growth: float) -> Self:
         """Keep a total as it is while the population size is multiplied by `growth`."""
-        if self.goal.target.kind not in ("total", "totals"):
+        if not self.goal.target.is_total:
             return self
         goal = Goal(self.goal.target, self.goal.wanted / growth, self.goal.unit * growth)
         penalty = None if self.penalty is None else goal.make_loss()
@@ -136,7 +134,7 @@ class TargetLayout:
 
     @property
     def missing_shares(self) -> dict[int, float]:
-        """For each target whose gaps are held, their share of the base weights."""
+        """For each target that some rows lack, their share of the base weights."""
         return {
             owner: float(self.before[place.missing])
             for owner, place in enumerate(self.places)
@@ -175,9 +173,9 @@ class TargetLayout:
 
         Args:
             demands: One for each target.
-            pilot: Column means, at which the gaps' shares are held.
+            pilot: Column means, from which the held shares are taken.
             active: The targets to state, if not all. Of the others, only levels of 0 are kept,
-                where they may rule out rows with a gap.
+                where they may rule out rows that lack a value.
         """
         builder, incomplete = AimsBuilder(self.lam), len(self.missing_shares)
         identity: Any = sparse.eye_array(len(pilot), format="csr") if incomplete else None
@@ -211,7 +209,7 @@ class TargetLayout:
         aims = builder.build()
         if len(aims.lower) == len(pilot):
             return aims, None
-        # Totals that put gaps in no level leave the column of those gaps free.
+        # Totals that put missing values in no level leave the column that marks them free.
         used = np.concatenate([[0], *(np.r_[place.slots] for place in self.places)])
         return aims, sparse.eye_array(len(pilot), format="csr")[used]
 

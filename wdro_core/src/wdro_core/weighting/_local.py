@@ -1,51 +1,28 @@
 """Rows in this process's memory."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import attrs
 import numpy as np
 
-from wdro_core.numerics import Codes, Vector
-from wdro_core.targets import Target
+from wdro_core.convex import OPEN
+from wdro_core.numerics import Vector
 from wdro_core.weighting._diagnostics import Spread, spread_of
 from wdro_core.weighting._fit import CalibrationFit
-from wdro_core.weighting._sample import BlockPlan, EncodedSample, RowSummary
+from wdro_core.weighting._sample import BlockPlan, EncodedSample
 from wdro_core.weighting._solver._blocks import Blocks, LocalBlocks, UnitBlock
+from wdro_core.weighting._solver._bounds import Bounds
 
 
-@attrs.define(eq=False)
 class LocalRows:
-    """Makes a sample's blocks once, for both the solve and the weights.
+    """Makes a sample's blocks once, for both the solve and the weights."""
 
-    Attributes:
-        sample: The rows.
-        keep_row_weights: Whether rows of different base weights must stay apart.
-        unmerged: The blocks last made, before equal rows were counted together.
-    """
-
-    sample: EncodedSample
-    keep_row_weights: bool
-    unmerged: Sequence[UnitBlock] = ()
-    _merged: tuple[BlockPlan, Blocks] | None = None
-
-    @property
-    def targets(self) -> Sequence[Target]:
-        return self.sample.targets
-
-    @property
-    def has_base(self) -> bool:
-        return self.sample.base is not None
-
-    @property
-    def groups(self) -> Codes | None:
-        return self.sample.groups
-
-    def summary(self) -> RowSummary:
-        return self.sample.summary()
-
-    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(self.sample.encoded, *arguments)
+    def __init__(self, sample: EncodedSample, bounds: Bounds) -> None:
+        self.sample, self.targets, self.groups = sample, sample.targets, sample.groups
+        self.has_base = sample.base is not None
+        self.summary, self.total = sample.summary, sample.encoded.total
+        self._apart = bounds.weight != OPEN  # which rows of unequal base weights meet differently
+        self._unmerged: Sequence[UnitBlock] = ()
+        self._merged: tuple[BlockPlan, Blocks] | None = None
 
     def prior(self) -> Vector:
         base = np.ones(self.sample.length) if self.sample.base is None else self.sample.base
@@ -55,20 +32,20 @@ class LocalRows:
 
     def base_blocks(self, plan: BlockPlan) -> Blocks:
         if self._merged is None or self._merged[0] is not plan:
-            self.unmerged = coded = list(self.sample.blocks(plan))
-            self._merged = plan, LocalBlocks([b.merged(self.keep_row_weights) for b in coded])
+            self._unmerged = coded = list(self.sample.blocks(plan))
+            self._merged = plan, LocalBlocks([b.merged(self._apart) for b in coded])
         return self._merged[1]
 
     def blocks(self, plan: BlockPlan, *, for_admm: bool) -> Blocks:
         if self.groups is None and not for_admm:
             return self.base_blocks(plan)
-        self.unmerged = [self.sample.matrix_block(plan)]
-        return LocalBlocks(self.unmerged)
+        self._unmerged = [self.sample.matrix_block(plan)]
+        return LocalBlocks(self._unmerged)
 
     def weights(self, fit: CalibrationFit) -> tuple[Vector, Spread]:
-        weights = np.empty(sum(block.length for block in self.unmerged))
+        weights = np.empty(sum(block.length for block in self._unmerged))
         spread, done = Spread(), 0
-        for block in self.unmerged:
+        for block in self._unmerged:
             spread += spread_of(block, fit.optimum.query, fit.plan.size, weights[done:])
             done += block.length
         return weights if self.groups is None else weights[self.groups], spread

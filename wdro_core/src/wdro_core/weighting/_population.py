@@ -20,6 +20,7 @@ from wdro_core.targets import (
 from wdro_core.weighting._estimation._start import starting_sample
 from wdro_core.weighting._groups import split_rows
 from wdro_core.weighting._reference import Reference
+from wdro_core.weighting._shared._columns import jagged_steps
 from wdro_core.weighting._target_request import TargetRequest
 
 _DECIDING = ("kind", "quantiles", "bands", "merge", "sd")
@@ -27,12 +28,8 @@ _DECIDING = ("kind", "quantiles", "bands", "merge", "sd")
 _FEW_VALUES, _FEW_FROM_ONE = 30, 60
 """So few whole numbers may well be codes. Lists from 0 or 1, as of states, run longer."""
 
-_JAGGED, _BEYOND_CHANCE = 0.25, 2.0
-"""Neighbouring codes usually differ in their rows by this part of their sum, and by this many
-standard errors. Neighbouring values of a quantity are about as common as each other."""
-
 _MAX_EM_STEPS, _SETTLED = 1000, 1e-13
-"""Each step leaves about the share of rows with gaps of the error, which soon is rounding."""
+"""Each step leaves about the share of incomplete rows of the error, which soon is rounding."""
 
 
 def targets_from(
@@ -50,7 +47,7 @@ def targets_from(
             sampling error the targets then carry.
         columns: A list whose entries are a name, a list of names (an interaction) or a mapping.
             A numeric column gives its mean, and any other its totals, or its shares if it has
-            gaps. Whole numbers that may be codes are refused until they are given a kind.
+            missing values. Whole numbers that may be codes are refused until they have a kind.
             A mapping chooses for itself: `{"column": "region", "kind": "totals"}`, where
             the kind is "shares", "totals", "mean" or "total", or
             `{"column": "age", "quantiles": [0.25, 0.5]}`. It may list "bands", or ask for a
@@ -119,10 +116,9 @@ def _settled(table: Table, request: Any) -> Any:
     if len(levels) == 2 and not options.keys() & {"loss", "missing"}:
         # Both readings give the same weights, and this one notices a third code in the sample.
         return options | {"kind": "shares"}
-    if len(levels) > (_FEW_FROM_ONE if levels[0] in (0, 1) else _FEW_VALUES):
-        steps, sums = np.abs(np.diff(counts)), counts[1:] + counts[:-1]
-        if np.mean(steps > np.maximum(_JAGGED * sums, _BEYOND_CHANCE * np.sqrt(sums))) < 0.5:
-            return request
+    few = _FEW_FROM_ONE if levels[0] in (0, 1) else _FEW_VALUES
+    if len(levels) > few and np.mean(jagged_steps(counts) != 0) < 0.5:
+        return request
     quoted = json.dumps(name, ensure_ascii=False)
     raise InputError(
         f"{name} holds {len(levels):,} whole numbers from {levels[0]:.0f} to {levels[-1]:.0f}, "
@@ -134,7 +130,7 @@ def _settled(table: Table, request: Any) -> Any:
 def _with_missing_filled(
     table: Table, specs: list[dict[str, Any]], rows: Codes, weights: Vector
 ) -> list[dict[str, Any]]:
-    """Count the rows with gaps as `weigh` will, so that a margin agrees with its interaction.
+    """Count the incomplete rows as `weigh` will, so that a margin agrees with its interaction.
 
     The fills depend on the shares and the shares on the fills, so this is the EM algorithm.
     """
@@ -154,15 +150,11 @@ def _with_missing_filled(
         return specs
     targets = parse_targets([specs[at] for at in margins])
     encoded = encode(table, targets, rows)
-    missing = [int(encoded.is_missing(index).sum()) for index in range(len(targets))]
     specs = list(specs)
-    for family in find_families(targets, missing, lambda function, *more: function(encoded, *more)):
+    for family in find_families(targets, encoded.missing_counts(), encoded.total):
         filler = Filler(family, targets)
         partial = np.bincount(family.codes(encoded), weights, family.size)[FIRST_PATTERN:]
-        counts = {
-            m: np.bincount(encoded.columns[m], weights, len(targets[m].levels) + 1)[:-1]
-            for m in family.members
-        }
+        counts = {member: encoded.counts(member, weights) for member in family.members}
         shares = {member: own / own.sum() for member, own in counts.items()}
         for _ in range(_MAX_EM_STEPS):
             sums = {m: counts[m] + fill @ partial for m, fill in filler.fills(shares).items()}

@@ -1,9 +1,9 @@
-"""Poses a weighting problem so that rows with gaps are neither erased nor used as slack.
+"""Poses a weighting problem so that rows with missing values are neither erased nor used as slack.
 
 The rows that lack a target's value keep the share of the weight that they have before that target
-is weighed on. That is their base share, moved by the targets that have fewer gaps: if only adults
-were asked their income, the share without one must follow the target for children. So targets
-enter in stages, and a pilot raking to each stage settles the gaps' shares for the next.
+is weighed on. This held share is their base share, moved by the targets that fewer rows lack: if
+only adults were asked their income, the share without one must follow the target for children. So
+targets enter in stages, and a pilot raking to each stage settles the held shares for the next.
 """
 
 from collections.abc import Sequence
@@ -24,14 +24,14 @@ from wdro_core.weighting._solver._dual import DualProblem
 from wdro_core.weighting._solver._optimise import optimise
 
 _MAX_STAGES = 3
-"""Each stage costs a solve, and only a large step in the share of gaps needs one of its own."""
+"""Each stage costs a solve, and only a large step in the missing share needs one of its own."""
 
 Stages = Sequence[Sequence[int]]
 
 
 def base_means(blocks: Blocks, plan: BlockPlan) -> Vector:
     """Return the mean of each column, over blocks whose reference is the base weights."""
-    sums = blocks.total(moments, Query.at_reference(plan.width), False).means
+    sums = blocks.total(moments, Query(RAKING, Bounds(), np.zeros(plan.width)), False).means
     return np.asarray(sums / sums[0])
 
 
@@ -42,23 +42,22 @@ def lay_out(
     lam: float,
     holds_exactly: bool = True,
 ) -> TargetLayout:
-    """Lay out the plan's columns, with its families' gaps filled from these demands."""
+    """Lay out the plan's columns, with its families' missing values filled from these demands."""
     places, fills = list(plan.places), {}
     for family, start in plan.family_starts:
         filler = Filler(family, [demand.goal.target for demand in demands])
         patterns = sparse.eye_array(len(family.patterns), plan.width, k=start + FIRST_PATTERN)
-        for owner, fill in filler.fills(
-            {m: demands[m].goal.wanted for m in family.members}
-        ).items():
+        wanted = {member: demands[member].goal.wanted for member in family.members}
+        for owner, fill in filler.fills(wanted).items():
             places[owner] = attrs.evolve(places[owner], blank=start + BLANK)
             fills[owner] = sparse.csr_array(fill @ patterns)
     return TargetLayout(places, before, lam, fills, holds_exactly)
 
 
 def orders_of(layout: TargetLayout) -> list[Stages]:
-    """Return the stages in which targets with gaps enter, then others to try if those fail.
+    """Return the stages in which incomplete targets enter, then others to try if those fail.
 
-    The few rows with a gap in one target may be all the rows of a level of another, which must
+    The few rows that lack one target may be all the rows of a level of another, which must
     then come first.
     """
     shares = layout.missing_shares
@@ -79,8 +78,8 @@ class Posed:
 
     Attributes:
         problem: All the targets, or else those up to the first stage that cannot be met.
-        pilot: The column means at which the gaps' shares are held.
-        pilots: For each stage, what gives the weights from which its gaps' shares were taken.
+        pilot: The column means from which the held shares were taken.
+        pilots: For each stage, what gives the weights from which its held shares were taken.
     """
 
     problem: DualProblem
@@ -127,7 +126,7 @@ class Posed:
         )
 
     def asking(self, demands: Sequence[Demand]) -> Self:
-        """Change the demands, and keep the gaps' shares as they are."""
+        """Change the demands, and keep the held shares as they are."""
         aims, mixing = self.layout.state(demands, self.pilot)
         problem = attrs.evolve(self.problem, aims=aims, mixing=mixing)
         return attrs.evolve(self, problem=problem, demands=demands)

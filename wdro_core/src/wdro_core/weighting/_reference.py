@@ -53,7 +53,7 @@ class Reference:
         values[rows] = np.where(encoded.is_missing(0), np.nan if target.ignores_missing else 0, own)
         inside[rows] = 1
         figure: Any = sample.mean(values)
-        if target.kind in ("total", "totals"):
+        if target.is_total:
             whole: Any = sample.total(inside)
             slopes = [(figure, whole.value), (whole, figure.value)]
             figure = first_order(figure.value * whole.value, slopes)

@@ -44,7 +44,7 @@ class Diagnostics:
         weight_range: The least and the greatest weight, among rows with a positive base weight.
         rows_at_bound: The rows held at a bound, or at 0.
         adjustments: A sentence on each thing that was not taken just as given.
-        missing: For each target's column that has gaps, the number of rows without a value.
+        missing: For each target's column with missing values, the rows that lack one.
         losses: Each target's name, with the loss that it had, given or by default.
         collapsed: The small cells that were merged, on request.
         weight_scale: What `normalize` multiplied the weights by, or else 1.
@@ -62,8 +62,8 @@ class Diagnostics:
         self.method: str = fits[0][1].optimum.method
         self.iterations: int = max(fit.optimum.iterations for _, fit in fits)
         self.residual: float = max(fit.optimum.primal_residual for _, fit in fits)
-        gaps = [fit.gap for _, fit in fits if fit.gap is not None]
-        self.gap: float | None = max(gaps) if len(gaps) == len(fits) else None
+        duality_gaps = [fit.gap for _, fit in fits if fit.gap is not None]
+        self.gap: float | None = max(duality_gaps) if len(duality_gaps) == len(fits) else None
         self._fits = fits
         self.effective_sample_size: float = spread.total**2 / spread.squares
         self.design_effect: float = spread.rows / self.effective_sample_size
@@ -133,13 +133,9 @@ class Weighting(Diagnostics, WeightedSample):
         self.calibrations = tuple(step.calibrations)
 
     def _balance_rows(self) -> list[BalanceRow]:
-        counts: list[int] = []
-        for encoded in (each._sample.encoded for each in self.calibrations):
-            for target, column in zip(encoded.targets, encoded.columns, strict=True):
-                width = len(target.levels)
-                codes = column if width else np.isnan(column)
-                counts += np.bincount(codes, minlength=width or 1)[: width or 1].tolist()
-        rows = zip(super()._balance_rows(), counts, strict=True)
+        encoded = (each._sample.encoded for each in self.calibrations)
+        counts = np.concatenate([e.counts(at) for e in encoded for at in range(len(e.targets))])
+        rows = zip(super()._balance_rows(), counts.tolist(), strict=True)
         return [attrs.evolve(row, rows=count) for row, count in rows]
 
     @cached_property

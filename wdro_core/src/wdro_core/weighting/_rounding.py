@@ -17,6 +17,8 @@ _COARSEST = 0.005
 _FIRMEST = 1e-4
 """The most precise table still yields this much beside the coarsest, which keeps steps solvable."""
 
+_INCLUSIVE = 1 + 1e-6  # a miss of exactly half a digit must still count as rounding
+
 
 def reconciled(posed: Posed) -> Sequence[Demand] | None:
     """Return demands that agree with each other, if only rounding keeps these from doing so.
@@ -26,7 +28,7 @@ def reconciled(posed: Posed) -> Sequence[Demand] | None:
     """
     given, layout = posed.demands, posed.layout
     allowances = [
-        min(demand.goal.rounding / place.scale, _COARSEST) * (1 + 1e-6)
+        min(demand.goal.rounding / place.scale, _COARSEST) * _INCLUSIVE
         for demand, place in zip(given, layout.places, strict=True)
     ]
     posed = posed.again(bounds=Bounds(floor=-math.inf))

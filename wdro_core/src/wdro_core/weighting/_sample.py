@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import attrs
 import numpy as np
@@ -15,6 +15,7 @@ from wdro_core.numerics import Codes, Vector
 from wdro_core.tables import Table
 from wdro_core.targets import Encoded, Target, TargetFamily, encode
 from wdro_core.weighting._layout import ColumnSpan
+from wdro_core.weighting._solver._aims import usable_scale
 from wdro_core.weighting._solver._blocks import MatrixBlock
 from wdro_core.weighting._solver._bounds import PerUnit, WeightUnits
 from wdro_core.weighting._solver._coded import CodedBlock
@@ -80,10 +81,8 @@ class RowSummary:
                 raise InputError(
                     f"The values of {target.name} are too large to square. Rescale it."
                 )
-            if scale <= 1e-13 * abs(centre):
-                scale = abs(centre) or 1.0
             marker = start + 2 if missing and target.ignores_missing else None
-            places.append(ColumnSpan(start, 1, marker, marker, centre, scale))
+            places.append(ColumnSpan(start, 1, marker, marker, centre, usable_scale(scale, centre)))
         return tuple(places)
 
 
@@ -97,7 +96,7 @@ class BlockPlan:
         rows: The number of rows in the whole sample.
         base_sum: The sum of its base weights. Without any, each row has size / rows.
         reference: The regularizer's reference: the base weights, equal weights, or these shares.
-        families: Those of the targets with gaps. Their codes have the last columns.
+        families: Those of the targets with missing values. Their codes have the last columns.
         scale: What the population's own units were multiplied by, in `size` and `base_sum`.
     """
 
@@ -156,9 +155,8 @@ class EncodedSample:
             positions = np.flatnonzero(base)
         if positions is not None:
             base = None if base is None else base[positions]
-            groups = (
-                None if groups is None else np.unique(groups[positions], return_inverse=True)[1]
-            )
+            if groups is not None:
+                groups = np.unique(groups[positions], return_inverse=True)[1]
         return cls(encode(table, targets, positions), base, groups, positions)
 
     @property
@@ -170,17 +168,16 @@ class EncodedSample:
         return len(self.encoded.columns[0])
 
     def summary(self) -> RowSummary:
-        missing = np.zeros(len(self.targets), dtype=np.int64)
+        missing = self.encoded.missing_counts()
         counts, centres, squares = np.zeros((3, len(self.targets)))
-        for index, (target, column) in enumerate(
-            zip(self.targets, self.encoded.columns, strict=True)
-        ):
-            absent = self.encoded.is_missing(index)
-            missing[index] = np.count_nonzero(absent)
+        for index, target in enumerate(self.targets):
+            column = self.encoded.columns[index]
             if target.levels:
                 continue
             if missing[index]:
-                column = column[~absent] if target.ignores_missing else np.nan_to_num(column)
+                column = (
+                    column[~np.isnan(column)] if target.ignores_missing else np.nan_to_num(column)
+                )
             if len(column):
                 with np.errstate(over="ignore", invalid="ignore"):
                     counts[index], centres[index] = len(column), column.mean()
@@ -193,17 +190,17 @@ class EncodedSample:
             base_range = float(self.base.min(initial=np.inf)), float(self.base.max(initial=0))
         return RowSummary(self.length, base_sum, base_range, missing, counts, centres, squares)
 
-    def blocks(self, plan: BlockPlan) -> Iterator[CodedBlock]:
-        """Make blocks with a unit for each row, whether or not rows share their weights."""
-        count = -(-self.length // BLOCK_ROWS)
-        patterns = self._patterns(plan)
+    def blocks(self, plan: BlockPlan, *, whole: bool = False) -> Iterator[CodedBlock]:
+        """Make blocks, or one `whole` one, with a unit for each row even if rows share weights."""
+        count = 1 if whole else -(-self.length // BLOCK_ROWS)
+        patterns = [Indicators(f.codes(self.encoded), at, f.size) for f, at in plan.family_starts]
         for index in range(count):
             rows = slice(self.length * index // count, self.length * (index + 1) // count)
             yield self._block(plan, rows, patterns)
 
     def matrix_block(self, plan: BlockPlan) -> MatrixBlock:
         """Make one block with its columns written out, and a unit for each group if any."""
-        block = self._block(plan, slice(0, self.length), self._patterns(plan))
+        block = next(self.blocks(plan, whole=True))
         if self.groups is None:
             return MatrixBlock(block.matrix(), block.units)
         units, sizes = block.units, np.bincount(self.groups)
@@ -219,7 +216,7 @@ class EncodedSample:
     def shared_out(self, plan: BlockPlan) -> sparse.csr_array:
         """Write the columns out, with each row an equal part of its unit in targets per unit."""
         assert self.groups is not None
-        by_row = self._block(plan, slice(0, self.length), self._patterns(plan)).matrix()
+        by_row = next(self.blocks(plan, whole=True)).matrix()
         by_unit = sparse.csr_array(self.matrix_block(plan).matrix)[:, self.groups]
         is_shared = np.zeros(plan.width)
         for target, place in zip(self.targets, plan.places, strict=True):
@@ -227,21 +224,14 @@ class EncodedSample:
         own, shared = sparse.diags_array(1 - is_shared), sparse.diags_array(is_shared)
         return sparse.csr_array(own @ by_row + shared @ by_unit)
 
-    def _patterns(self, plan: BlockPlan) -> list[tuple[Codes, int, int]]:
-        return [(f.codes(self.encoded), start, f.size) for f, start in plan.family_starts]
-
-    def _block(
-        self, plan: BlockPlan, rows: slice, patterns: list[tuple[Codes, int, int]]
-    ) -> CodedBlock:
+    def _block(self, plan: BlockPlan, rows: slice, patterns: list[Any]) -> CodedBlock:
         length = rows.stop - rows.start
         indicators = [Indicators(None, 0, 1)]
         slots = [p.start for p, t in zip(plan.places, self.targets, strict=True) if not t.levels]
         values = np.empty((len(slots), length))
         unfilled = iter(values)
-        for target, place, whole in zip(
-            self.targets, plan.places, self.encoded.columns, strict=True
-        ):
-            column = whole[rows]
+        for index, (target, place) in enumerate(zip(self.targets, plan.places, strict=True)):
+            column = self.encoded.columns[index][rows]
             if target.levels:
                 indicators.append(Indicators(column, place.start, place.stop - place.start))
                 continue
@@ -251,7 +241,7 @@ class EncodedSample:
             standard /= place.scale
             if place.missing is not None:
                 indicators.append(Indicators(absent.view(np.uint8), place.missing - 1, 2))
-        indicators += [Indicators(codes[rows], start, size) for codes, start, size in patterns]
+        indicators += [attrs.evolve(each, codes=each.codes[rows]) for each in patterns]
         factors = pack(indicators, length)
         return CodedBlock(
             plan.width, factors, values, np.array(slots, int), self._units(plan, rows)

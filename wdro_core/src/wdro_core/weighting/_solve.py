@@ -13,12 +13,15 @@ from wdro_core.errors import InfeasibleError, InputError
 from wdro_core.numerics import Vector, as_positive
 from wdro_core.phrases import listed
 from wdro_core.registry import has_hooks, make
-from wdro_core.weighting._solver._aims import AimsBuilder
-from wdro_core.weighting._solver._blocks import LocalBlocks, MatrixBlock, moments
+from wdro_core.weighting._solver._aims import AimsBuilder, usable_scale
+from wdro_core.weighting._solver._blocks import HUGE, LocalBlocks, MatrixBlock, moments
 from wdro_core.weighting._solver._bounds import Bounds, WeightUnits
 from wdro_core.weighting._solver._dual import DualOptimum, DualProblem, Progress
 from wdro_core.weighting._solver._feasibility import diagnose, tightest_bounds
 from wdro_core.weighting._solver._optimise import optimise
+
+_MOSTLY_FILLED = 0.9  # centring a row with more zeros gains no precision, and fills a sparse one
+_MAX_SHIFT, _SHIFT_PRECISION = 1e3, 1e-15  # of all scores, to bring the weights' sum to 1 exactly
 
 
 @attrs.frozen(eq=False)
@@ -109,17 +112,16 @@ def solve(
     if optimum is None:
         raise _explain(problem, centres, scales)
     weights = block.row_weights(optimum.query)
-    averages = matrix @ weights
     if optimum.method == "dual" and isinstance(reference, str):
         # The dual method needed no real prior, but `value` does.
         component = make("regularizers", regularizer, offered={"prior": np.full(n, 1 / n)})
     objective = None
     if all(has_hooks(part, "value") for part in [*made, component]):
         objective = lam * (problem.aims.cost(optimum.means) + component.value(weights))
-    gap = _gap(problem, block, optimum, component, weights)
+    gap = _duality_gap(problem, block, optimum, component, weights)
     return Solution(
         weights,
-        averages,
+        matrix @ weights,
         optimum.status,
         optimum.method,
         optimum.iterations,
@@ -170,8 +172,7 @@ def _standardised(
     """Return F scaled and under a row of ones, with its centres, scales and mean squares."""
     m, n = matrix.shape
     means, is_sparse = matrix.mean(axis=1), sparse.issparse(matrix)
-    # Centring a row that is mostly zeros gains no precision, and would fill a sparse one.
-    centres = np.where((matrix != 0).sum(axis=1) > 0.9 * n, means, 0.0)
+    centres = np.where((matrix != 0).sum(axis=1) > _MOSTLY_FILLED * n, means, 0.0)
     if centres.any():
         shift = centres[:, None]
         matrix = matrix - (
@@ -179,10 +180,7 @@ def _standardised(
         )
     squares = (matrix * matrix).mean(axis=1)
     counts = np.maximum((matrix != 0).sum(axis=1), 1)
-    scales = np.sqrt(squares * n / counts)
-    scales = np.where(
-        scales > 1e-13 * np.abs(centres), scales, np.where(centres, np.abs(centres), 1.0)
-    )
+    scales = np.array(list(map(usable_scale, np.sqrt(squares * n / counts), centres)))
     for loss, rows in zip(losses, slices, strict=True):
         if not has_hooks(loss, "interval"):
             scales[rows] = scales[rows].max()
@@ -191,14 +189,14 @@ def _standardised(
     return stacked, centres, scales, squares / scales**2
 
 
-def _gap(
+def _duality_gap(
     problem: DualProblem,
     block: MatrixBlock,
     optimum: DualOptimum,
     regularizer: Any,
     weights: Vector,
 ) -> float | None:
-    gap = problem.aims.gap(optimum.means, optimum.y)
+    gap = problem.aims.duality_gap(optimum.means, optimum.y)
     if gap is None or optimum.method == "dual":
         return gap  # there, the weights minimise the Lagrangian by construction
     if optimum.status != "optimal" or not has_hooks(regularizer, "value", *DUAL_HOOKS):
@@ -209,12 +207,12 @@ def _gap(
         return problem.query(distance, np.concatenate([y[:1] + shift, y[1:]]))
 
     def excess(shift: float) -> float:
-        return float(min(moments(block, query_at(shift), False).means[0], 1e300)) - 1
+        return float(min(moments(block, query_at(shift), False).means[0], HUGE)) - 1
 
-    if not excess(-1e3) < 0 < excess(1e3):
+    if not excess(-_MAX_SHIFT) < 0 < excess(_MAX_SHIFT):
         return None
-    best = block.row_weights(query_at(optimize.brentq(excess, -1e3, 1e3, xtol=1e-15, maxiter=500)))
-    scores = block.scores(y)
+    shift = optimize.brentq(excess, -_MAX_SHIFT, _MAX_SHIFT, xtol=_SHIFT_PRECISION, maxiter=500)
+    best, scores = block.row_weights(query_at(shift)), block.scores(y)
     return float(
         gap + regularizer.value(weights) - regularizer.value(best) - scores @ (weights - best)
     )

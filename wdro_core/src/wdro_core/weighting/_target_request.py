@@ -13,6 +13,7 @@ from wdro_core.numerics.limits import MAX_LEVELS, check_limit
 from wdro_core.tables import Categories, Table
 from wdro_core.targets import (
     TARGET_KINDS,
+    TARGET_OPTIONS,
     Target,
     distinct_columns,
     encode,
@@ -21,7 +22,6 @@ from wdro_core.targets import (
 )
 
 _KINDS = tuple(kind for kind in TARGET_KINDS if kind != "quantiles")
-_PASSED_ON = ("loss", "missing", "merge", "free", "per", "collapse")
 
 
 @attrs.frozen(eq=False)
@@ -29,7 +29,7 @@ class TargetRequest:
     """What was asked, with its columns read once for all groups.
 
     Attributes:
-        kind: None for levels, which give totals, or shares if they have gaps.
+        kind: None for levels, which give totals, or shares if some are missing.
         options: What the target is to repeat.
         values: A numeric column.
         parts: Or else each column's levels.
@@ -63,7 +63,7 @@ class TargetRequest:
             kind = "unknown"
         numeric = kind not in (None, "shares", "totals")
         if (
-            options.keys() - set(_PASSED_ON)
+            options.keys() - set(TARGET_OPTIONS)
             or kind == "unknown"
             or (kind == "quantiles") != (quantiles is not None)
             or (sd and (sd is not True or kind != "mean"))
@@ -73,7 +73,7 @@ class TargetRequest:
             raise InputError(
                 f'Cannot take a target from {request!r:.120}. Give a "column" and either a "kind" '
                 f'({", ".join(_KINDS)}), a list of "quantiles" or "bands", or "sd": True; and '
-                f"optionally {', '.join(_PASSED_ON)}. Only shares and totals can span several "
+                f"optionally {', '.join(TARGET_OPTIONS)}. Only shares and totals can span several "
                 "columns."
             )
         recodings = read_recodings(options, names, f"the target on {' × '.join(map(str, names))}")
@@ -111,7 +111,7 @@ class TargetRequest:
         target = Target(self.names, kind, (), np.empty(0), missing=missing)
         if not present.any():
             raise InputError(f"The population has no values of {target.name}.")
-        if kind in ("total", "totals") and (per_unit or options.get("per") is None):
+        if target.is_total and (per_unit or options.get("per") is None):
             target.check_missing(int((~present).sum()))
         size, rows, weights = weights.sum(), rows[present], weights[present]
         scale = 1.0 if missing == "zero" else size / weights.sum()

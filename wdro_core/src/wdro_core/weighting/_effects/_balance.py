@@ -19,7 +19,7 @@ from wdro_core.weighting._effects._groups import (
     GROUPS,
     TwoGroups,
     read_covariates,
-    with_gaps_as_levels,
+    with_missing_as_levels,
 )
 from wdro_core.weighting._effects._step import BalancingStep
 from wdro_core.weighting._estimation._start import starting_sample
@@ -70,12 +70,12 @@ def balance(
     given = read_covariates(start.table, start.weights, columns, categorical)
     if any(each.name == groups.name for each in given):
         raise InputError(f"{groups.name} is the treatment, so it cannot be among the columns.")
-    covariates = list(with_gaps_as_levels(given, start.weights))
+    covariates = list(with_missing_as_levels(given, start.weights))
     weigher = partial(weigh, regularizer=regularizer, ratio_bounds=ratio_bounds)
-    gaps = {c.name: np.count_nonzero(~c.present(c.sample) & (start.weights != 0)) for c in given}
+    missing = {c.name: np.count_nonzero(~c.present(c.sample) & (start.weights != 0)) for c in given}
     notes = [
         f"{name} has no value in {count:,} rows, and their share is balanced too."
-        for name, count in gaps.items()
+        for name, count in missing.items()
         if count
     ]
     return Balancing(
@@ -160,7 +160,7 @@ class Balancing(ReportedSample):
         """Estimate the treatment's effect on an outcome's mean, allowing for the weighting.
 
         Args:
-            outcome: A column's name, or an array. If it has gaps, the rows with a value are
+            outcome: A column's name, or an array. If some rows lack it, the others are
                 weighed afresh, to look like all of those whom the effect is about.
             level: Estimate the effect on this level's proportion.
             **options: As for any estimate, but for `by` and `where`.
@@ -172,12 +172,12 @@ class Balancing(ReportedSample):
             )
         column, step = Column.read(self.table, outcome, "outcome"), self._step
         values = _outcome_values(column, level, self.base_weights)
-        gaps = np.isnan(values) & (self.base_weights != 0)
-        sample = self._without(gaps, column.name) if gaps.any() else self
+        missing = np.isnan(values) & (self.base_weights != 0)
+        sample = self._without(missing, column.name) if missing.any() else self
         means = sample.mean(values, by=step.groups.members[0], **options)
         difference = attrs.asdict(means[True] - means[False], recurse=False)
         fields = {name.lstrip("_"): value for name, value in difference.items()}
-        fields["missing"] = int(gaps.sum())
+        fields["missing"] = int(missing.sum())
         # A group that keeps its weights is the very one that the effect is about.
         treated, control = (
             own if at in sample._step.parts else attrs.evolve(own, shift_interval=None)
@@ -192,8 +192,8 @@ class Balancing(ReportedSample):
             outcome=Quantity(title, np.nan_to_num(values, posinf=0, neginf=0), None),
         )
 
-    def _without(self, gaps: Any, outcome: object) -> "Balancing":
-        members = tuple(own & ~gaps for own in self._step.groups.members)
+    def _without(self, missing: Any, outcome: object) -> "Balancing":
+        members = tuple(own & ~missing for own in self._step.groups.members)
         for name in (name for name, own in zip(GROUPS, members, strict=True) if not own.any()):
             raise InputError(f"No row of the {name} group has a value of {outcome}.")
         groups = attrs.evolve(self._step.groups, members=members)

@@ -14,7 +14,7 @@ from wdro_core.numerics import Vector
 from wdro_core.phrases import listed
 from wdro_core.tables import Table
 from wdro_core.weighting._shared._columns import as_names
-from wdro_core.weighting._shared._covariate import Covariate, Side, percent
+from wdro_core.weighting._shared._covariate import NO_SPREAD, Covariate, Side, percent
 
 GROUPS = ("treated", "control")
 ESTIMANDS = {"ATT": "the treated", "ATC": "the controls", "ATE": "both groups together"}
@@ -44,10 +44,10 @@ class TwoGroups:
             raise InputError(f'estimand must be "ATT", "ATC" or "ATE", not {estimand!r:.60}.')
         column, inside = Column.read(table, treatment, "treatment"), weights != 0
         codes, labels = column.categories().codes, column.categories().labels
-        if (gaps := inside & (codes < 0)).any():
+        if (missing := inside & (codes < 0)).any():
             raise InputError(
-                f"{column.name} is empty in {gaps.sum():,} rows, first in row {gaps.argmax()} "
-                "(counting from 0). Say which group each is in, or leave them out."
+                f"{column.name} is empty in {missing.sum():,} rows, first in row "
+                f"{missing.argmax()} (counting from 0). Say which group each is in, or leave them out."
             )
         used = [repr(labels[code]) for code in np.unique(codes[inside]).tolist()]
         if len(used) != 2:
@@ -92,7 +92,7 @@ class TwoGroups:
                 continue
             own = each.sample[self.members[group]]
             if not own.min() < wanted[0] < own.max() and np.ptp(each.sample[weights != 0]):
-                if not np.ptp(own) and np.isclose(own[0], wanted[0], rtol=1e-12, atol=0):
+                if not np.ptp(own) and np.isclose(own[0], wanted[0], rtol=NO_SPREAD, atol=0):
                     continue
                 why = (
                     f"The mean of {each.name} is to be {shown(wanted[0])}, but among "
@@ -126,17 +126,17 @@ def read_covariates(
     return list(covariates.values())
 
 
-def with_gaps_as_levels(covariates: Sequence[Covariate], weights: Vector) -> Iterator[Covariate]:
-    """Make having no value something to balance, and give an amount's gaps one number."""
+def with_missing_as_levels(covariates: Sequence[Covariate], weights: Vector) -> Iterator[Covariate]:
+    """Make having no value something to balance, and give missing amounts one number."""
     for each in covariates:
-        gaps = ~each.present(each.sample) & (weights != 0)
-        if not gaps.any():
+        missing = ~each.present(each.sample) & (weights != 0)
+        if not missing.any():
             yield each
         elif each.labels is not None:
-            codes = np.where(gaps, len(each.labels), each.sample)
+            codes = np.where(missing, len(each.labels), each.sample)
             yield Covariate(each.name, codes, codes, (*each.labels, _NO_VALUE))
         else:
-            values = np.where(gaps, each.means(each.sample, weights), each.sample)
-            codes = np.where(weights != 0, gaps, -1)
+            values = np.where(missing, each.means(each.sample, weights), each.sample)
+            codes = np.where(weights != 0, missing, -1)
             yield Covariate(each.name, values, values)
             yield Covariate(f"{each.name} is empty", codes, codes, ("no", "yes"))

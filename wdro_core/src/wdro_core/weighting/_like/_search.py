@@ -19,7 +19,7 @@ from scipy import special
 
 from wdro_core.inference.steps import quotient
 from wdro_core.numerics import Vector, effective_size
-from wdro_core.weighting._like._terms import Feature, Term, product_sums, term_values
+from wdro_core.weighting._like._terms import BasisFunction, Term, product_sums, term_values
 from wdro_core.weighting._shared._covariate import Side
 
 _PRIORS = {
@@ -36,7 +36,7 @@ leave of an outcome; and the most of that variance that all such terms explain t
 _SELECTING = 0.07  # τ for a term that surely drives selection
 _REAL_SPREAD = 5.0  # in standard errors: the typical size of an imbalance that is not chance
 _EM_STEPS = 20  # for the share of such imbalances, which need only be rough
-_WORTHWHILE = 1e-3  # the least fall in squared error, beside the variance, for a term to enter
+_LEAST_GAIN = 1e-3  # the least fall in squared error, beside the variance, for a term to enter
 _MOST_TERMS = 24  # in one round; each is a column that every estimate is regressed on
 _LEAST_VARIANCE = 0.02  # a term that varies less in the sample could be moved only by a few rows
 
@@ -46,7 +46,7 @@ class Pull:
     """A term that is balanced softly.
 
     Attributes:
-        values: The term in each row of the sample. A gap has `wanted`, and so pulls no way.
+        values: The term in each row of the sample. If missing, `wanted`, which pulls no way.
         wanted: Its mean in the population.
         z: Its imbalance when it entered, in standard errors.
         is_real: Whether that was probably more than chance.
@@ -66,7 +66,7 @@ class Pull:
 class TermSearch:
     """`given` names the columns whose own distribution the user has set."""
 
-    def __init__(self, features: Sequence[Feature], population: Side, given: Any) -> None:
+    def __init__(self, features: Sequence[BasisFunction], population: Side, given: Any) -> None:
         self._population = population
         self._crossing = [each for each in features if each.crosses]
         self._shapes = [f for f in features if f.kind != "level" and f.covariate.name not in given]
@@ -111,7 +111,7 @@ class TermSearch:
                 float(priors[at] / chance),
             )
             for at in np.argsort(-gains, kind="stable")[:_MOST_TERMS].tolist()
-            if gains[at] > _WORTHWHILE * chance
+            if gains[at] > _LEAST_GAIN * chance
         ]
 
     def _candidates(self, weights: Vector, chosen: Sequence[Pull]) -> dict[Term, Any]:
@@ -129,7 +129,7 @@ class TermSearch:
         return dict(found.values())
 
     def _screened(
-        self, parents: Sequence[Term], features: Sequence[Feature], weights: Vector
+        self, parents: Sequence[Term], features: Sequence[BasisFunction], weights: Vector
     ) -> Iterator[tuple[Term, tuple[float, ...]]]:
         if not parents or not features:
             return

@@ -21,7 +21,7 @@ _CHUNK = 16_384  # rows at a time, which bounds the scratch memory
 
 
 @attrs.frozen(eq=False)
-class Feature:
+class BasisFunction:
     """A bounded function of one column, with mean 0 and variance 1 in the population.
 
     Attributes:
@@ -41,13 +41,13 @@ class Feature:
     crosses: bool
 
     def at(self, in_population: bool, rows: slice = slice(None)) -> Vector:
-        """Return its values on one side, with NaN for gaps."""
+        """Return its values on one side, with NaN where they are missing."""
         column = (self.covariate.population if in_population else self.covariate.sample)[rows]
         values = (self.function(column) - self.centre) / self.scale
         return np.where(self.covariate.present(column), values, np.nan)
 
 
-Term: TypeAlias = tuple[Feature, ...]
+Term: TypeAlias = tuple[BasisFunction, ...]
 """A product of features: one for a shape, and two or three for an interaction."""
 
 
@@ -63,7 +63,9 @@ def term_values(term: Term, in_population: bool) -> Vector:
     return np.asarray(np.prod([feature.at(in_population) for feature in term], axis=0))
 
 
-def features_of(covariates: Sequence[Covariate], ours: Vector, theirs: Vector) -> list[Feature]:
+def features_of(
+    covariates: Sequence[Covariate], ours: Vector, theirs: Vector
+) -> list[BasisFunction]:
     """Return every column's features. If there are many, those furthest off take part in pairs."""
 
     def distance(covariate: Covariate) -> float:
@@ -81,15 +83,15 @@ def features_of(covariates: Sequence[Covariate], ours: Vector, theirs: Vector) -
     return [feature for own in by_column.values() for feature in own]
 
 
-def _features(covariate: Covariate, theirs: Vector) -> Iterator[Feature]:
+def _features(covariate: Covariate, theirs: Vector) -> Iterator[BasisFunction]:
     name = covariate.name
 
     def indicator(
         title: str, kind: str, function: Callable[[Any], Any], share: float, crosses: bool
-    ) -> Feature:
+    ) -> BasisFunction:
         scale = (share - share**2) ** 0.5
         reach = scale * (2**0.5 if len(covariate.labels or ()) > 2 else 2)
-        return Feature(title, covariate, kind, function, share, scale, reach, crosses)
+        return BasisFunction(title, covariate, kind, function, share, scale, reach, crosses)
 
     if (labels := covariate.labels) is not None:
         shares = covariate.means(covariate.population, theirs)
@@ -114,7 +116,7 @@ def _features(covariate: Covariate, theirs: Vector) -> Iterator[Feature]:
         score = partial(np.interp, xp=values[knots], fp=heights)
         centre = shares @ (scores := score(values))
         scale = (shares @ (scores - centre) ** 2) ** 0.5
-        yield Feature(str(name), covariate, "score", score, centre, scale, 1.0, True)
+        yield BasisFunction(str(name), covariate, "score", score, centre, scale, 1.0, True)
     own, quartiles = np.sort(covariate.sample), positions(_QUARTILES)
     count = np.count_nonzero(covariate.present(own))
     for at in positions(_QUARTILES + _OTHER_CUTS).tolist():
@@ -126,7 +128,7 @@ def _features(covariate: Covariate, theirs: Vector) -> Iterator[Feature]:
 
 def product_sums(
     parents: Sequence[Term],
-    features: Sequence[Feature],
+    features: Sequence[BasisFunction],
     weights: Vector,
     in_population: bool,
 ) -> Vector:

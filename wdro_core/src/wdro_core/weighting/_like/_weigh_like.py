@@ -79,7 +79,7 @@ def weigh_like(
     ]
     margins = [covariate for covariate, _ in reached]
 
-    weigher = _Weigher(start, theirs, own, request, calibrate)
+    weigher = _LikeCalibrator(start, theirs, own, request, calibrate)
     first, margins = weigher.meeting(margins, left_out)
     searched = [*margins, *(each for each in shared if each.name in taken and _agrees(each))]
     uncorrected = [note for each, notes in reached if each in margins for note in notes]
@@ -147,7 +147,7 @@ def _on(sample: WeightedSample, table: ExtendedTable) -> WeightedSample:
 
 
 @attrs.frozen(eq=False)
-class _Weigher:
+class _LikeCalibrator:
     """Calibrates to the user's own targets, with some margins and terms."""
 
     start: WeightedSample

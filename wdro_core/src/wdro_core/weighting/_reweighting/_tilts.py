@@ -124,21 +124,25 @@ class Reweighting:
             raise InputError("No weights within the divergence's own limits meet the targets.")
         if attempt.status != "optimal":
             raise ConvergenceError(
-                f"Tilting the weights left a target missed by {attempt.point.residual:.2g}. Try a "
+                f"Tilting the weights left a target missed by {attempt.dual_residual:.2g}. Try a "
                 'smaller radius, or the divergence "kl".'
             )
-        query, point = problem.query(distance, attempt.point.y), attempt.point
+        query, y = attempt.query, attempt.y
         weights = np.concatenate([block.row_weights(query) for block in blocks])
         mean = float(weights @ values)
         if factorises:  # φ(g) is then u·g less a multiple of g − 1, which sums to 0
-            radius = self._radius_of_reference + float(point.y @ point.f) + steepness * mean
+            radius = (
+                self._radius_of_reference
+                + float(y @ problem.averages(attempt.means))
+                + steepness * mean
+            )
         elif has_hooks(self._component, "value"):
             radius = float(self._component.value(weights))
         else:
             scores += np.concatenate([block.listed.scores(query.y) for block in blocks])
             limits = WeightUnits(1.0, 1.0).box(problem.bounds)
             radius = float(self._reference @ distances_at(distance, scores, *map(float, limits)))
-        return Tilt(steepness, mean, radius, weights, point.y)
+        return Tilt(steepness, mean, radius, weights, y)
 
     @cached_property
     def _radius_of_reference(self) -> float:

@@ -7,9 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.convex import ProbedLoss
+from wdro_core.inference.steps import one_per_row
 from wdro_core.numerics import Codes, Vector
 from wdro_core.weighting._selection._programs import Cuts
-from wdro_core.weighting._selection._terms import SLACK, Term, violation_of
+from wdro_core.weighting._selection._terms import ROUNDING, SLACK, Term
+
+_FEW_LEVELS = 50  # with more, a tangent one row away in each level costs more than it tightens
 
 
 class LevelTerm(Term):
@@ -25,15 +28,10 @@ class LevelTerm(Term):
 
     def _box(self) -> tuple[Vector, Vector]:
         lower, upper = self._box_per_row()
-        return np.maximum(np.ceil(self.size * lower), 0), np.minimum(
-            np.floor(self.size * upper), self.k
-        )
+        return np.ceil(self.size * lower).clip(min=0), np.floor(self.size * upper).clip(max=self.k)
 
     def features(self) -> sparse.csr_array:
-        rows = len(self.codes)
-        return sparse.csr_array(
-            (np.ones(rows), self.codes, np.arange(rows + 1)), (rows, len(self.supply))
-        )
+        return one_per_row(self.codes, len(self.supply))
 
     def sums_of(self, rows: Codes | list[int]) -> Vector:
         return np.bincount(self.codes[rows], minlength=len(self.supply)).astype(float)
@@ -78,15 +76,15 @@ class LevelTerm(Term):
         return abs(value(anchor + step) + value(anchor - step) - 2 * value(anchor))
 
     def minorants(self, sums: Vector) -> Cuts:
-        moves = np.eye(len(sums))[:-1] if len(sums) <= 50 else np.zeros((0, len(sums)))
+        moves = np.eye(len(sums))[:-1] if len(sums) <= _FEW_LEVELS else np.zeros((0, len(sums)))
         return self._tangents([sums, *(sums + moves), *(sums - moves)], 1 / self.size)
 
 
 class SeparableLevelTerm(LevelTerm):
     """Shares under a loss that sums over levels, so that each level's cost can be tabulated."""
 
-    def pin(self, gaps: int) -> None:
-        super().pin(gaps)
+    def pin(self, missing: int) -> None:
+        super().pin(missing)
         self._at_anchor = self.probed.value(self.probed.anchor)
         self._entry = cache(self._evaluate_entry)
 
@@ -104,9 +102,7 @@ class SeparableLevelTerm(LevelTerm):
 
     def _step_costs(self, sums: Vector, sign: int) -> Vector:
         losses = self._entries(sums + sign) - self._entries(sums)
-        violations = violation_of(sums + sign, self.low, self.high) - violation_of(
-            sums, self.low, self.high
-        )
+        violations = self.violations(sums + sign) - self.violations(sums)
         return np.asarray(self.weight * losses + self.quota_penalty * violations)
 
     def _replacing(self, level: int) -> Vector:
@@ -126,10 +122,10 @@ class SeparableLevelTerm(LevelTerm):
             self.sums[level] += sign
             counts = self.sums[level] + np.array([0.0, sign])
             here, beyond = (self._entry(level, count) for count in counts.tolist())
-            violations = violation_of(counts, self.low[level], self.high[level])
+            violation = np.diff(self.violations(counts, level))[0]
             self._steps[-sign][level] = -self._steps[sign][level]
-            self._steps[sign][level] = self.weight * (beyond - here) + self.quota_penalty * (
-                violations[1] - violations[0]
+            self._steps[sign][level] = (
+                self.weight * (beyond - here) + self.quota_penalty * violation
             )
 
     def floor(self) -> float:
@@ -152,11 +148,8 @@ class SeparableLevelTerm(LevelTerm):
         while True:
             gainer, loser, rows = int(up.argmin()), int(down.argmin()), 1
             change = up[gainer] + down[loser]
-            if (
-                gainer == loser
-                or change >= -1e-15 * (abs(up[gainer]) + abs(down[loser]))
-                or not np.isfinite(change)
-            ):
+            noise = ROUNDING * (abs(up[gainer]) + abs(down[loser]))
+            if gainer == loser or change >= -noise or not np.isfinite(change):
                 return self.loss(counts)
             while (doubled := step(gainer, 2 * rows) + step(loser, -2 * rows)) < change:
                 change, rows = doubled, 2 * rows
@@ -171,9 +164,8 @@ class SeparableLevelTerm(LevelTerm):
         reach = np.concatenate([np.arange(3), 3 * 2 ** np.arange(int(np.log2(self.k)) + 1)])
         offsets = np.concatenate([reach, -1 - reach])
         levels, slopes, heights = [], [], []
-        for level, (low, high) in enumerate(
-            zip(self.low, np.minimum(self.high, self.supply), strict=True)
-        ):
+        for level, high in enumerate(np.minimum(self.high, self.supply)):
+            low = self.low[level]
             starts = np.unique(np.clip(np.floor(sums[level]) + offsets, low, max(high - 1, low)))
             for count in starts.tolist():
                 cost = self._entry(level, count)
@@ -181,7 +173,5 @@ class SeparableLevelTerm(LevelTerm):
                 levels.append(level)
                 slopes.append(slope)
                 heights.append(cost - slope * count + self._at_anchor / len(sums))
-        matrix = sparse.csr_array(
-            (slopes, levels, np.arange(len(levels) + 1)), (len(levels), len(sums))
-        )
+        matrix = one_per_row(np.array(levels), len(sums), np.array(slopes))
         return Cuts(matrix, np.array(heights), np.array(levels))

@@ -13,8 +13,10 @@ from scipy import optimize, sparse
 from wdro_core.numerics import Codes, Vector
 
 QUOTA = -1
-WORKING_SET = 1_500
-_PRICING_ROUNDS = 12
+WORKING_SET = 1_500  # HiGHS solves a program over so many cells in a fraction of a second
+_PRICING_ROUNDS = 12  # of column generation; the bound is valid after any of them
+INTEGRAL = 1e-7  # HiGHS's own tolerance: a count this near a whole number is one
+_STALLED, _TIGHT = 1e-4, 1e-3  # of the cost: its change in a round, and its distance from the bound
 
 
 @attrs.frozen(eq=False)
@@ -141,10 +143,8 @@ class _CountProgram:
     """Variables: the working cells' counts, the changes in the sums, each owner's cost."""
 
     cost: Vector
-    equalities: sparse.csr_array
-    equal_to: Vector
-    inequalities: sparse.csr_array
-    at_most: Vector
+    equal: tuple[sparse.csr_array, Vector]
+    at_most: tuple[sparse.csr_array, Vector]
     bounds: Vector
 
     @classmethod
@@ -167,10 +167,8 @@ class _CountProgram:
         bounds[: len(working), 0], bounds[: len(working), 1] = 0, cells.supply[working]
         return cls(
             np.repeat([0.0, 1.0], [len(working) + width, owners]),
-            matrix[: width + 1],
-            np.append(round(counts[working].sum()), moving @ counts[working]),
-            matrix[width + 1 :],
-            -(cuts.heights + cuts.slopes @ (cells.features.T @ counts)),
+            (matrix[: width + 1], np.r_[round(counts[working].sum()), moving @ counts[working]]),
+            (matrix[width + 1 :], -(cuts.heights + cuts.slopes @ (cells.features.T @ counts))),
             bounds,
         )
 
@@ -198,19 +196,12 @@ def relax(
         cuts = cuts_near(cells.features.T @ counts)
         working = cells.working_set(counts, prices, WORKING_SET, random)
         program = _CountProgram.of(cells, cuts, counts, working)
-        solved = optimize.linprog(
-            program.cost,
-            program.inequalities,
-            program.at_most,
-            program.equalities,
-            program.equal_to,
-            program.bounds,
-        )
+        solved = optimize.linprog(program.cost, *program.at_most, *program.equal, program.bounds)
         if not solved.success:
             break
         counts = counts.copy()
         found = solved.x[: len(working)]
-        counts[working] = np.where(np.abs(found - found.round()) < 1e-7, found.round(), found)
+        counts[working] = np.where(np.abs(found - found.round()) < INTEGRAL, found.round(), found)
 
         # Any average of each owner's cuts, plus any multiple of the quotas, lies below the cost.
         shares = np.maximum(-solved.ineqlin.marginals, 0)
@@ -218,37 +209,27 @@ def relax(
         shares[owned] /= np.bincount(cuts.owners[owned], shares[owned])[cuts.owners[owned]]
         prices = cells.features @ (cuts.slopes.T @ shares)
         best = max(best, float(shares @ cuts.heights + prices @ cells.cheapest(prices, k)))
-        if best >= enough or (abs(previous - solved.fun) < 1e-4 and solved.fun - best < 1e-3):
+        if best >= enough or (abs(previous - solved.fun) < _STALLED and solved.fun - best < _TIGHT):
             break
         previous = solved.fun
     return Relaxation(best, counts, prices)
 
 
-@attrs.frozen(eq=False)
-class Outcome:
-    """What an integer program found: counts, if any, and a bound for its working set."""
-
-    counts: Vector | None
-    bound: float
-
-
 def solve_in_integers(
     cells: DistinctRows, cuts: Cuts, counts: Vector, working: Codes, **limits: float
-) -> Outcome:
-    """Minimise the cost over whole counts. The bound is infinite if none meet the quotas."""
+) -> tuple[Vector | None, float]:
+    """Return the best whole counts found, and a bound: infinite if none meet the quotas."""
     program = _CountProgram.of(cells, cuts, counts, working)
+    (equal, sums), (at_most, most) = program.equal, program.at_most
     solved = optimize.milp(
         program.cost,
         integrality=np.arange(len(program.cost)) < len(working),
         bounds=optimize.Bounds(*program.bounds.T),
-        constraints=[
-            (program.equalities, program.equal_to, program.equal_to),
-            (program.inequalities, -np.inf, program.at_most),
-        ],
+        constraints=[(equal, sums, sums), (at_most, -np.inf, most)],
         options=limits,
     )
     if solved.x is None:
-        return Outcome(None, np.inf if solved.status == 2 else -np.inf)
+        return None, np.inf if solved.status == 2 else -np.inf
     counts = counts.copy()
     counts[working] = solved.x[: len(working)].round()
-    return Outcome(counts, float(solved.mip_dual_bound or 0))
+    return counts, float(solved.mip_dual_bound or 0)

@@ -18,7 +18,7 @@ from wdro_core.weighting._selection._programs import (
 )
 from wdro_core.weighting._selection._terms import NumberTerm, Term
 
-SECONDS = 60.0
+_SECONDS = 60.0  # an exact mean is a subset-sum problem, which may never be decided
 _SECONDS_TO_IMPROVE = 5.0  # rows that meet the quotas are already in hand
 _BROKEN = 1e-6  # rows, or spreads of a column
 
@@ -46,10 +46,8 @@ def check_alone(goal: Goal, term: Term) -> None:
             problems = [f"{label(0)} can only lie between {least:.8g} and {most:.8g}"]
         elif term.low[0] > term.high[0]:
             step = goal.unit / k
-            nearest = round(term.probed.anchor[0] * k) * goal.unit / k
-            problems = [
-                f"{label(0)} moves in steps of {step:.6g}; the nearest is {float(nearest)!r}"
-            ]
+            nearest = float(round(term.probed.anchor[0] * k) * goal.unit / k)
+            problems = [f"{label(0)} moves in steps of {step:.6g}; the nearest is {nearest!r}"]
     elif isinstance(term, LevelTerm):
         for level, (low, high) in enumerate(zip(term.low[:-1], term.high[:-1], strict=True)):
             if low > term.supply[level]:
@@ -111,14 +109,12 @@ def _feasible_rows(
     terms: Sequence[Term],
     chosen: Codes,
     random: np.random.Generator,
-    leeway: int | None = None,
-    seconds: float | None = None,
+    leeway: float = np.inf,
+    seconds: float = _SECONDS,
 ) -> Codes | None:
     """Return rows that meet these quotas, or None if it is proved that none do."""
     cells = DistinctRows.of([term.features for term in terms])
-    quotas = Cuts.side_by_side(
-        [term.quotas(term.k if leeway is None else leeway) for term in terms]
-    )
+    quotas = Cuts.side_by_side([term.quotas(leeway) for term in terms])
     counts = cells.counts(chosen)
     attempts: list[tuple[Vector, Codes]] = [(counts, np.arange(len(cells)))]
     if len(cells) > WORKING_SET:
@@ -129,10 +125,10 @@ def _feasible_rows(
         near = cells.working_set(relaxed.counts, relaxed.prices, WORKING_SET, random)
         attempts.insert(0, (relaxed.counts, near))
     for start, working in attempts:
-        outcome = solve_in_integers(cells, quotas, start, working, time_limit=seconds or SECONDS)
-        if outcome.counts is not None:
-            return cells.rows(outcome.counts, chosen, random)
-    if outcome.bound == np.inf:
+        found, bound = solve_in_integers(cells, quotas, start, working, time_limit=seconds)
+        if found is not None:
+            return cells.rows(found, chosen, random)
+    if bound == np.inf:
         return None
     raise undecided(len(chosen))
 

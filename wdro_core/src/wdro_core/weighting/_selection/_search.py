@@ -1,4 +1,4 @@
-"""Local search for a selection: swaps in batches while many help, then the best swap row by row."""
+"""Local search under a growing penalty on quotas: swaps in batches, then row by row."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,14 @@ from wdro_core.numerics import Codes, Vector
 from wdro_core.weighting._selection._terms import NumberTerm, Term
 
 _LEAVING, _ENTERING = 512, 6_000  # rows weighed against each other in one round
-_MAX_ROUNDS = 300
-_PATIENCE = 3
-_FEWEST_SWAPS = 2
-_STAGE_FACTOR = 100.0
-_UNBREAKABLE = 1e150
+_MAX_ROUNDS, _PATIENCE = 300, 3  # in all, and in a row without a gain
+_FEWEST_SWAPS = 2  # a batch that finds fewer is slower than swapping one by one
+_AT_FLOOR = 1e-9  # of the cost: this near its lower bound, nothing is left to gain
+_GAIN_OF_EXCESS, _GAIN_OF_COST = 1e-3, 1e-5  # a round must gain both of these parts to count
+_STAGE_FACTOR = 100.0  # by which stiff targets and quotas grow from one stage to the next
+_FIRST_STAGE, _LAST_STAGE = 1e-20, 1e4  # of the steepest loss; a quota still unmet goes to HiGHS
+_UNBREAKABLE = 1e150  # a penalty that outweighs any loss, and does not yet overflow
+_TIE_BREAK = 1e-9  # ties are common, and must not always fall to the same rows
 
 
 class SwapSearch:
@@ -52,7 +55,7 @@ class SwapSearch:
     def _cost(self) -> float:
         return sum(term.cost(term.sums) for term in self.terms)
 
-    def anneal(self) -> None:
+    def improve(self) -> None:
         """Improve the selection, bringing in stiff targets and quotas by stages.
 
         At full strength from the start, a mean in large units, or a quota, would be met first and
@@ -62,15 +65,13 @@ class SwapSearch:
         floors = [term.floor() for term in self.terms]
         gentlest = min((each for each in stiffness if each > 0), default=1.0)
         steepest = max(*stiffness, gentlest * len(self.chosen))
-        cap = 10 * max(gentlest, 1e-20 * steepest)
+        cap = 10 * max(gentlest, _FIRST_STAGE * steepest)
         while True:
             for term, own in zip(self.terms, stiffness, strict=True):
                 term.weight, term.quota_penalty = (cap / own if own > 10 * cap else 1.0), cap
-            self._descend(
-                sum(term.weight * floor for term, floor in zip(self.terms, floors, strict=True))
-            )
+            self._descend(sum(t.weight * own for t, own in zip(self.terms, floors, strict=True)))
             full = all(term.weight == 1 for term in self.terms)
-            if full and (self.feasible or cap > 1e4 * steepest):
+            if full and (self.feasible or cap > _LAST_STAGE * steepest):
                 return
             cap *= _STAGE_FACTOR
 
@@ -95,30 +96,27 @@ class SwapSearch:
         self._swap_in_batches()
         idle, cost = 0, self._cost()
         for _ in range(_MAX_ROUNDS):
-            if idle == _PATIENCE or cost - floor <= 1e-9 * abs(cost):
+            if idle == _PATIENCE or cost - floor <= _AT_FLOOR * abs(cost):
                 break
             self._swap_one_by_one()
             self._count()
             before, cost = cost, self._cost()
-            idle = idle + 1 if before - cost <= max(1e-3 * (cost - floor), 1e-5 * abs(cost)) else 0
+            enough = max(_GAIN_OF_EXCESS * (cost - floor), _GAIN_OF_COST * abs(cost))
+            idle = idle + 1 if before - cost <= enough else 0
 
     def _swap_in_batches(self) -> None:
         """Swap among rows paired at random, then among the shortlisted, while many swaps help."""
         sides = (self.chosen, self._others)
         most = pairs = min(map(len, sides))
         for _ in range(_MAX_ROUNDS if most > _LEAVING else 0):
-            swapped = self._swap_batch(
-                *(self._random.choice(len(side), pairs, replace=False) for side in sides)
-            )
-            if swapped < _FEWEST_SWAPS:
+            paired = (self._random.choice(len(side), pairs, replace=False) for side in sides)
+            if (swapped := self._swap_batch(*paired)) < _FEWEST_SWAPS:
                 break
             pairs = min(most, max(32 * swapped, _ENTERING))
         for _ in range(_MAX_ROUNDS if most > _ENTERING else 0):
             size = max(most // 4, _ENTERING)
-            places, spares = (
-                self._shortlist(self.chosen, -1, size),
-                self._shortlist(self._others, 1, size),
-            )
+            places = self._shortlist(self.chosen, -1, size)
+            spares = self._shortlist(self._others, 1, size)
             if self._swap_batch(places[: len(spares)], spares[: len(places)]) < _LEAVING // 4:
                 break
 
@@ -165,10 +163,7 @@ class SwapSearch:
             best = changes.argmin()
             entering = int(self._others[spares[best]])
             # Level moves are taken too: they walk a plateau to where a gain may open up.
-            if (
-                changes[best] > 0
-                or sum(term.exact_change(leaving, entering) for term in self.terms) > 0
-            ):
+            if changes[best] > 0 or sum(t.exact_change(leaving, entering) for t in self.terms) > 0:
                 continue
             self.chosen[place], self._others[spares[best]] = entering, leaving
             for term, profile in zip(self.terms, profiles, strict=True):
@@ -185,7 +180,6 @@ class SwapSearch:
             for term in self.terms:
                 if isinstance(term, NumberTerm) == numeric:
                     pulls += term.pull(term.profile(rows), sign)
-            # Ties are common, and must not always fall to the same rows.
-            jitter = 1e-9 * np.abs(pulls) * self._random.random(len(rows))
+            jitter = _TIE_BREAK * np.abs(pulls) * self._random.random(len(rows))
             picks.append(np.argpartition(pulls + jitter, size // 3)[: size // 3])
         return self._random.permutation(np.unique(np.concatenate(picks)))

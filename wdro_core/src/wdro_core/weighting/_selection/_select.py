@@ -26,25 +26,31 @@ from wdro_core.targets import (
     parse_targets,
     resolve,
 )
-from wdro_core.weighting._deviations import with_deviations
-from wdro_core.weighting._diagnostics import BalanceRow, far_from_aim, goal_rows
+from wdro_core.weighting._diagnostics import BalanceRow, far_from_aim, goal_rows, with_deviations
 from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._layout import Demand
 from wdro_core.weighting._local import LocalRows
 from wdro_core.weighting._posing import Posed, base_means, lay_out, orders_of
 from wdro_core.weighting._sample import BlockPlan, EncodedSample
 from wdro_core.weighting._selection._levels import LevelTerm, SeparableLevelTerm
-from wdro_core.weighting._selection._programs import Cuts, DistinctRows, relax, solve_in_integers
+from wdro_core.weighting._selection._programs import (
+    INTEGRAL,
+    Cuts,
+    DistinctRows,
+    relax,
+    solve_in_integers,
+)
 from wdro_core.weighting._selection._quotas import check_alone, meet_quotas, undecided
 from wdro_core.weighting._selection._search import SwapSearch
-from wdro_core.weighting._selection._terms import NumberTerm, Term
+from wdro_core.weighting._selection._terms import ROUNDING, NumberTerm, Term
 from wdro_core.weighting._solver._bounds import Bounds
 
-_OPTIMAL, _CLOSE = 1e-6, 5e-3  # gaps, relative to the objective
+_OPTIMAL, _CLOSE = 1e-6, 5e-3  # optimality gaps, relative to the objective
+_EXACT = 1e-8  # the gap asked of HiGHS where it can prove an optimum
 _FEW_CELLS = 40  # an integer program over so few is quick, whatever the losses
 _FEW_ROWS = 10_000  # merging so few is quick, and may leave few cells
-_NEIGHBOURHOOD = 400
-_MAX_PROGRAM_LEVELS = 1_000
+_NEIGHBOURHOOD = 400  # the cells that a short branching search can make use of
+_MAX_PROGRAM_LEVELS = 1_000  # beyond it, a program takes longer than the whole search
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -57,7 +63,7 @@ class Selection:
         bound: No k rows that meet the quotas have a smaller objective than this.
         balance: For each level or mean: the whole table's value, the target, and these rows'.
         adjustments: A sentence on each liberty taken with the targets.
-        missing: For each target with gaps, how many of the chosen rows have no value.
+        missing: For each target that some rows lack, how many of the chosen rows do.
         losses: Each target's name, with the loss that it had, given or by default.
     """
 
@@ -77,7 +83,7 @@ class Selection:
     @property
     def optimal(self) -> bool:
         """Whether the bound proves these rows the best, to one part in a million."""
-        return self.gap <= _OPTIMAL * abs(self.objective) + 1e-15
+        return self.gap <= _OPTIMAL * abs(self.objective) + ROUNDING
 
     def _sentences(self) -> list[str]:
         proof = "optimal" if self.optimal else f"lower bound {self.bound:.6g}"
@@ -136,7 +142,7 @@ def select(
         check_alone(goal, term)
 
     search = SwapSearch(terms, source.rows, k, random)
-    search.anneal()
+    search.improve()
     if not search.feasible:
         chosen = meet_quotas(goals, terms, search.chosen, random)
         for term in terms:
@@ -151,23 +157,14 @@ def select(
     rows = np.sort(search.chosen)
     rows.flags.writeable = False
     pairs = list(zip(goals, terms, strict=True))
-    balance = [
-        row
-        for (goal, term), column in zip(pairs, encoded.columns, strict=True)
-        for row in _balance(goal, term, column)
-    ]
-    notes = [note for goal, term in pairs for note in _notes(goal, term)]
+    balance = [row for at, pair in enumerate(pairs) for row in _balance(*pair, encoded, at)]
+    notes = dict.fromkeys(note for pair in pairs for note in _notes(*pair))
     return Selection(
         rows,
         float(search.objective),
         float(min(bound, search.objective)),
         BalanceTable(with_deviations(balance, goals)),
-        (
-            *describe_free(parsed),
-            *describe_collapsed(cells),
-            *resolved.adjustments,
-            *dict.fromkeys(notes),
-        ),
+        (*describe_free(parsed), *describe_collapsed(cells), *resolved.adjustments, *notes),
         {goal.target.name: term.k - term.size for goal, term in pairs if term.ignored},
         tuple((target.name, target.loss) for target in parsed),
     )
@@ -197,11 +194,10 @@ def _term(goal: Goal, data: NDArray[Any], k: int) -> Term:
 def _missing_shares(
     encoded: Encoded, goals: Sequence[Goal], terms: Sequence[Term]
 ) -> dict[int, float]:
-    """Return the share of each target's gaps that `weigh` would hold, were every target hard."""
-    rows = LocalRows(EncodedSample(encoded, None, None, None), keep_row_weights=False)
+    """Return the shares of missing values that `weigh` would hold, were every target hard."""
+    rows = LocalRows(EncodedSample(encoded, None, None, None), Bounds())
     summary = rows.summary()
-    families = find_families(rows.targets, summary.missing.tolist(), rows.total)
-    size = float(summary.rows)
+    families, size = find_families(rows.targets, summary.missing, rows.total), float(summary.rows)
     plan = BlockPlan(summary.places(rows.targets), size, summary.rows, size, families=families)
     demands = []
     for goal, probed in zip(goals, (term.probed for term in terms), strict=True):
@@ -222,7 +218,7 @@ def _refine(search: SwapSearch, random: np.random.Generator) -> float:
     widths = np.cumsum([len(term.sums) for term in terms])
 
     def within(share: float) -> bool:
-        return search.objective - bound <= share * abs(search.objective) + 1e-15
+        return search.objective - bound <= share * abs(search.objective) + ROUNDING
 
     goal = _OPTIMAL if search.rows <= _FEW_ROWS else _CLOSE
     if within(goal) or widths[-1] > _MAX_PROGRAM_LEVELS:
@@ -253,33 +249,29 @@ def _refine(search: SwapSearch, random: np.random.Generator) -> float:
         if within(_OPTIMAL):
             break
         cuts = Cuts.stacked([cuts_at(sums) for sums in visited])
-        outcome = solve_in_integers(
-            cells,
-            cuts,
-            relaxed.counts,
-            working,
-            node_limit=2_000 if few else 50,
-            mip_rel_gap=1e-8 if few else _CLOSE / 5,
+        nodes, gap = (2_000, _EXACT) if few else (50, _CLOSE / 5)
+        found, least = solve_in_integers(
+            cells, cuts, relaxed.counts, working, node_limit=nodes, mip_rel_gap=gap
         )
-        if outcome.counts is None:
+        if found is None:
             break
         if len(working) == len(cells):
-            bound = max(bound, (outcome.bound - 1e-7) * unit)
-        search.consider(cells.rows(outcome.counts, search.chosen, random))
-        sums = cells.features.T @ outcome.counts
+            bound = max(bound, (least - INTEGRAL) * unit)
+        search.consider(cells.rows(found, search.chosen, random))
+        sums = cells.features.T @ found
         if any(np.allclose(sums, seen) for seen in visited):
             break
         visited.append(sums)
     return bound
 
 
-def _balance(goal: Goal, term: Term, column: NDArray[Any]) -> list[BalanceRow]:
+def _balance(goal: Goal, term: Term, encoded: Encoded, index: int) -> list[BalanceRow]:
+    column, counts = encoded.columns[index], encoded.counts(index).tolist()
     rows = len(column)
     everything = term.sums_of(np.arange(rows)) * term.size / (rows - term.ignored)
     spread = 1.0 if goal.target.levels else float(np.nanstd(column))
     found = goal_rows(goal, term.averages(everything), term.averages(term.sums), spread)
-    counts = np.bincount(column if goal.target.levels else np.isnan(column), minlength=len(found))
-    return [attrs.evolve(row, rows=int(count)) for row, count in zip(found, counts, strict=False)]
+    return [attrs.evolve(row, rows=count) for row, count in zip(found, counts, strict=True)]
 
 
 def _notes(goal: Goal, term: Term) -> list[str]:
@@ -290,11 +282,8 @@ def _notes(goal: Goal, term: Term) -> list[str]:
             f"{term.k - term.size} of them, and the target applies to its other {term.size} rows."
         )
     spread = term.spread if isinstance(term, NumberTerm) else 1.0
-    empty = (
-        np.flatnonzero(goal.wanted * (term.supply[:-1] == 0)).tolist()
-        if isinstance(term, LevelTerm)
-        else []
-    )
+    supply = term.supply[:-1] if isinstance(term, LevelTerm) else 1
+    empty = np.flatnonzero(goal.wanted * (supply == 0)).tolist()
     if empty:
         notes.append(f"No row has {listed([goal.target.label(level) for level in empty])}.")
     elif not term.probed.flat and (far := far_from_aim(goal, term.averages(term.sums), spread)):

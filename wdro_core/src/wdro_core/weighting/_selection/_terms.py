@@ -13,12 +13,9 @@ from wdro_core.weighting._selection._programs import Cuts
 
 SLACK = 1e-9  # of a share, or of a column's spread: a quota this near counts as met
 _CHANCE = 2.0  # standard deviations of a count
-
-
-def violation_of(sums: Any, low: Any, high: Any) -> Any:
-    """Measure how far sums lie outside their limits: steep at once, and steeper further out."""
-    excess = np.maximum(np.maximum(low - sums, sums - high), 0)
-    return excess * (1 + excess)
+ROUNDING = 1e-15  # relative, in a sum of a few numbers
+_TANGENT_STEP = 1e-7  # a prox this short stays near its point, and still reveals the slope
+_FINEST_KNOT = 1e-6  # in spreads of a column: the spline's knots grow from here, either way
 
 
 class Term(ABC):
@@ -27,7 +24,7 @@ class Term(ABC):
     A share or mean holds among the rows that have a value, so a free search would flee to rows
     that have none. Their number is therefore pinned, by `pin`, before any search.
 
-    The search minimises weight · loss + rigour · breach of quotas.
+    The search minimises weight · loss + quota_penalty · violation.
     """
 
     sums: Vector
@@ -70,14 +67,19 @@ class Term(ABC):
         return self.probed.value(self.averages(sums))
 
     def violation(self, sums: Vector) -> float:
-        return float(violation_of(sums, self.low, self.high).sum())
+        return float(self.violations(sums).sum())
+
+    def violations(self, sums: Any, entry: int | slice = slice(None)) -> Any:
+        """Measure how far sums lie outside their limits: steep at once, and steeper further out."""
+        excess = np.maximum(np.maximum(self.low[entry] - sums, sums - self.high[entry]), 0)
+        return excess * (1 + excess)
 
     def pinned_quotas(self) -> Cuts:
         entries = sparse.eye_array(len(self.low), format="csr")
         return Cuts.limits(entries, self.low, self.high)
 
-    def quotas(self, leeway: int) -> Cuts:
-        """Return the quotas, for any number of gaps that is within `leeway` of the usual one."""
+    def quotas(self, leeway: float) -> Cuts:
+        """Return the quotas, with the missing values within `leeway` of their usual number."""
         if not self.ignored:
             return self.pinned_quotas()
         entries = sparse.eye_array(len(self.low), format="csr")
@@ -88,17 +90,14 @@ class Term(ABC):
         for sign, edge in zip((-1, 1), self._box_per_row(), strict=True):
             finite = np.flatnonzero(np.isfinite(edge))
             slopes = entries[finite] + sparse.csr_array(edge[finite, None]) @ entries[[-1]]
-            parts.append(
-                Cuts.limits(
-                    sign * slopes, np.full(len(finite), -np.inf), sign * self.k * edge[finite]
-                )
-            )
+            endless = np.full(len(finite), -np.inf)
+            parts.append(Cuts.limits(sign * slopes, endless, sign * self.k * edge[finite]))
         return Cuts.stacked(parts)
 
     def _tangents(self, points: list[Vector], unit: float) -> Cuts:
         """Return tangents near these sums, where one unit of a sum moves its average by `unit`."""
         origin = self.averages(np.zeros(len(self.low)))
-        found = [self.probed.tangent(self.averages(sums), 1e-7) for sums in points]
+        found = [self.probed.tangent(self.averages(sums), _TANGENT_STEP) for sums in points]
         found.append(self.probed.tangent(self.probed.anchor))
         slopes = np.array([np.append(slope * unit, 0) for _, _, slope in found])
         heights = np.array([value + slope @ (origin - point) for point, value, slope in found])
@@ -181,7 +180,7 @@ class NumberTerm(Term):
         self._minimum = self.probed.tangent(self.probed.anchor)
         middle = np.clip(self._sum_at(self._minimum[0][0]), *self.reach)
         widest = max(self.reach[1] - self.reach[0], 1)
-        ladder = np.geomspace(1e-6, 2 * widest, 120)
+        ladder = np.geomspace(_FINEST_KNOT, 2 * widest, 120)
         grid = middle + np.concatenate([-ladder[::-1], [0], ladder])
         self._curve = CubicSpline(grid, [self._loss_at(total) for total in grid])
 
@@ -192,22 +191,19 @@ class NumberTerm(Term):
         return self.loss(np.array([total, 0]))
 
     def _box_per_row(self) -> tuple[Vector, Vector]:
-        slack = SLACK / 100 + 1e-15 * abs(self._centre) / self.spread
+        slack = SLACK / 100 + ROUNDING * abs(self._centre) / self.spread
         lower, upper = (
-            (edge - self._centre) / self.spread for edge in (self.probed.lower, self.probed.upper)
-        )
+            np.array([self.probed.lower, self.probed.upper]) - self._centre
+        ) / self.spread
         return lower - slack, upper + slack
 
     def _box(self) -> tuple[Vector, Vector]:
         low, high = (self.size * edge for edge in self._box_per_row())
         if self._whole:  # so is the total: this shows at once when no total fits
             origin = self.size * self._centre
-            low = np.maximum(
-                low, (np.ceil(origin + low * self.spread) - origin) / self.spread - SLACK
-            )
-            high = np.minimum(
-                high, (np.floor(origin + high * self.spread) - origin) / self.spread + SLACK
-            )
+            least, most = np.ceil(origin + low * self.spread), np.floor(origin + high * self.spread)
+            low = np.maximum(low, (least - origin) / self.spread - SLACK)
+            high = np.minimum(high, (most - origin) / self.spread + SLACK)
         return low, high
 
     def features(self) -> sparse.csr_array:
@@ -223,17 +219,14 @@ class NumberTerm(Term):
         return self._values.take(rows, axis=1)
 
     def changes(self, leaving: Any, entering: Any) -> Vector:
-        return self._moved(0, entering[0] - leaving[0]) + (
-            self._moved(1, entering[1] - leaving[1]) if self.ignored else 0
-        )
+        lacking = self._moved(1, entering[1] - leaving[1]) if self.ignored else 0
+        return self._moved(0, entering[0] - leaving[0]) + lacking
 
     def _moved(self, entry: int, step: Vector) -> Vector:
-        total, low, high = self.sums[entry], self.low[entry], self.high[entry]
-        change = np.zeros(len(step))
-        if np.isfinite([low, high]).any():
-            change += self.quota_penalty * (
-                violation_of(total + step, low, high) - violation_of(total, low, high)
-            )
+        total, change = self.sums[entry], np.zeros(len(step))
+        if np.isfinite([self.low[entry], self.high[entry]]).any():
+            more = self.violations(total + step, entry) - self.violations(total, entry)
+            change += self.quota_penalty * more
         if entry == 0 and not self.probed.flat:
             change += self.weight * (self._curve(total + step) - self._curve(total))
         return change
@@ -259,7 +252,5 @@ class NumberTerm(Term):
         if self.probed.flat:
             return Cuts.none(2)
         ladder = 2.0 ** np.arange(-6, 4, 0.5)
-        totals = np.concatenate(
-            [sums[0] + ladder, sums[0] - ladder, sums[0] * np.linspace(0, 1, 9)]
-        )
+        totals = np.r_[sums[0] + ladder, sums[0] - ladder, sums[0] * np.linspace(0, 1, 9)]
         return self._tangents([np.array([total, 0]) for total in totals], self.spread / self.size)

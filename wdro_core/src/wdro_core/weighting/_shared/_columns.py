@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wdro_core.errors import InputError
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import did_you_mean, listed
 from wdro_core.tables import Columns, Table, fold
 from wdro_core.weighting._shared._covariate import BY_CHANCE, Covariate, Side
@@ -166,9 +166,15 @@ def _are_codes(found: Covariate) -> bool:
             return True
     if counts[levels % _HEAPED == 0].sum() > 2 * len(both) / _HEAPED and len(levels) > FEW_LEVELS:
         return False
+    steps = jagged_steps(counts)
+    return bool(np.count_nonzero(np.diff(steps[steps != 0])) > max(_TURNING * len(steps), 1))
+
+
+def jagged_steps(counts: Codes) -> Codes:
+    """Return the sign of each change in rows from one value to the next, or 0 if it is smooth."""
     steps, sums = np.diff(counts), counts[1:] + counts[:-1]
-    signs = np.sign(steps[np.abs(steps) > np.maximum(_JAGGED * sums, _BEYOND_CHANCE * sums**0.5)])
-    return bool(np.count_nonzero(np.diff(signs)) > max(_TURNING * len(steps), 1))
+    is_jagged = np.abs(steps) > np.maximum(_JAGGED * sums, _BEYOND_CHANCE * np.sqrt(sums))
+    return np.asarray(np.sign(steps) * is_jagged)
 
 
 def _is_id(*sides: Vector) -> bool:

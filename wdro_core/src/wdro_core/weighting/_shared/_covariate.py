@@ -25,6 +25,7 @@ from wdro_core.weighting._estimation._start import starting_sample
 BY_CHANCE = 5
 """Where fewer rows than this were to be expected, a sample may have none by chance."""
 
+NO_SPREAD = 1e-12  # beside a mean: values that differ by less are equal but for rounding
 _MOST_BANDS = 100  # with no band among so many levels, a column has none
 _NOTABLE = 0.01  # a smaller share of the population out of reach is not worth a sentence
 
@@ -68,7 +69,7 @@ class Side:
 
 @attrs.frozen(eq=False)
 class Covariate:
-    """A column on both sides: codes with −1 for a gap, or numbers with NaN.
+    """A column on both sides: codes with −1 where it is missing, or numbers with NaN.
 
     Attributes:
         labels: The levels that the codes of both sides stand for. None for numbers.
@@ -102,7 +103,7 @@ class Covariate:
         return whole.regrouped([[code] for code in used], [labels[code] for code in used])
 
     def regrouped(self, groups: list[list[int]], labels: list[Any]) -> Self:
-        """Make a level of each group of codes. Codes in no group become gaps."""
+        """Make a level of each group of codes. Codes in no group become missing."""
         lookup = np.full(len(self.labels or ()) + 1, -1)
         for code, group in enumerate(groups):
             lookup[group] = code
@@ -139,7 +140,7 @@ class Covariate:
         if self.labels is None:
             sides = (self.population, theirs, wanted), (self.sample, before, was)
             spreads = (math.sqrt(self.means((x - mean) ** 2, w)[0]) for x, w, mean in sides)
-            sds = [next((sd for sd in spreads if sd > 1e-12 * abs(wanted[0])), 1.0)]
+            sds = [next((sd for sd in spreads if sd > NO_SPREAD * abs(wanted[0])), 1.0)]
         else:
             sds = list(map(share_sd, wanted, was))
         kind = "mean" if self.labels is None else "shares"
@@ -175,13 +176,13 @@ def _in_common_levels(name: Hashable, *tables: Table) -> list[Categories]:
         bands = (read_band(level) for level in levels[:_MOST_BANDS] if isinstance(level, str))
         may_fit = table.value_labels(name) or any(band and band.is_range for band in bands)
         if may_fit and None in match_levels(own.labels, levels):
-            codes, gap = locate(table, name, levels).astype(np.intp), len(levels)
-            strays = gap + own.codes.astype(np.intp)
-            codes = np.where(codes > gap, strays, np.where(codes == gap, -1, codes))
+            codes, missing = locate(table, name, levels).astype(np.intp), len(levels)
+            strays = missing + own.codes.astype(np.intp)
+            codes = np.where(codes > missing, strays, np.where(codes == missing, -1, codes))
             found[fine] = Categories(codes, (*levels, *own.labels))
             break
     return found
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+    return f"{100 * share:.2g}%" if 100 * share < 10 else f"{share:.0%}"

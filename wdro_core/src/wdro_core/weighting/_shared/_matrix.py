@@ -16,7 +16,7 @@ from wdro_core.weighting._shared._covariate import Covariate
 class CovariateMatrix:
     """An intercept, standardised amounts and an indicator for each level, as rows × columns.
 
-    A gap has its own side's mean or shares.
+    A missing value has its own side's mean or shares.
 
     Attributes:
         terms: The name of each column.

@@ -1,4 +1,4 @@
-"""ADMM on the prox hooks alone.
+"""ADMM (Boyd et al. 2011) with Anderson acceleration. It needs only each component's `prox`.
 
 It works in x = n·w, so that tolerances mean the same for any number of rows. The variables are
 a copy of x for the regularizer, a copy for the bounds, and the averages z for the losses. One
@@ -26,43 +26,39 @@ from wdro_core.weighting._solver._dual import (
     run_dual,
 )
 
-TOLERANCE = 1e-7
-MAX_ITERATIONS = 20_000
-_MEMORY = 10
-_TRIALS = 200
+TOLERANCE = 1e-7  # ADMM converges only linearly, so the dual method supplies the last digits
+MAX_ITERATIONS = 20_000  # a hundred times what a problem with a solution usually takes
+_MEMORY, _MEMORY_RIDGE = 10, 1e-10  # the steps extrapolated from, which are nearly collinear
+_FIRMNESS = 1e3, 4.0  # of an exact average and of any other, beside the rows' own curvature
+_LEAST_ROWS = 1e-3  # a column of zeros is scaled as though it had this part of a row
+_SMALL_WEIGHT, _SMALL_DUAL = 0.01, 1e-6  # below these, residuals are absolute and not relative
+_RHO_CHANGE, _RHO_RANGE = (0.01, 100), (1e-12, 1e12)  # the square of one update, and all of them
+_LEAST_FREEDOM, _LEAST_RATIO = 1e-6, 1e-3  # so that polishing can move any weight a little
+_TRIAL_RHOS, _TRIALS = (0.003, 0.03, 0.3, 3.0), 200  # without convexity, no rho suits every problem
+_TIE_BREAK = 0.999, 1.001  # equal entries would leave the choice among rows to their order
+_TINY = 1e-300  # keeps 0 / 0 from arising
 
 
 class _Splitting:
     """The two steps, on a state that holds both copies of x and then z, scaled to its metric."""
 
     def __init__(
-        self,
-        problem: DualProblem,
-        block: MatrixBlock,
-        regularizer: Any,
-        groups: Codes | None,
+        self, problem: DualProblem, block: MatrixBlock, regularizer: Any, groups: Codes | None
     ) -> None:
         self.problem, self.regularizer = problem, regularizer
         self.regularize = ScaledProx(regularizer)
-        self.groups = groups
+        self.block, self.groups, aims = block, groups, problem.aims
         self.sizes = np.ones(block.length) if groups is None else np.bincount(groups).astype(float)
         self.n = n = int(self.sizes.sum())
-        self.block = block
-        aims = problem.aims
         self.mass = np.broadcast_to(block.units.mass, block.length)
         with np.errstate(invalid="ignore"):
-            ends = [
-                np.where(self.mass > 0, end * self.mass, 0)
-                for end in block.units.box(problem.bounds)
-            ]
-        self.lower, self.upper = map(self.spread, ends)
-        share = self.sizes / n
-        curvature = DualHessian(self.block.gram(share), problem.mixing)
-        # Each average is scaled by the size of its column. Exact ones are held much more firmly.
-        size = np.maximum(curvature.diagonal, 1e-3 / n)
+            ends = [end * self.mass for end in block.units.box(problem.bounds)]
+        self.lower, self.upper = (self.spread(np.where(self.mass > 0, end, 0)) for end in ends)
+        curvature = DualHessian(block.gram(self.sizes / n), problem.mixing)
+        size = np.maximum(curvature.diagonal, _LEAST_ROWS / n)
         for penalty in aims.penalties:
             size[penalty.rows] = size[penalty.rows].mean()
-        self.softness = aims.even(size / np.where(aims.lower == aims.upper, 1e3, 4.0))
+        self.softness = aims.even(size / np.where(aims.lower == aims.upper, *_FIRMNESS))
         self.metric = np.sqrt(n / self.softness)
         self._solve = curvature.solver(2 * self.softness)
 
@@ -129,7 +125,7 @@ class _Anderson:
         changes = self._changes[:used]
         self._gram[slot, :used] = self._gram[:used, slot] = changes @ changes[slot]
         gram = self._gram[:used, :used]
-        ridge = 1e-10 * (gram.trace() + residual @ residual) + 1e-300
+        ridge = _MEMORY_RIDGE * (gram.trace() + residual @ residual) + _TINY
         mix = np.linalg.solve(gram + ridge * np.eye(used), changes @ residual)
         return np.asarray(plain - mix @ self._moves[:used])
 
@@ -154,7 +150,7 @@ def run_admm(
     assert isinstance(block, MatrixBlock)
     split = _Splitting(problem, block, regularizer, groups)
     if not is_convex(regularizer):
-        return _search(split, progress)
+        return _best_trial(split, progress)
     state = split.start()
     rho = split.regularize.curvature(state[: split.n])
     anderson = _Anderson(len(state))
@@ -169,10 +165,10 @@ def run_admm(
             state, last_size = fallback, math.inf
             anderson.forget()
             continue
-        scale = np.abs(point) + 0.01
+        scale = np.abs(point) + _SMALL_WEIGHT
         scale[2 * split.n :] = split.metric * np.sqrt(problem.aims.typical)
         primal = float(np.max(np.abs(residual) / scale))
-        dual = size / (float(np.linalg.norm(state - point)) + 1e-6 * math.sqrt(split.n))
+        dual = size / (float(np.linalg.norm(state - point)) + _SMALL_DUAL * math.sqrt(split.n))
         if progress:
             progress(iteration, primal)
         # Where every dual is 0, as without a regularizer, only the first test can pass.
@@ -182,11 +178,7 @@ def run_admm(
         fallback, last_size = state + residual, size
         if iteration >= review:
             review, prices = iteration + max(20, iteration // 5), rho * (state - point)
-            better = (
-                rho
-                if reviewed is None
-                else _balanced(rho, point - reviewed[0], prices - reviewed[1])
-            )
+            better = _balanced(rho, point - reviewed[0], prices - reviewed[1]) if reviewed else rho
             reviewed = point, prices
             if better != rho:
                 rho, state, last_size = better, point + prices / better, math.inf
@@ -203,10 +195,10 @@ def run_admm(
 
 def _balanced(rho: float, primal_move: Vector, dual_move: Vector) -> float:
     """Move rho toward the curvature along which the iterates have lately been travelling."""
-    ratio = (np.linalg.norm(dual_move) + 1e-300) / (rho * np.linalg.norm(primal_move) + 1e-300)
+    ratio = (np.linalg.norm(dual_move) + _TINY) / (rho * np.linalg.norm(primal_move) + _TINY)
     if 1 / 3 < ratio < 3:
         return rho
-    return float(np.clip(rho * np.clip(ratio, 0.01, 100) ** 0.5, 1e-12, 1e12))
+    return float(np.clip(rho * np.clip(ratio, *_RHO_CHANGE) ** 0.5, *_RHO_RANGE))
 
 
 def _polish(split: _Splitting, state: Vector, rho: float) -> Query:
@@ -214,24 +206,24 @@ def _polish(split: _Splitting, state: Vector, rho: float) -> Query:
     mass = np.where(split.mass > 0, split.mass, np.inf)
     ratios = split.gather(split.regularize(state, rho)) / mass
     freedom = split.gather(split.regularize.slopes(state, rho)) * split.n / split.sizes
-    slopes = freedom.clip(1e-6, 1) * (np.abs(ratios) + 1e-3)
-    nudge = Distance(Tangent(ratios, slopes))
+    slopes = freedom.clip(_LEAST_FREEDOM, 1) * (np.abs(ratios) + _LEAST_RATIO)
     hard = split.problem.confined()
-    attempt = run_dual(hard, nudge, np.zeros(len(hard.aims.lower)), patience=40)
+    attempt = run_dual(
+        hard, Distance(Tangent(ratios, slopes)), np.zeros(len(hard.aims.lower)), patience=40
+    )
     if attempt.status != "optimal":
         raise ConvergenceError(
-            f"ADMM left a target missed by {attempt.point.residual:.2g}. Loosen the targets or "
+            f"ADMM left a target missed by {attempt.dual_residual:.2g}. Loosen the targets or "
             'the bounds, or use the regularizer "kl" or "chi-square".'
         )
-    return hard.query(nudge, attempt.point.y)
+    return attempt.query
 
 
 def _trials(split: _Splitting) -> Iterator[Vector]:
-    """Yield the regularizer's copy of x along plain runs. No rho suits every problem."""
+    """Yield the regularizer's copy of x along plain runs."""
     start = split.start()
-    # Equal entries would leave the choice among rows to their order.
-    start[: split.n] *= np.random.default_rng(0).uniform(0.999, 1.001, split.n)
-    for rho in (0.003, 0.03, 0.3, 3.0):
+    start[: split.n] *= np.random.default_rng(0).uniform(*_TIE_BREAK, split.n)
+    for rho in _TRIAL_RHOS:
         state = start
         for _ in range(_TRIALS):
             point = split.prox(state, rho)
@@ -239,18 +231,17 @@ def _trials(split: _Splitting) -> Iterator[Vector]:
             state = state + split.project(2 * point - state) - point
 
 
-def _search(split: _Splitting, progress: Progress | None) -> DualOptimum:
+def _best_trial(split: _Splitting, progress: Progress | None) -> DualOptimum:
     """With a regularizer that is not convex, keep the best weights met."""
     aims, regularizer = split.problem.aims, split.regularizer
+    has_value = has_hooks(regularizer, "value")
     best, least = np.zeros(0), (math.inf, math.inf)
     for iteration, x in enumerate(_trials(split), 1):
         shares = split.gather(x)
         f = split.averages(shares)
         strayed = np.abs(x - split.spread(shares).clip(split.lower, split.upper)).max()
         missed = max(float(aims.violation(f).max()), float(strayed), ROUNDING_FLOOR)
-        cost = aims.cost(f) + (
-            regularizer.value(x / split.n) if has_hooks(regularizer, "value") else 0
-        )
+        cost = aims.cost(f) + (regularizer.value(x / split.n) if has_value else 0)
         if (missed, cost) < least:
             best, least = shares, (missed, cost)
         if progress:

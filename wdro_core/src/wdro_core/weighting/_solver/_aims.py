@@ -13,6 +13,17 @@ from wdro_core.registry import has_hooks
 
 Mask = NDArray[np.bool_]
 
+_NUDGE, _LAM_REACH = 1e-6, 1e3  # a difference's step: this part of |f| + lam / reach, capped at 1
+_CENTRE_NUDGE = 1e-11  # and this part of the centre, so that adding that back does not erase it
+_ZERO_DUAL = 1e-9  # a smaller multiplier is rounding, which an infinite end would magnify
+_LEAST_TYPICAL = 1e-8  # the mean square given to a level without rows
+_CONSTANT = 1e-13  # a column that varies by less, beside its centre, varies only through rounding
+
+
+def usable_scale(spread: float, centre: float) -> float:
+    """Return what to divide a centred column by: its spread, if it has one."""
+    return spread if spread > _CONSTANT * abs(centre) else abs(centre) or 1.0
+
 
 @attrs.frozen(eq=False)
 class Penalty:
@@ -36,9 +47,8 @@ class Penalty:
 
     def slope(self, point: Vector, lam: float) -> Vector:
         """Differentiate the prox: a diagonal if it acts entry by entry, or else a matrix."""
-        step = 1e-6 * (np.abs(point) + 1e-3 * min(lam, 1e3)) + 1e-11 * np.abs(
-            self.centre / self.scale
-        )
+        step = _NUDGE * (np.abs(point) + 1 / _LAM_REACH * min(lam, _LAM_REACH))
+        step += _CENTRE_NUDGE * np.abs(self.centre / self.scale)
         return prox_slope(lambda moved: self.prox(moved, lam), point, step)
 
 
@@ -52,7 +62,7 @@ class Aims:
         typical: The mean square of each column, under the reference weights.
         owner: The position of the target that each average belongs to, or −1 for the sum.
         is_share: Whether each column is known to have no negative entry.
-        is_held: Whether an average is the share of a target's gaps, which is no one's to change.
+        is_held: Whether an average is the share of rows that lack a value, which no fix may move.
         penalties: The losses that do more than confine their averages.
         give: Where this is positive, an interval turns into (distance from it)² / (2 give).
     """
@@ -129,9 +139,9 @@ class Aims:
                 total += float(np.sum((own - penalty.prox(own, 1.0)) ** 2))
         return total
 
-    def gap(self, f: Vector, y: Vector) -> float | None:
+    def duality_gap(self, f: Vector, y: Vector) -> float | None:
         """Return l(f) + l*(−y) + y·f, the losses' part of the duality gap, if hooks allow it."""
-        y = np.where(np.abs(y) < 1e-9, 0.0, y)
+        y = np.where(np.abs(y) < _ZERO_DUAL, 0.0, y)
         ends = np.select([y > 0, y < 0], [self.lower, self.upper], f)
         parts = y * (f - ends)
         for penalty in self.penalties:
@@ -179,7 +189,7 @@ class AimsBuilder:
             )
         ends = (lower - centre) / scale, (upper - centre) / scale
         flags = (np.full(size, flag) for flag in (owner, is_share, is_held))
-        self._parts.append((*ends, np.maximum(typical, 1e-8), *flags))
+        self._parts.append((*ends, np.maximum(typical, _LEAST_TYPICAL), *flags))
         self._size += size
 
     def build(self) -> Aims:

@@ -14,12 +14,14 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.convex import RAKING, Distance
+from wdro_core.convex import Distance
 from wdro_core.numerics import Vector
 from wdro_core.numerics.gram import MAX_DENSE
 from wdro_core.weighting._solver._bounds import Bounds, WeightUnits
 
 T = TypeVar("T")
+
+HUGE = 1e300  # stands in for an overflow, since ∞ · 0 is NaN
 
 
 @attrs.frozen(eq=False)
@@ -29,11 +31,6 @@ class Query:
     distance: Distance
     bounds: Bounds
     y: Vector
-
-    @classmethod
-    def at_reference(cls, size: int) -> Self:
-        """The query that gives every unit the ratio 1."""
-        return cls(RAKING, Bounds(), np.zeros(size))
 
     @property
     def factorises(self) -> bool:
@@ -95,8 +92,7 @@ class UnitRun:
         if query.factorises:
             return cls(rows, units, ratios, slopes)
         clipped = np.clip(ratios, *units.box(query.bounds))
-        # The cap keeps a slope that overflowed beyond a bound from becoming ∞ · 0.
-        slopes = np.minimum(slopes, 1e300)
+        slopes = np.minimum(slopes, HUGE)
         slopes *= clipped == ratios
         return cls(rows, units, clipped, slopes)
 

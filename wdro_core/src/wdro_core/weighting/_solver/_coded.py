@@ -16,6 +16,8 @@ from wdro_core.weighting._solver._bounds import WeightUnits
 _RUN = 2**15
 """The units evaluated at a time: few enough for every intermediate array to stay in cache."""
 
+_MAX_SCORE = 300  # the exponential of this can still be squared
+
 
 @attrs.frozen(eq=False, slots=False)
 class CodedBlock(UnitBlock):
@@ -57,12 +59,13 @@ class CodedBlock(UnitBlock):
 
     def matrix(self) -> Any:
         """Write out the columns as a sparse matrix, with a row for each."""
-        rows = self.length
-        parts = [factor.slots[factor.members][factor.codes] for factor in self.factors]
-        slots = np.hstack([*parts, np.broadcast_to(self.slots, (rows, len(self.slots)))])
-        width = slots.shape[1]
-        entries = np.hstack([np.ones((rows, width - len(self.slots))), self.values.T])
-        starts = np.arange(rows + 1) * width
+        rows, coded = self.length, sum(factor.width for factor in self.factors)
+        width = coded + len(self.slots)
+        index = np.int32 if rows * width < 2**31 else np.int64
+        parts = [f.slots[f.members].astype(index).take(f.codes, axis=0) for f in self.factors]
+        slots = np.hstack([*parts, np.tile(self.slots.astype(index), (rows, 1))])
+        entries, starts = np.ones((rows, width)), np.arange(rows + 1, dtype=index) * width
+        entries[:, coded:] = self.values.T
         return sparse.csc_array((entries.ravel(), slots.ravel(), starts), shape=(self.size, rows))
 
     def merged(self, keep_row_weights: bool) -> RowBlock:
@@ -81,13 +84,13 @@ class CodedBlock(UnitBlock):
             return self
         # Counting is bound by cache misses, so small counts come first. The sum shows an overflow.
         for kind in (np.uint16, np.float64)[weighted:]:
-            cross = CrossTable(factors[0], factors[1], dtype=kind)
+            cross = CrossTable.of(factors[0], factors[1], dtype=kind)
             for rows, codes in self._pieces():
                 cross.add(codes[0], codes[1], kind(1) if counted is None else counted[rows])
-            if weighted or cross.table().sum(dtype=np.uint32) == self.length:
+            if weighted or cross.matrix().sum(dtype=np.uint32) == self.length:
                 break
         bare = tuple(attrs.evolve(factor, codes=np.empty(0, np.intp)) for factor in factors)
-        return TableBlock(self.size, bare, np.asarray(cross.table(), dtype=float), each)
+        return TableBlock(self.size, bare, np.asarray(cross.matrix(), dtype=float), each)
 
     def _pieces(self) -> Iterator[tuple[slice, list[Codes]]]:
         for start in range(0, self.length, _RUN):
@@ -119,7 +122,7 @@ def _multipliers(query: Query, scores: list[Vector]) -> list[Vector] | None:
     """Return a number for each cell of each factor, if a row's ratio is the product of its own."""
     # Scores can be huge and cancel between factors, so the greatest of each is made the same.
     tops = [float(own.max()) for own in scores]
-    if not query.factorises or not sum(tops) < 300:
+    if not query.factorises or not sum(tops) < _MAX_SCORE:
         return None
     common = sum(tops) / len(tops)
     shifted = (own + (common - top) for own, top in zip(scores, tops, strict=True))

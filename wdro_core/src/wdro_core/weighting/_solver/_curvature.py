@@ -9,6 +9,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from wdro_core.numerics import Vector
 
+_FIRST_JITTER = 1e-11  # redundant columns make H singular, and rounding can tip it below that
+_CG_RTOL, _CG_ATOL, _CG_STEPS = 1e-10, 1e-15, 2000  # the next Newton step mends what these leave
+
 
 class DualHessian:
     """The matrix A H Aᵀ, for a Hessian H and a sparse A that mixes its columns (or None).
@@ -45,8 +48,7 @@ class DualHessian:
             try:
                 factor = linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)
             except linalg.LinAlgError:
-                # Redundant columns make H singular, and rounding can tip it below that.
-                jitter = max(100 * jitter, 1e-11)
+                jitter = max(100 * jitter, _FIRST_JITTER)
             else:
                 return lambda right: linalg.cho_solve(factor, right, check_finite=False)
 
@@ -66,6 +68,5 @@ class DualHessian:
             return scale * product
 
         operator = LinearOperator((len(right),) * 2, times, dtype=np.float64)
-        return np.asarray(
-            scale * cg(operator, scale * right, rtol=1e-10, atol=1e-15, maxiter=2000)[0]
-        )
+        found, _ = cg(operator, scale * right, rtol=_CG_RTOL, atol=_CG_ATOL, maxiter=_CG_STEPS)
+        return np.asarray(scale * found)

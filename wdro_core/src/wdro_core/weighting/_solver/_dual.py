@@ -1,9 +1,13 @@
-"""The dual method: damped Newton steps on m unknowns, with one pass over the rows for each."""
+"""The dual method: calibration by Newton's method on the multipliers (Deville and Särndal 1992).
+
+Each step is damped as Levenberg and Marquardt's is, and takes one pass over the rows. It needs the
+regularizer's `ratio`, and each loss's `interval` or `prox`.
+"""
 
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import attrs
 import numpy as np
@@ -25,7 +29,15 @@ TOLERANCE = 1e-11
 ROUNDING_FLOOR = 1e-9
 """The largest residual accepted once rounding has stopped all progress."""
 
+_ROUNDING, _WORST_ROUNDING = 4e-15, 1e-8  # what each unit of a large multiplier adds, and the cap
 _SWITCHED_OFF = -800.0  # exp underflows to 0 here
+_OVERFLOWED = 1e100  # an average this large comes from a step that went too far
+_LEAST_SIZE = 1e-3  # the residual of a rarer level is measured against this share
+_FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-12  # per unit of error; the least also serves as a ridge
+_EMPTY_RIDGE = 1e-18  # for a column whose rows are all at bounds, and so has no curvature
+_SHORTEST_STEP, _NOISY_STEP = 1e-6, 1e-2  # what a failed and a noisy search count as, in damping
+_SETTLED = 1e-4  # below this error a Hessian may be reused; a step is solved to this part of it
+_ENOUGH = 0.7  # a step is taken once the error, or else the slope, has fallen to this part
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -57,7 +69,7 @@ class DualProblem:
 
 @attrs.frozen(eq=False)
 class DualPoint:
-    """Dual variables, and what a pass found there."""
+    """Multipliers, and what a pass found there. `error` is the residual relative to its size."""
 
     y: Vector
     moments: Moments
@@ -67,19 +79,11 @@ class DualPoint:
 
 
 @attrs.frozen(eq=False)
-class Attempt:
-    """The best point of a run, and how the run ended. "infeasible" is proved."""
-
-    status: Literal["optimal", "infeasible", "stalled"]
-    point: DualPoint
-    iterations: int
-
-
-@attrs.frozen(eq=False)
 class DualOptimum:
-    """A solved problem.
+    """The best point that a solver reached.
 
     Attributes:
+        status: "optimal"; "infeasible", which is proved; "stalled"; or "heuristic".
         query: Gives the ratios, when it is put to the problem's blocks.
         y: The dual variables.
         means: The weighted mean of each column.
@@ -103,21 +107,23 @@ def run_dual(
     patience: int = 15,
     done: int = 0,
     progress: Progress | None = None,
-) -> Attempt:
+) -> DualOptimum:
     """Iterate until optimal, until proved infeasible, or for `patience` steps without progress."""
     search = _DampedNewton(problem, distance)
     point = search.first_point(start)
     best, milestone, waited, iteration = point, point.error, 0, done
     if progress and done and point.error <= TOLERANCE:
         progress(done, point.residual)
+    status = "optimal"
     while point.error > TOLERANCE:
-        rounding = 4e-15 * float(np.abs(best.y).max())
-        if waited >= 3 and best.residual <= min(max(rounding, ROUNDING_FLOOR), 1e-8):
+        rounding = _ROUNDING * float(np.abs(best.y).max())
+        if waited >= 3 and best.residual <= min(max(rounding, ROUNDING_FLOOR), _WORST_ROUNDING):
             break
         if waited and problem.aims.softness is not None and best.residual <= rounding:
             break
         if waited >= patience or not math.isfinite(point.error):
-            return Attempt("stalled", best, iteration)
+            status = "stalled"
+            break
         point = search.step(point, best.error)
         iteration += 1
         best = min(best, point, key=lambda found: (found.residual > ROUNDING_FLOOR, found.error))
@@ -127,15 +133,19 @@ def run_dual(
             (point.error, 0) if point.error < milestone / 2 else (milestone, waited + 1)
         )
         if waited and iteration > 1 and _separates(problem, point.y):
-            return Attempt("infeasible", best, iteration)
-    return Attempt("optimal", best, iteration)
+            status = "infeasible"
+            break
+    query, missed = problem.query(distance, best.y), float(problem.aims.violation(best.f).max())
+    return DualOptimum(
+        status, "dual", query, best.y, best.moments.means, iteration, missed, best.residual
+    )
 
 
 class _DampedNewton:
     def __init__(self, problem: DualProblem, distance: Distance) -> None:
         self._problem, self._distance = problem, distance
         self._aims = problem.aims
-        self._damping = 1e-3
+        self._damping = _FIRST_DAMPING
         self._last_error = 0.0
         self._curvature: DualHessian | None = None
 
@@ -159,7 +169,7 @@ class _DampedNewton:
     def step(self, point: DualPoint, least_error: float) -> DualPoint:
         aims = self._aims
         # While steps converge this fast, the Hessian is no longer changing.
-        settled = point.error < min(1e-4, self._last_error / 100)
+        settled = point.error < min(_SETTLED, self._last_error / 100)
         self._last_error = point.error
         if point.moments.hessian is None and not (settled and self._curvature):
             point = self._at(point.y)
@@ -167,13 +177,13 @@ class _DampedNewton:
             self._curvature = DualHessian(point.moments.hessian, self._problem.mixing)
         curvature = self._curvature
         damping = self._damping * min(point.error, 1.0) * aims.typical
-        damping += 1e-12 * curvature.diagonal + 1e-18 * aims.typical
+        damping += _LEAST_DAMPING * curvature.diagonal + _EMPTY_RIDGE * aims.typical
         model = NewtonModel(aims, point.y, point.f, curvature, damping)
-        tolerance = max(1e-4 * min(point.error, 1.0), TOLERANCE / 10) * self._sizes(point.f)
+        tolerance = max(_SETTLED * min(point.error, 1.0), TOLERANCE / 10) * self._sizes(point.f)
         step = model.best_step(tolerance)
         point, length = self._along(point, step, point.f + model.moved(step), least_error, settled)
-        self._damping = self._damping / 10 if length == 1 else self._damping / max(length, 1e-6)
-        self._damping = min(max(self._damping, 1e-12), 1.0)
+        divisor = 10 if length == 1 else max(length, _SHORTEST_STEP)
+        self._damping = min(max(self._damping / divisor, _LEAST_DAMPING), 1.0)
         return point
 
     def _along(
@@ -191,25 +201,25 @@ class _DampedNewton:
         def slope_at(length: float) -> float:
             nonlocal reached
             reached = self._at(origin.y + length * step, length == 1 and not settled)
-            if reached.error < 0.7 * least_error:
+            if reached.error < _ENOUGH * least_error:
                 return 0.0
             return float((reached.f - aim) @ step) if math.isfinite(reached.error) else math.inf
 
         if not initial < 0:
             return origin, 0.0
         if origin.residual <= ROUNDING_FLOOR and slope_at(1.0) > -initial:
-            return origin, 1e-2  # slopes are too noisy here to search by
-        length = line_search(slope_at, initial, flat=0.7) if reached is origin else 1.0
+            return origin, _NOISY_STEP  # slopes are too noisy here to search by
+        length = line_search(slope_at, initial, flat=_ENOUGH) if reached is origin else 1.0
         return (reached if length else origin), length
 
     def _sizes(self, f: Vector) -> Vector:
-        return np.maximum(np.maximum(self._aims.typical, np.minimum(np.abs(f), 1)), 1e-3)
+        return np.maximum(np.maximum(self._aims.typical, np.minimum(np.abs(f), 1)), _LEAST_SIZE)
 
     def _at(self, y: Vector, hessian: bool = True) -> DualPoint:
         problem = self._problem
         found = problem.blocks.total(moments, problem.query(self._distance, y), hessian)
         f = problem.averages(found.means)
-        if not np.abs(f).max() < 1e100:
+        if not np.abs(f).max() < _OVERFLOWED:
             return DualPoint(y, found, f, math.inf, math.inf)
         residual = self._aims.residual(f, y)
         return DualPoint(
@@ -217,25 +227,8 @@ class _DampedNewton:
         )
 
 
-@attrs.frozen
-class _Reach:
-    """Sums that bound the greatest Σ wᵢ uᵢ over weights within their bounds."""
-
-    at_best_bound: float
-    at_lower_bound: float
-    lower_mass: float
-    top_score: float
-
-    def __add__(self, other: Self) -> "_Reach":
-        return _Reach(
-            self.at_best_bound + other.at_best_bound,
-            self.at_lower_bound + other.at_lower_bound,
-            self.lower_mass + other.lower_mass,
-            max(self.top_score, other.top_score),
-        )
-
-
-def _reach(block: RowBlock, query: Query) -> _Reach:
+def _reach(block: RowBlock, query: Query) -> list[tuple[float, ...]]:
+    """Return Σ w u at each unit's best bound and at its lower one, Σ w there, and the top u."""
     block = block.listed
     scores = block.scores(query.y)
     mass = np.broadcast_to(block.units.mass, scores.shape)
@@ -244,11 +237,11 @@ def _reach(block: RowBlock, query: Query) -> _Reach:
         low = lower * scores
         best = mass @ np.maximum(low, upper * scores) if np.isfinite(upper).all() else math.inf
         top = scores.max(where=mass > 0, initial=-math.inf)
-        return _Reach(float(best), float(mass @ low), float((mass * lower).sum()), float(top))
+        return [(best, mass @ low, (mass * lower).sum(), top)]
 
 
 def _separates(problem: DualProblem, y: Vector) -> bool:
-    """Say whether y proves infeasibility: y·f is less for all weights than the aims allow."""
+    """Say whether y is a Farkas certificate: y·f is less for all weights than the aims allow."""
     aims = problem.aims
     if aims.softness is not None:
         return False
@@ -256,6 +249,7 @@ def _separates(problem: DualProblem, y: Vector) -> bool:
     usable = np.isfinite(ends)
     y = np.where(usable, y, 0.0)
     needed = y[usable] @ ends[usable] - ROUNDING_FLOOR * np.abs(y).sum()
-    reach = problem.blocks.total(_reach, problem.query(LINEAR, y))
-    all_on_top = reach.at_lower_bound + (1 - reach.lower_mass) * reach.top_score
-    return bool(reach.at_best_bound < needed or (math.isfinite(all_on_top) and all_on_top < needed))
+    *sums, tops = zip(*problem.blocks.total(_reach, problem.query(LINEAR, y)), strict=True)
+    at_best_bound, at_lower_bound, lower_mass = (sum(map(float, each)) for each in sums)
+    all_on_top = at_lower_bound + (1 - lower_mass) * float(max(tops))
+    return bool(at_best_bound < needed or (math.isfinite(all_on_top) and all_on_top < needed))

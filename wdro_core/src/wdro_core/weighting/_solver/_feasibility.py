@@ -1,19 +1,27 @@
 """Explains why no weights exist, and finds the smallest change after which some do.
 
-Every question here is answered by the dual method, so the answers are the same on a cluster.
+The nearest point comes from the quadratic penalty method, and a minimal conflict from a deletion
+filter. Both ask only the dual method, so the answers are the same on a cluster.
 """
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
 
-from wdro_core.convex import LINEAR, Pair
+from wdro_core.convex import LINEAR
 from wdro_core.numerics import Vector
 from wdro_core.weighting._solver._blocks import RowBlock
 from wdro_core.weighting._solver._bounds import Bounds
-from wdro_core.weighting._solver._dual import ROUNDING_FLOOR, DualProblem, run_dual
+from wdro_core.weighting._solver._dual import (
+    ROUNDING_FLOOR,
+    TOLERANCE,
+    DualOptimum,
+    DualProblem,
+    run_dual,
+)
 
 _WIDEST = 1e7
 """A bound that must be widened by this factor is dropped."""
@@ -21,13 +29,19 @@ _WIDEST = 1e7
 _INSET = 1e-8
 """The part of the way from the edge of reach to its middle that makes up for rounding."""
 
+_MOST_INSET = 1e-4  # however doubtful the edge is, since the user sees this as a further change
+_INNER_SOFTNESS = 1e3  # penalties this soft hardly move the weights, and so give that middle
+_LEAST_VARIANCE = 1e-3  # lets a share of 0 move too
+NOISE = 1e-12  # numbers that differ by less are equal but for rounding
+_FIRST_WIDENING, _FIRST_NARROWING, _PRECISION = 1.5, 1.01, 1.001  # bounds are shown to 3 digits
+
 
 def _room(block: RowBlock, bounds: Bounds) -> Vector:
     block = block.listed
     mass = np.broadcast_to(block.units.mass, block.length)
     lower, upper = (np.broadcast_to(end, mass.shape)[mass > 0] for end in block.units.box(bounds))
     mass = mass[mass > 0]
-    return np.array([mass @ lower, mass @ upper, np.sum(lower > upper + 1e-12 * np.abs(upper))])
+    return np.array([mass @ lower, mass @ upper, np.sum(lower > upper + NOISE * np.abs(upper))])
 
 
 def has_room(problem: DualProblem) -> bool:
@@ -35,7 +49,7 @@ def has_room(problem: DualProblem) -> bool:
     if not problem.bounds.given:
         return True
     least, most, crossed = problem.blocks.total(_room, problem.bounds)
-    return bool(least <= 1 + 1e-11 and most >= 1 - 1e-11 and not crossed)
+    return bool(least <= 1 + TOLERANCE and most >= 1 - TOLERANCE and not crossed)
 
 
 @attrs.frozen(eq=False)
@@ -55,29 +69,31 @@ def find_nearest(
 ) -> Nearest:
     """Project the hard targets onto what weights can reach, in least squares.
 
-    Those at the positions `held` stay as they are. With the others as penalties of falling `softness`,
-    the solution becomes linear in `softness`, so two points give its limit. `variances` says how
-    readily each hard average moves, if not by its variance.
+    Those at the positions `held` stay as they are. With the others as ever firmer penalties, the
+    solution becomes linear in their softness, so two points give its limit. Each squared change is
+    divided by its entry of `variances`: by default a share's size, or a column's variance.
     """
     problem = problem.confined()
     aims = problem.aims
     free = ~np.isin(aims.owner, [-1, *held]) & ~aims.is_held
     if variances is None:
-        # A share yields in proportion to its size, as a mean does to its column's variance.
-        sizes = np.clip(aims.typical, aims.lower, aims.upper).clip(1e-3, 1)
+        sizes = np.clip(aims.typical, aims.lower, aims.upper).clip(_LEAST_VARIANCE, 1)
         variances = np.where(aims.is_share, sizes, 1.0)
     variances = variances * free
+
+    def softened(softness: float, start: Vector | None = None) -> DualOptimum:
+        relaxed = attrs.evolve(problem, aims=attrs.evolve(aims, softness=variances * softness))
+        return run_dual(relaxed, LINEAR, start, patience=40)
+
     ys: list[Vector] = []
     means: list[Vector] = []
     limits: list[Vector] = []
     best, doubt = None, math.inf
     for exponent in range(1, 12):
-        softness = variances * 10.0**-exponent
         start = ys[-1] + 10 * (ys[-1] - ys[-2]) if len(ys) > 1 else None
-        relaxed = attrs.evolve(problem, aims=attrs.evolve(aims, softness=softness))
-        point = run_dual(relaxed, LINEAR, start, patience=40).point
+        point = softened(10**-exponent, start)
         ys.append(point.y)
-        means.append(point.moments.means)
+        means.append(point.means)
         if len(means) > 1:
             limits.append(means[-1] + (means[-1] - means[-2]) / 9)
         if len(limits) > 1 and exponent >= 5:
@@ -97,31 +113,21 @@ def find_nearest(
     if not inset:
         return Nearest(best, missed_by(best, ROUNDING_FLOOR / 100))
     # Rounding may leave the limit just out of reach, so step back toward a point well within it.
-    loose = attrs.evolve(problem, aims=attrs.evolve(aims, softness=1e3 * variances))
-    inside = run_dual(loose, LINEAR, patience=40).point.moments.means
-    best = best + max(inset, min(100 * doubt, 1e-4)) * (inside - best)
-    return Nearest(best, missed_by(best, 1e-12))
+    inset = max(inset, min(100 * doubt, _MOST_INSET))
+    best = best + inset * (softened(_INNER_SOFTNESS).means - best)
+    return Nearest(best, missed_by(best, NOISE))
 
 
-class _Oracle:
-    """Answers whether a problem has weights, from the last point that did."""
-
-    def __init__(self) -> None:
-        self._start: Vector | None = None
-
-    def __call__(self, problem: DualProblem) -> bool:
-        if not has_room(problem):
-            return False
-        attempt = run_dual(problem, LINEAR, self._start, patience=25)
-        if attempt.status == "optimal":
-            self._start = attempt.point.y
-        return attempt.status == "optimal"
+def _feasible_point(problem: DualProblem, start: Vector | None = None) -> Vector | None:
+    """Return the multipliers of some weights that meet a confined problem, if there are any."""
+    attempt = run_dual(problem, LINEAR, start, patience=25) if has_room(problem) else None
+    return attempt.y if attempt and attempt.status == "optimal" else None
 
 
 def can_meet(problem: DualProblem, owners: list[int] | None = None) -> bool:
     """Say whether weights exist for the hard targets, or for those at the given positions."""
     rows = None if owners is None else np.isin(problem.aims.owner, [-1, *owners])
-    return _Oracle()(problem.confined(rows))
+    return _feasible_point(problem.confined(rows)) is not None
 
 
 def _hard_targets(problem: DualProblem) -> list[int]:
@@ -151,11 +157,15 @@ def tightest_bounds(
         names: The attributes of its bounds that may change.
         bounded: Poses it within other bounds, if they change more than that. None is a refusal.
     """
-    given, oracle = problem.bounds, _Oracle()
+    given, start = problem.bounds, None
 
     def works(bounds: Bounds) -> bool:
+        nonlocal start
         posed = bounded(bounds) if bounded else attrs.evolve(problem, bounds=bounds)
-        return posed is not None and oracle(posed.confined())
+        if posed is None or (found := _feasible_point(posed.confined(), start)) is None:
+            return False
+        start = found
+        return True
 
     ends = [
         (name, side)
@@ -165,14 +175,14 @@ def tightest_bounds(
     ]
 
     def widened(factors: dict[tuple[str, int], float]) -> Bounds:
-        pairs: dict[str, Pair] = {
+        pairs: dict[str, Any] = {
             name: (
                 _widen(lower, factors.get((name, 0), 1.0), -1),
                 _widen(upper, factors.get((name, 1), 1.0), 1),
             )
             for name, (lower, upper) in given.given.items()
         }
-        return attrs.evolve(given, **pairs)  # type: ignore[arg-type]
+        return attrs.evolve(given, **pairs)
 
     common = _least(lambda factor: works(widened(dict.fromkeys(ends, factor))), _WIDEST)
     factors = dict.fromkeys(ends, common)
@@ -188,12 +198,12 @@ def tightest_bounds(
 
 
 def _least(suffices: Callable[[float], bool], high: float, guess_high: bool = False) -> float:
-    """Bisect for the least factor in (1, high] that suffices, to a part in a thousand."""
-    low, trial = 1.0, high / 1.01 if guess_high else 1.5
-    while high > low * 1.001:
+    """Bisect for the least factor in (1, high] that suffices."""
+    low, trial = 1.0, high / _FIRST_NARROWING if guess_high else _FIRST_WIDENING
+    while high > low * _PRECISION:
         if low < trial < high:
             low, high = (low, trial) if suffices(trial) else (trial, high)
-        trial = min(math.sqrt(low * high), max(low * low, 1.5))
+        trial = min(math.sqrt(low * high), max(low * low, _FIRST_WIDENING))
     return high
 
 
@@ -206,7 +216,8 @@ def _widen(end: float, factor: float, outward: int) -> float:
         return outward * math.inf if grows else 0.0
     end = end * factor if grows else end / factor
     digits = 2 - math.floor(math.log10(abs(end)))
-    return round(outward * math.ceil(outward * end * 10.0**digits) / 10.0**digits, digits)
+    shift = math.pow(10, digits)
+    return round(outward * math.ceil(outward * end * shift) / shift, digits)
 
 
 @attrs.frozen(eq=False)

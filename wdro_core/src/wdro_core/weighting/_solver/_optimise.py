@@ -9,9 +9,11 @@ from wdro_core.convex import LINEAR, Distance
 from wdro_core.errors import ConvergenceError
 from wdro_core.numerics import Codes, Vector
 from wdro_core.weighting._solver._admm import run_admm
-from wdro_core.weighting._solver._dual import Attempt, DualOptimum, DualProblem, Progress, run_dual
+from wdro_core.weighting._solver._dual import DualOptimum, DualProblem, Progress, run_dual
 from wdro_core.weighting._solver._feasibility import find_nearest, has_room
 from wdro_core.weighting._solver._proportional import fit_proportionally
+
+_LONG_PATIENCE = 150  # steps without progress, once the targets are known to be within reach
 
 
 def optimise(
@@ -30,39 +32,26 @@ def optimise(
         if _converge(problem.confined(), LINEAR, None, None) is None:
             return None
         return run_admm(problem, regularizer, groups=groups, progress=progress)
-    attempt = _converge(problem, distance, start, progress)
-    if attempt is None:
-        return None
-    point = attempt.point
-    return DualOptimum(
-        "optimal",
-        "dual",
-        problem.query(distance, point.y),
-        point.y,
-        point.moments.means,
-        attempt.iterations,
-        float(problem.aims.violation(point.f).max()),
-        point.residual,
-    )
+    return _converge(problem, distance, start, progress)
 
 
 def _converge(
     problem: DualProblem, distance: Distance, start: Vector | None, progress: Progress | None
-) -> Attempt | None:
+) -> DualOptimum | None:
     swept = fit_proportionally(problem, distance) if start is None else None
-    if swept is None:
-        attempt = run_dual(problem, distance, start, progress=progress)
-    else:
-        attempt = run_dual(problem, distance, swept, done=1, progress=progress)
+    start, done = (start, 0) if swept is None else (swept, 1)
+    attempt = run_dual(problem, distance, start, done=done, progress=progress)
 
-    def resumed(start: Vector | None) -> Attempt:
+    def resumed(start: Vector | None) -> DualOptimum:
         done = attempt.iterations
-        return run_dual(problem, distance, start, patience=150, done=done, progress=progress)
+        return run_dual(
+            problem, distance, start, patience=_LONG_PATIENCE, done=done, progress=progress
+        )
 
     if attempt.status == "stalled":
         if find_nearest(problem).moved:
             return None
-        attempt = resumed(attempt.point.y)
+        attempt = resumed(attempt.y)
     if attempt.status == "stalled" and problem.aims.penalties:
         attempt = resumed(_eased_in(problem, distance))
     if attempt.status == "infeasible":
@@ -76,20 +65,18 @@ def _converge(
             )
         raise ConvergenceError(
             f"The dual method stopped after {attempt.iterations} iterations with a residual of "
-            f"{attempt.point.residual:.2g}, though the hard targets seem within reach. {remedy}"
+            f"{attempt.dual_residual:.2g}, though the hard targets seem within reach. {remedy}"
         )
     return attempt
 
 
 def _eased_in(problem: DualProblem, distance: Distance) -> Vector | None:
-    """Follow the solution while the penalties grow to their full weight, and predict it there."""
+    """Continuation: follow y while the penalties grow to full weight, and predict it there."""
     start, last = None, None
-    for exponent in range(-15, 0):
-        penalties = [
-            attrs.evolve(p, weight=p.weight * 10.0**exponent) for p in problem.aims.penalties
-        ]
+    for part in (10**exponent for exponent in range(-15, 0)):
+        penalties = [attrs.evolve(p, weight=p.weight * part) for p in problem.aims.penalties]
         eased = attrs.evolve(problem, aims=attrs.evolve(problem.aims, penalties=penalties))
-        y = run_dual(eased, distance, start, patience=30).point.y
+        y = run_dual(eased, distance, start, patience=30).y
         # A firm penalty's dual grows with its weight. Before that, the change is mostly noise.
         start = y + 10 * (y - last) if last is not None and np.abs(y - last).max() > 100 else y
         last = y

@@ -15,6 +15,12 @@ from wdro_core.weighting._solver._curvature import DualHessian
 # step by about one part in as many.
 _SMOOTHING = 1e4
 
+_FLAT = 0.05  # the model's line searches touch no rows, so they can afford to be nearly exact
+_NOISE, _LEAST_NOISE = 1e-14, 1e-13  # of a gradient: for each unit of the multipliers, and at least
+_OVERSHOOT = 0.1  # past the minimum, a slope must be this much flatter to be accepted
+_BACKTRACK, _INTERIOR = (0.01, 0.2), (0.1, 0.9)  # the parts of a bracket where a secant may land
+_CLOSED = 1e-10  # a bracket this narrow, beside its end, holds a kink
+
 
 def line_search(slope_at: Callable[[float], float], initial: float, flat: float) -> float:
     """Return a step of at most 1 along a convex function, given only its slope.
@@ -26,7 +32,7 @@ def line_search(slope_at: Callable[[float], float], initial: float, flat: float)
     step = 1.0
     for tries in range(60):
         slope = slope_at(step)
-        if flat * initial <= slope <= -0.1 * flat * initial or (step == 1 and slope <= 0):
+        if flat * initial <= slope <= -_OVERSHOOT * flat * initial or (step == 1 and slope <= 0):
             return step
         if slope < 0:
             low, at_low = step, slope
@@ -34,12 +40,13 @@ def line_search(slope_at: Callable[[float], float], initial: float, flat: float)
             high, at_high = step, slope
         crossing = at_low / (at_low - at_high) if math.isfinite(at_high) else 0.0
         if low == 0 and tries:
-            step = high * max(min(crossing, 0.2), 0.01)
+            step = high * max(min(crossing, _BACKTRACK[1]), _BACKTRACK[0])
         elif high > 4 * low > 0:
             step = math.sqrt(low * high)
         else:
-            step = low + (high - low) * (0.5 if tries % 3 == 2 else min(max(crossing, 0.1), 0.9))
-        if high - low <= 1e-10 * high:
+            part = 0.5 if tries % 3 == 2 else min(max(crossing, _INTERIOR[0]), _INTERIOR[1])
+            step = low + (high - low) * part
+        if high - low <= _CLOSED * high:
             break
     if low:
         slope_at(low)
@@ -102,7 +109,7 @@ class _SmoothedModel:
         for _ in range(most):
             gradient = model.f + model.moved(step) - self.wanted(step)
             size = float(np.max(np.abs(gradient) / tolerance))
-            noise = 1e-14 * np.abs(model.y + step).max() + 1e-13
+            noise = _NOISE * np.abs(model.y + step).max() + _LEAST_NOISE
             if size <= 1 or (size > least / 2 and np.abs(gradient).max() < 100 * noise):
                 return step, True
             least = min(least, size)
@@ -127,4 +134,4 @@ class _SmoothedModel:
             wanted = self.wanted(step + length * direction)
             return float((start + length * rate - wanted) @ direction)
 
-        return line_search(slope_at, initial, flat=0.05)
+        return line_search(slope_at, initial, flat=_FLAT)
