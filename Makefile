@@ -4,6 +4,7 @@ PACKAGES := wdro_core $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproje
 EXTENSIONS := $(patsubst %/pyproject.toml,%,$(wildcard contrib/*/pyproject.toml))
 INSTALLED := .venv/installed
 MINIMUM := .venv-minimum
+SCHOOLS := docs/examples/schools
 
 .PHONY: install example test test-install test-minimum lint docs wheels
 
@@ -29,7 +30,9 @@ $(MINIMUM)/installed: $(INSTALLED) .ci/minimums.py
 	touch $@
 
 example: $(INSTALLED)
-	$(BIN)/wdro run docs/examples/schools/job.toml --overwrite
+	$(BIN)/wdro run docs/examples/poll/job.toml --overwrite
+	$(BIN)/wdro run $(SCHOOLS)/job.toml --overwrite
+	$(BIN)/wdro assess $(SCHOOLS)/apipop.csv --label sch.wide --model $(SCHOOLS)/out/model.json
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2

@@ -26,37 +26,45 @@ plugins:
             inherited_members: true
             filters: ["!^_"]
 nav:
-  - Start: index.md
-  - Tutorials:
-      - Weigh a survey: tutorials/weighting.md
-      - Train robustly: tutorials/robust.md
-      - Do both: tutorials/both.md
-      - From rsw, skwdro or R: migrating.md
-  - Weighting:
+  - Start:
+      - Install: index.md
+      - From R, rsw or skwdro: migrating.md
+  - Weigh a sample:
+      - "Tutorial: a survey": tutorials/weighting.md
+      - "Tutorial: nonresponse": tutorials/nhanes.md
       - Targets and options: weighting.md
+      - Targets as published: targets.md
+      - With no targets to choose: like.md
       - Losses and regularizers: losses.md
       - Chains of steps: steps.md
       - Selecting rows: select.md
       - On a cluster: cluster.md
-  - How wrong it may be:
+  - Publish its figures:
+      - "Tutorial: SPSS to a workbook": tutorials/poll.md
       - Estimates: estimates.md
       - Shift intervals and bounds: shift.md
-      - Assessing a model: assess.md
-  - Robust learning:
-      - Choosing an adversary: adversaries.md
-      - Samplers, costs and radii: choosing.md
-      - Any torch model: robust.md
-      - scikit-learn estimators: estimators.md
-      - On several devices: ddp.md
-  - Command line:
-      - Commands: cli.md
-      - Files: files.md
-      - Job files: job-file.md
+      - Toplines and crosstabs: tables.md
       - The report: report.md
-  - Extending:
+  - Compare two groups:
+      - "Tutorial: a treatment's effect": tutorials/effect.md
+      - Balance and effects: effects.md
+  - Check or harden a model:
+      - "Tutorial: a network": tutorials/robust.md
+      - "Tutorial: weights, then a model": tutorials/both.md
+      - Assessing a model: assess.md
+      - Choosing an adversary: adversaries.md
+      - Costs, samplers and radii: choosing.md
+      - scikit-learn estimators: estimators.md
+      - Any torch model: robust.md
+      - On several devices: ddp.md
+  - Work without Python:
+      - Commands: cli.md
+      - Job files: job-file.md
+      - Files: files.md
+  - Extend wdro:
       - Writing a plugin: plugins.md
       - Writing a sampler: writing-a-sampler.md
+      - Architecture and releases: architecture.md
   - Reference:
       - API: api.md
       - Measured figures: benchmarks.md
-      - Architecture and releases: architecture.md
