@@ -9,6 +9,7 @@ from scipy import stats
 
 from wdro_core import InfeasibleError, InputError, weigh
 from wdro_core.inference import _linearisation
+from wdro_core.numerics import gram
 
 STYPE = {"column": "stype", "totals": {"E": 4421, "H": 755, "M": 1018}}
 SHARES = {"column": "stype", "shares": {"E": 0.71, "H": 0.12, "M": 0.17}}
@@ -153,7 +154,7 @@ def test_many_groups_take_a_cheaper_route_to_the_same_answers(monkeypatch):
 
     direct = errors()
     monkeypatch.setattr(_linearisation, "_DIRECT_WORK", 0)
-    monkeypatch.setattr(_linearisation, "CHUNK", 100)
+    monkeypatch.setattr(gram, "CHUNK", 100)
     assert errors() == pytest.approx(direct, rel=1e-7, abs=1e-9, nan_ok=True)
 
 

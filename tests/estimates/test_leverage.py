@@ -6,7 +6,7 @@ from coverage_study import HARD_CASES, repeat
 from reference import schools
 
 from wdro_core import survey, weigh
-from wdro_core.inference import _gram
+from wdro_core.numerics import gram
 
 
 def equal_shares(column, count):
@@ -43,9 +43,9 @@ def test_a_level_for_every_row_shows_no_variance():
 def test_many_columns_are_taken_group_by_group(monkeypatch):
     table, targets = schools("apistrat"), [{"column": "api99", "mean": 631.9}]
     whole = weigh(table, targets, "pw", by="stype").mean("api00")
-    monkeypatch.setattr(_gram, "MAX_DENSE", 2)
+    monkeypatch.setattr(gram, "MAX_DENSE", 2)
     assert weigh(table, targets, "pw", by="stype").mean("api00").se == pytest.approx(whole.se)
-    monkeypatch.setattr(_gram, "MAX_DENSE", 1)
+    monkeypatch.setattr(gram, "MAX_DENSE", 1)
     assert weigh(table, targets, "pw", by="stype").mean("api00").se == pytest.approx(whole.se, 0.01)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, level_text, shown
+from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, left_out, level_text, shown
 from wdro_core.inference._estimate import Estimate, joint_covariance
 from wdro_core.numerics import Vector
 from wdro_core.phrases import listed
@@ -53,9 +53,7 @@ class Breakdown(Mapping[Any, Estimate]):
         for record in records:
             figures = [shown(record[name], _DIGITS.get(name, 6)) for name in names]
             cells.append([level_text(record["label"]), *figures])
-        if len(self) > MAX_ROWS:
-            cells.append([f"and {len(self) - MAX_ROWS} more", *[""] * len(names)])
-        return cells
+        return cells + left_out(len(self), len(cells[0]))
 
     def __repr__(self) -> str:
         cells = self._cells()

@@ -14,6 +14,7 @@ from wdro_core.display import level_text
 from wdro_core.errors import InputError
 from wdro_core.inference._sums import one_per_row
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.limits import check_limit
 from wdro_core.phrases import listed
 from wdro_core.tables import Categories, Table, as_table, match_levels
 
@@ -96,11 +97,8 @@ def crossed(columns: list[Column], wanted: NDArray[np.bool_]) -> tuple[Codes, li
 
 
 def check_count(figures: int, cause: str) -> None:
-    if figures > MAX_FIGURES:
-        raise InputError(
-            f"Estimating {cause} makes {figures:,} figures, and the limit is {MAX_FIGURES:,}. "
-            "Use columns with fewer levels."
-        )
+    remedy = "Use columns with fewer levels."
+    check_limit(f"Estimating {cause} makes", figures, "figures", MAX_FIGURES, remedy)
 
 
 def _selected(table: Table, where: Variable) -> NDArray[np.bool_]:
@@ -226,6 +224,11 @@ class Domains:
                 "keep with `where`, which maps a column to a list of its levels."
             )
         return left
+
+    def with_numbers(self, column: Column, *, may_empty: bool = False) -> tuple[Self, Vector]:
+        """Return the domains of the rows that have a number in this column, and the numbers."""
+        values = column.numbers(self.inside)
+        return self.without(np.isnan(values), repr(column.name), may_empty=may_empty), values
 
     def naming(self, domain: int) -> str:
         """Return the words that put a message in its domain, if there are several."""

@@ -88,6 +88,12 @@ class Stage:
             return scaled_rows(weights, columns)
         return summed(self.unit_of_row, self.units, weights, columns)
 
+    def support(self, present: sparse.csr_array) -> tuple[Codes, Codes]:
+        """Return `Design.support`, from the rows of each domain in each unit."""
+        units = filled(present) if self.counts is None else present.sum(axis=0)
+        in_strata = summed(self.stratum_of_unit, len(self.scale), np.ones(self.units), present)
+        return units, np.maximum(units - filled(in_strata), 1)
+
     def squares(self) -> SumOfSquares:
         """Centre each unit on its stratum's mean; or, if it is alone there, on its parent's."""
         sizes, strata = self.sizes, self.stratum_of_unit
@@ -146,9 +152,7 @@ class Stages:
 
     def support(self, domains: Domains) -> tuple[Codes, Codes]:
         stage = self._counted
-        present = stage.totals(np.ones(domains.table.rows), domains.members)
-        in_strata = summed(stage.stratum_of_unit, len(stage.scale), np.ones(stage.units), present)
-        return support_of(filled(present), in_strata)
+        return stage.support(stage.totals(np.ones(domains.table.rows), domains.members))
 
     def equals(self, other: object) -> bool:
         def arrays(design: "Stages") -> list[Any]:
@@ -183,11 +187,6 @@ def filled(matrix: sparse.csr_array) -> Codes:
     return np.bincount(matrix.indices[matrix.data > 0], minlength=matrix.shape[1])
 
 
-def support_of(units: Codes, in_strata: sparse.csr_array) -> tuple[Codes, Codes]:
-    """Return `Design.support`, from each domain's units and its rows in each stratum."""
-    return units, np.maximum(units - filled(in_strata), 1)
-
-
 def read_stages(
     table: Table,
     cluster: Columns | None,
@@ -213,15 +212,6 @@ def read_stages(
         parent_of_row = stage.by_row(np.arange(stage.units))
         reach = (reach[stage.parent_of_stratum] * stage.fractions)[stage.stratum_of_unit]
     return Stages(tuple(stages))
-
-
-def check_unstated(cluster: object, strata: object, fpc: object, lonely: object) -> None:
-    """Refuse a design in a call on a sample that has one."""
-    if (cluster, strata, fpc, lonely) != (None, None, None, "fail"):
-        raise InputError(
-            "This sample's design was stated in `survey`. Leave out cluster, strata, fpc and "
-            "lonely here."
-        )
 
 
 def _checked_stages(given: object, cluster: object, fpc: object) -> list[Mapping[str, Any]]:

@@ -77,8 +77,7 @@ class Error:
         return cls(source, squares, sparse.csr_array(parts), np.eye(parts.shape[1]))
 
     def covariance(self, other: "Error") -> Vector:
-        factors = np.sqrt(self.squares.factors * other.squares.factors)
-        between = attrs.evolve(self.squares, factors=factors).between(self.totals, other.totals)
+        between = self.squares.shared_with(other.squares).between(self.totals, other.totals)
         return np.asarray(self.mixing.T @ (between @ other.mixing))
 
 

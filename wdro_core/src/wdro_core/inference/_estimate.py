@@ -26,6 +26,7 @@ from wdro_core.inference._statistic import quotient
 from wdro_core.inference._sums import SumOfSquares
 from wdro_core.numerics import Vector, as_number, as_vector
 
+CONFIDENCE = 0.95
 _CANCELLED = 1e-13  # a variance this small, beside those of its terms, is rounding error
 
 Ends: TypeAlias = tuple[float, float]
@@ -307,7 +308,7 @@ class _Published:
 
 
 def published(
-    values: Sequence[float], errors: Vector, confidence: float = 0.95, *, shares: bool = False
+    values: Sequence[float], errors: Vector, confidence: float = CONFIDENCE, *, shares: bool = False
 ) -> list[Estimate]:
     """Make estimates from figures and their standard errors.
 

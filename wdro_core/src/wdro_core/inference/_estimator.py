@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from wdro_core.errors import InputError
 from wdro_core.inference._columns import Domains, Variable
 from wdro_core.inference._design import Lonely
+from wdro_core.inference._estimate import CONFIDENCE
 from wdro_core.inference._figures import Figures
 from wdro_core.inference._statistic import Statistic
 from wdro_core.numerics import Vector
@@ -57,6 +58,10 @@ def check_options(options: EstimateOptions) -> None:
         raise InputError(
             f'variance must be "adjusted" or "classic", not {options["variance"]!r:.60}.'
         )
+
+
+def confidence_of(options: EstimateOptions) -> float:
+    return options.get("confidence", CONFIDENCE)
 
 
 class Estimator(ABC):

@@ -17,12 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from wdro_core.inference._design import Design
 from wdro_core.inference._statistic import quotient
-from wdro_core.inference._steps import Derivative
-from wdro_core.inference._sums import SumOfSquares, one_per_row
+from wdro_core.inference._sums import SumOfSquares
 from wdro_core.numerics import Codes, Vector
-from wdro_core.numerics.gram import CHUNK, weighted_gram, whitening
+from wdro_core.numerics.gram import CHUNK, chunks
 
 _FITTED = 0.9  # past this leverage, inflating a residual would mostly inflate its neighbours' noise
 
@@ -44,35 +42,27 @@ class Leverage:
     remaining: Vector
 
     @classmethod
-    def of(cls, design: Design, weights: Vector, derivatives: Sequence[Derivative]) -> Self:
-        shares, squares = np.abs(weights) / np.abs(weights).sum(), design.squares
-        columns, softness = joint_regressors(derivatives)
-        root = whitening(weighted_gram(columns, shares, columns) + softness)
-        ones = one_per_row(np.zeros(len(shares), dtype=np.intp), 1)
-        totals, masses = design.totals(shares, columns), design.totals(shares, ones)
-        parts = quotient(1, np.diff(squares.averaging.indptr), 0)
-        centres = leverage_centres(squares, totals, masses)
-        return cls.of_units(squares, totals, masses, root, centres, parts)
-
-    @classmethod
-    def of_units(
+    def of(
         cls,
         squares: SumOfSquares,
         totals: sparse.csr_array,
         unit_shares: sparse.csr_array,
         root: Any,
-        centres: Sequence[Any],
-        parts: Vector,
+        centres: Sequence[Any] = (),
     ) -> Self:
-        """Find it for some of the units, from their totals of the regressors and of 1.
+        """Find it from the units' totals of the regressors and of 1, and their Gram's `whitening`.
 
-        `centres` are the `leverage_centres` of all units, and `parts` a unit's part in each.
+        For only some of the units, `centres` has the `leverage_centres` and `centre_shares` of all.
         """
+        centres = centres or (
+            *leverage_centres(squares, totals, unit_shares),
+            squares.centre_shares,
+        )
         centre, masses = squares.centre_of_unit, unit_shares.toarray()[:, 0]
         alone = _norms(totals, root)
         fitted = alone + _centring(totals, root, centres[0], centre)
         # The variance of a unit's error less the centre, which holds the part `own` of it.
-        own = parts[centre]
+        own = centres[2][centre]
         whole = masses * (1 - 2 * own) + centres[1][centre]
         # A unit with next to no weight, such as a nonrespondent, only seems fitted once centred.
         leverage = np.minimum(quotient(fitted, whole, 0), quotient(alone, masses, 0))
@@ -81,11 +71,11 @@ class Leverage:
         corrected = attrs.evolve(squares, factors=np.where(pooled, 0, squares.factors / left))
         return cls(squares, corrected, pooled, left * (1 - own))
 
-    def domain_sums(self, members: sparse.csr_array) -> Vector:
-        """Return what `pooling_of` needs, from the units' absolute weights in each domain."""
-        parts, factors = members**2, self.plain.factors
-        shown = np.where(self.pooled, 0, factors)
-        spread = quotient(shown**2, self.remaining, 0) @ parts**2
+    def domain_sums(self, members: Any, units: Any = slice(None)) -> Vector:
+        """Return what `pooling_of` needs, from these units' absolute weights in each domain."""
+        parts, factors = members**2, self.plain.factors[units]
+        shown = np.where(self.pooled[units], 0, factors)
+        spread = quotient(shown**2, self.remaining[units], 0) @ parts**2
         return np.array([factors @ parts, shown @ parts, spread])
 
 
@@ -100,19 +90,6 @@ def leverage_centres(
 ) -> tuple[sparse.csr_array, Vector]:
     """Return each centre's totals and its error's variance, which add up over blocks of units."""
     return squares.averaging @ totals, squares.averaging**2 @ unit_shares.toarray()[:, 0]
-
-
-def joint_regressors(
-    derivatives: Sequence[Derivative],
-) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Return all the columns that the steps fit, and their softness."""
-    parts = [each.regressors for each in derivatives]
-    softness = [
-        sparse.csr_array((part.shape[1],) * 2) if each.softness is None else each.softness
-        for each, part in zip(derivatives, parts, strict=True)
-    ]
-    columns = parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr")
-    return columns, sparse.block_diag(softness, format="csr")
 
 
 def _centring(
@@ -134,6 +111,5 @@ def _centring(
 def _norms(rows: sparse.csr_array, root: Any) -> Vector:
     if sparse.issparse(root):
         return np.asarray(((rows @ root) ** 2).sum(axis=1))
-    step = max(1, CHUNK // max(root.shape[1], 1))
-    blocks = (rows[start : start + step] @ root for start in range(0, rows.shape[0], step))
+    blocks = (rows[part] @ root for part in chunks(rows.shape[0], root.shape[1]))
     return np.concatenate([np.einsum("ij,ij->i", block, block) for block in blocks])

@@ -5,7 +5,8 @@ through the steps, each takes away a regression's fit (see `Derivative`). What i
 row's part in a total, whose variance the design gives.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,13 +16,14 @@ from scipy import sparse
 
 from wdro_core.inference._design import Design
 from wdro_core.inference._errors import Error, Source, Terms, by_source, covariance_of, errors_of
+from wdro_core.inference._estimate import CONFIDENCE
 from wdro_core.inference._figures import Figures
 from wdro_core.inference._leverage import Leverage, pooling_of
 from wdro_core.inference._statistic import Statistic
 from wdro_core.inference._steps import Derivative, Step
-from wdro_core.inference._sums import SumOfSquares
+from wdro_core.inference._sums import SumOfSquares, as_column, dense
 from wdro_core.numerics import Vector
-from wdro_core.numerics.gram import CHUNK, scaled_rows, weighted_gram
+from wdro_core.numerics.gram import chunks, scaled_rows, weighted_gram, whitening
 from wdro_core.tables import Table
 
 # Up to this many units × figures they are formed outright, which loses no digits.
@@ -30,18 +32,56 @@ _DIRECT_WORK = 1_000_000
 DIRECT_NOISE, GRAM_NOISE = 1e-20, 1e-13
 
 
+@attrs.frozen(eq=False)
+class WeightSums:
+    """The rows that have a weight, and sums over the weights."""
+
+    rows: int
+    total: float
+    absolute: float
+    squares: float
+    design_total: float
+
+
 @attrs.frozen(eq=False, slots=False)
 class Linearisation:
-    """What all the statistics of one sample share, under one design."""
+    """What all the statistics of one sample share, under one design. It is computed when read."""
 
     table: Table
-    weights: Vector
+    design_weights: Vector
     design: Design
     steps: Sequence[Step]
     classic: bool
 
-    def figures(self, statistic: Statistic, confidence: float) -> "LinearisedFigures":
+    def __getstate__(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False)  # factorisations cannot be stored
+
+    def figures(self, statistic: Statistic, confidence: float = CONFIDENCE) -> "LinearisedFigures":
         return LinearisedFigures(self, statistic, confidence)
+
+    @property
+    def weights(self) -> Vector:
+        return self.steps[-1].weights if self.steps else self.design_weights
+
+    @cached_property
+    def weight_sums(self) -> WeightSums:
+        own, start = self.weights, self.design_weights
+        rows = int(np.count_nonzero(own))
+        return WeightSums(rows, own.sum(), np.abs(own).sum(), float(own @ own), start.sum())
+
+    @cached_property
+    def shares(self) -> Vector:
+        return np.abs(self.weights) / self.weight_sums.absolute
+
+    @cached_property
+    def as_sampled(self) -> Self | None:
+        """The same if population tables with weights are samples, where the user has not said."""
+        steps = [getattr(step, "as_sampled", None) or step for step in self.steps]
+        return (
+            attrs.evolve(self, steps=steps)
+            if any(map(operator.is_not, steps, self.steps))
+            else None
+        )
 
     @cached_property
     def derivatives(self) -> list[Derivative]:
@@ -49,18 +89,47 @@ class Linearisation:
         return [step.derivative(self.design, classic=self.classic) for step in self.steps[::-1]]
 
     @cached_property
-    def leverage(self) -> Leverage | None:
-        if self.classic or not self.steps:
-            return None
-        return Leverage.of(self.design, self.weights, self.derivatives)
-
-    @cached_property
     def loadings(self) -> sparse.csr_array:
         """Rows × the coefficients of all steps."""
-        parts = [each.loadings for each in self.derivatives]
-        if len(parts) > 1:
-            return sparse.hstack(parts, format="csr")
-        return parts[0] if parts else sparse.csr_array((self.table.rows, 0))
+        return _side_by_side([each.loadings for each in self.derivatives])
+
+    @cached_property
+    def regressors(self) -> sparse.csr_array:
+        """Rows × all that the steps fit; or else the intercept."""
+        parts = [each.regressors for each in self.derivatives]
+        return _side_by_side(parts or [as_column(np.ones(self.table.rows))])
+
+    @cached_property
+    def softness(self) -> sparse.csr_array:
+        parts = [
+            (each.regressors.shape[1],) * 2 if each.softness is None else each.softness
+            for each in self.derivatives
+        ]
+        return sparse.block_diag(list(map(sparse.csr_array, parts or [(1, 1)])), format="csr")
+
+    @cached_property
+    def gram(self) -> sparse.csr_array:
+        """That of the regressors, under the shares."""
+        return weighted_gram(self.regressors, self.shares, self.regressors)
+
+    @cached_property
+    def root(self) -> Any:
+        return whitening(self.gram + self.softness)
+
+    @cached_property
+    def leverage(self) -> Leverage | None:
+        if self.classic or not self.steps or not (totals := self._leverage_totals()):
+            return None
+        return Leverage.of(self.design.squares, totals[0], totals[1], self.root)
+
+    def _leverage_totals(self) -> Sequence[sparse.csr_array]:
+        ones = as_column(np.ones(self.table.rows))
+        return [self.design.totals(self.shares, each) for each in (self.regressors, ones)]
+
+    @property
+    def squares(self) -> SumOfSquares:
+        """The design's, corrected for leverage where that applies."""
+        return (self.leverage or self.design).squares
 
     @cached_property
     def explained(self) -> sparse.csr_array:
@@ -108,15 +177,24 @@ class Linearisation:
         groups = by_source(errors_of(self.targets))
         return [(group[0].source, covariance_of(group)) for group in groups]
 
+    def target_variances(self, effects: Vector) -> list[Vector]:
+        """Return the variances that each source of targets adds, given the effects from `fit`."""
+        return [
+            (effects * (own @ effects)).sum(axis=0).clip(0) for _, own in self.target_covariances
+        ]
+
     @cached_property
     def source(self) -> Source:
         return Source(self.design, self.table, self.design.freedom)
 
 
+def _side_by_side(parts: Sequence[sparse.csr_array]) -> sparse.csr_array:
+    return parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr")
+
+
 class LinearisedFigures(Figures):
     def __init__(self, method: Linearisation, statistic: Statistic, confidence: float) -> None:
         self.method = method
-        self._squares = method.leverage.squares if method.leverage else method.design.squares
         self._pooling = np.ones(len(statistic.values))
         super().__init__(statistic, method.design, confidence)
 
@@ -125,34 +203,33 @@ class LinearisedFigures(Figures):
         return self.method.design.totals(self.method.weights, self.factored[0])
 
     @cached_property
-    def row_parts(self) -> sparse.csr_array:
+    def _row_totals(self) -> sparse.csr_array:
         return scaled_rows(self.method.weights, self.factored[0])
 
     @cached_property
     def _moments(self) -> list[sparse.csr_array]:
-        return [(self.row_parts.T.tocsr() @ each.gauges).T for each in self.method.derivatives]
+        return [(self._row_totals.T.tocsr() @ each.gauges).T for each in self.method.derivatives]
 
     def fit(self, mixing: sparse.csc_array | Vector) -> tuple[Vector, Vector]:
         """Return what `Linearisation.fit` does, for these mixtures of the variables."""
         if not self._moments:
             return (np.zeros((0, mixing.shape[1])),) * 2
-        return self.method.fit([_dense(moments @ mixing) for moments in self._moments])
+        return self.method.fit([dense(moments @ mixing) for moments in self._moments])
 
     def _components(self, freedom: Vector) -> tuple[Vector, Vector]:
         method = self.method
-        own, outside = self.residual_variances(self._squares, self._totals, method.explained)
+        own, outside = self._residual_variances(method.squares, self._totals, method.explained)
         if (domain_sums := self._domain_sums()) is not None:
             pooling, satterthwaite = pooling_of(domain_sums)
             domain = self.statistic.domain_of_figure
             self._pooling, freedom = pooling[domain], satterthwaite[domain].clip(1, freedom)
         own = own * self._pooling
         for _, squares, loadings in method.responses:
-            own += self.residual_variances(squares, self.row_parts, loadings)[0]
+            own += self._residual_variances(squares, self._row_totals, loadings)[0]
         if any(method.source.is_same(source) for source, _ in method.target_covariances):
             # The targets came from these same rows, as in two-phase sampling.
-            return covariance_of(self.errors(np.eye(len(own)))).diagonal()[None].clip(0), freedom[
-                None
-            ]
+            joint = covariance_of(self.errors(np.eye(len(own)))).diagonal()
+            return joint[None].clip(0), freedom[None]
         theirs = [np.full(len(own), source.freedom) for source, _ in method.target_covariances]
         return np.vstack([own, *outside]), np.vstack([freedom, *theirs])
 
@@ -163,7 +240,7 @@ class LinearisedFigures(Figures):
         shares = np.abs(domains.weights) / np.abs(domains.weights).max()
         return leverage.domain_sums(self.method.design.totals(shares, domains.members))
 
-    def residual_variances(
+    def _residual_variances(
         self, squares: SumOfSquares, totals: sparse.csr_array, explained: sparse.csr_array
     ) -> tuple[Vector, Vector]:
         """Return each figure's sum of squared residuals, and its variance from the targets.
@@ -171,24 +248,33 @@ class LinearisedFigures(Figures):
         `totals` and `explained` are the variables and the loadings, summed within the units of
         `squares`. The second result has a row for each source of estimated targets.
         """
-        mixing, covariances = self.factored[1], self.method.target_covariances
-        count, variance = mixing.shape[1], self._form(squares, totals, explained)
-        step = max(1, CHUNK // max(self.method.loadings.shape[1], variance.height))
-        own, outside = np.empty(count), np.empty((len(covariances), count))
-        for start in range(0, count, step):
-            part = slice(start, start + step)
+        method, mixing = self.method, self.factored[1]
+        variances, found = self._variance_formula(squares, totals, explained), []
+        coefficients = sum(each.loadings.shape[1] for each in method.derivatives)
+        for part in chunks(mixing.shape[1], max(coefficients, squares.averaging.shape[0])):
             beta, effects = self.fit(mixing[:, part])
-            own[part] = variance.of(part, beta)
-            for row, (_, covariance) in zip(outside, covariances, strict=True):
-                row[part] = (effects * (covariance @ effects)).sum(axis=0).clip(0)
-        return own, outside
+            found.append([variances(part, beta), *method.target_variances(effects)])
+        joined = np.hstack(found)
+        return joined[0], joined[1:]
 
-    def _form(
+    def _variance_formula(
         self, squares: SumOfSquares, totals: sparse.csr_array, explained: sparse.csr_array
-    ) -> Any:
+    ) -> Callable[[slice, Vector], Vector]:
+        """Return the variances of totals · mixing − explained · β, given some figures and β."""
         mixing = self.factored[1]
-        form = _Direct if is_direct(mixing.shape[1], totals.shape[0]) else ByGrams.of_units
-        return form(squares, totals, mixing, explained)
+
+        def direct(figures: slice, beta: Vector) -> Vector:
+            own = dense(totals @ mixing[:, figures])
+            variances = squares.of(own - explained @ beta)
+            # What the targets fix exactly has a standard error of 0, not of rounding noise.
+            return np.where(variances > DIRECT_NOISE * (squares.factors @ own**2), variances, 0)
+
+        if is_direct(mixing.shape[1], totals.shape[0]):
+            return direct
+        cross, gram = (weighted_gram(explained, squares.factors, x) for x in (totals, explained))
+        centred = list(zip(squares.centred(totals), squares.centred(explained), strict=True))
+        own = own_squares(totals, mixing, squares.factors)
+        return ExpandedSquares(mixing, own, cross, gram, centred).variances
 
     def errors(self, coefficients: Vector) -> list[Error]:
         method, mixing = self.method, self.factored[1]
@@ -197,7 +283,7 @@ class LinearisedFigures(Figures):
         return [
             self._own_error(np.sqrt(np.nan_to_num(self._pooling))[:, None] * coefficients),
             *(
-                self.residual_error(source, squares, self.row_parts, loadings, mixed)
+                self._residual_error(source, squares, self._row_totals, loadings, mixed)
                 for source, squares, loadings in method.responses
             ),
             *(errors_of(method.targets, self.fit(mixed)[1]) if method.targets else ()),
@@ -205,11 +291,11 @@ class LinearisedFigures(Figures):
 
     def _own_error(self, coefficients: Vector) -> Error:
         method, mixed = self.method, self.factored[1] @ coefficients
-        return self.residual_error(
-            method.source, self._squares, self._totals, method.explained, mixed
+        return self._residual_error(
+            method.source, method.squares, self._totals, method.explained, mixed
         )
 
-    def residual_error(
+    def _residual_error(
         self,
         source: Source,
         squares: SumOfSquares,
@@ -217,7 +303,7 @@ class LinearisedFigures(Figures):
         explained: sparse.csr_array,
         mixed: Vector,
     ) -> Error:
-        """Return the residuals of mixtures of the variables; see `residual_variances`."""
+        """Return the residuals of mixtures of the variables; see `_residual_variances`."""
         beta, count = self.fit(mixed)[0], mixed.shape[1]
         if is_direct(count, totals.shape[0]):
             return Error.dense(source, squares, totals @ mixed - explained @ beta)
@@ -229,37 +315,12 @@ def is_direct(figures: int, units: int) -> bool:
     return figures == 1 or figures * units <= _DIRECT_WORK
 
 
-def _dense(matrix: sparse.sparray | Vector) -> Vector:
-    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
-
-
 @attrs.frozen(eq=False)
-class _Direct:
-    """The variance of each column of the unit totals own · mixing − explained · β."""
+class ExpandedSquares:
+    """The squared residuals multiplied out, so that units × figures is never formed.
 
-    squares: SumOfSquares
-    own: sparse.csr_array
-    mixing: sparse.csc_array
-    explained: sparse.csr_array
-
-    @property
-    def height(self) -> int:
-        return int(self.own.shape[0])
-
-    def of(self, figures: slice, beta: Vector) -> Vector:
-        totals = _dense(self.own @ self.mixing[:, figures])
-        variances = self.squares.of(totals - self.explained @ beta)
-        # What the targets fix exactly has a standard error of 0, not of rounding noise.
-        noise = DIRECT_NOISE * (self.squares.factors @ totals**2)
-        return np.where(variances > noise, variances, 0)
-
-
-@attrs.frozen(eq=False)
-class ByGrams:
-    """The same as `_Direct`, without ever forming units × figures.
-
-    It holds `own_squares`, the sums of factor · explained · own and of factor · explained², and
-    the `SumOfSquares.centred` of own and of explained.
+    It holds `own_squares`, the sums of factor · explained · totals and of factor · explained², and
+    the `SumOfSquares.centred` of totals and of explained.
     """
 
     _mixing: sparse.csc_array
@@ -268,25 +329,9 @@ class ByGrams:
     _gram: sparse.csr_array
     _centred: Sequence[tuple[sparse.csr_array, sparse.csr_array]]
 
-    @classmethod
-    def of_units(
-        cls,
-        squares: SumOfSquares,
-        own: sparse.csr_array,
-        mixing: sparse.csc_array,
-        explained: sparse.csr_array,
-    ) -> Self:
-        cross, gram = (weighted_gram(explained, squares.factors, each) for each in (own, explained))
-        centred = list(zip(squares.centred(own), squares.centred(explained), strict=True))
-        return cls(mixing, own_squares(own, mixing, squares.factors), cross, gram, centred)
-
-    @property
-    def height(self) -> int:
-        return int(self._centred[0][0].shape[0])
-
-    def of(self, figures: slice, beta: Vector) -> Vector:
+    def variances(self, figures: slice, beta: Vector) -> Vector:
         mixed, squares = self._mixing[:, figures], self._squares[figures]
-        fitted = self._gram @ beta - 2 * _dense(self._cross @ mixed)
+        fitted = self._gram @ beta - 2 * dense(self._cross @ mixed)
         centres, pulls = (
             own @ mixed - fit @ beta if len(beta) else own @ mixed for own, fit in self._centred
         )

@@ -9,10 +9,8 @@ import numpy as np
 from wdro_core.errors import InputError
 from wdro_core.inference._columns import Column, Domains
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.limits import check_terms
 from wdro_core.tables import level_key
-
-MAX_TERMS = 1_000
-MAX_ENTRIES = 250_000_000  # rows × terms: 2 GB
 
 
 @attrs.frozen(eq=False)
@@ -50,11 +48,7 @@ class ModelMatrix:
             domains = domains.without(gaps, repr(column.name))
         levels = {c: _levels(c, domains, reference) for c in columns if c not in numbers}
         count = 1 + len(numbers) + sum(map(len, levels.values()))
-        if count > MAX_TERMS or count * domains.table.rows > MAX_ENTRIES:
-            raise InputError(
-                f"The predictors make {count:,} terms. The limits are {MAX_TERMS:,} terms, and "
-                f"{MAX_ENTRIES:,} terms × rows. Check that none of them is an id."
-            )
+        check_terms("The predictors make", count, domains.table.rows)
         terms: list[Hashable] = ["intercept"]
         values, to_terms = np.ones((count, domains.table.rows)), np.eye(count)
         for column in columns:

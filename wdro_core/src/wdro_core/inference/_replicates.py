@@ -9,15 +9,15 @@ from scipy import sparse
 
 from wdro_core.errors import ConvergenceError, InfeasibleError, InputError
 from wdro_core.inference._columns import Domains
+from wdro_core.inference._counts_or_sample import check_counts_or_sample
 from wdro_core.inference._errors import Error, Source, covariance_of, errors_of
 from wdro_core.inference._estimate import Estimate
-from wdro_core.inference._estimator import EstimateOptions
+from wdro_core.inference._estimator import EstimateOptions, confidence_of
 from wdro_core.inference._figures import Figures, UnseenShift
-from wdro_core.inference._readings import BothReadings
+from wdro_core.inference._linearisation import Linearisation
 from wdro_core.inference._resampling import check_size
 from wdro_core.inference._statistic import Influence, Statistic, quotient
 from wdro_core.inference._statistics import Statistics
-from wdro_core.inference._steps import Step
 from wdro_core.inference._sums import SumOfSquares
 from wdro_core.numerics import Vector
 
@@ -42,7 +42,7 @@ class Replicates(Statistics):
         method: str,
         weights: Vector,
         coefficients: Vector,
-        sample: BothReadings,
+        sample: Linearisation,
         shift_model: UnseenShift | None = None,
     ) -> None:
         self._shift_model = shift_model
@@ -63,11 +63,15 @@ class Replicates(Statistics):
     def __repr__(self) -> str:
         return f"{len(self)} {self.method} replicates of {len(self.weights):,} weights"
 
-    def figures(self, statistic: Statistic, **options: Unpack[EstimateOptions]) -> Figures:
+    def linearisation(self, **options: Unpack[EstimateOptions]) -> Linearisation:
+        """Return that of the sample which the replicates came from."""
         if given := [k for k in ("cluster", "strata", "fpc", "lonely") if options.get(k)]:
             raise InputError(f"The replicates already stand for the design. Leave out {given[0]}.")
-        self._sample.check(statistic)
-        figures = _ReplicatedFigures(self, statistic, options.get("confidence", 0.95))
+        return self._sample
+
+    def figures(self, statistic: Statistic, **options: Unpack[EstimateOptions]) -> Figures:
+        check_counts_or_sample(self.linearisation(**options), statistic)
+        figures = _ReplicatedFigures(self, statistic, confidence_of(options))
         figures.shift_model = self._shift_model
         return figures
 
@@ -92,6 +96,12 @@ class Replicates(Statistics):
         }
 
 
+def without_absent(deviations: Vector, coefficients: Vector) -> Vector:
+    """Let the other replicates stand in for those that lack a domain, in figures × replicates."""
+    inflation = quotient(coefficients.sum(), ~np.isnan(deviations) @ coefficients, 1)
+    return np.asarray(np.nan_to_num(deviations) * np.sqrt(inflation)[:, None])
+
+
 class _ReplicatedFigures(Figures):
     def __init__(self, replicates: Replicates, statistic: Statistic, confidence: float) -> None:
         self.replicates = replicates
@@ -103,10 +113,7 @@ class _ReplicatedFigures(Figures):
         statistic, replicates = self.statistic, self.replicates
         deviations = statistic.replicated(replicates.weights)
         deviations -= statistic.replicated(replicates.full_weights[:, None])
-        # A small group is absent from some bootstrap samples; the others stand in for those.
-        present = ~np.isnan(deviations) @ replicates.coefficients
-        stretch = quotient(replicates.coefficients.sum(), present, 1)
-        return np.nan_to_num(deviations) * np.sqrt(stretch)[:, None]
+        return without_absent(deviations, replicates.coefficients)
 
     def _components(self, freedom: Vector) -> tuple[Vector, Vector]:
         return (self._deviations**2 @ self.replicates.coefficients)[None], freedom[None]
@@ -142,20 +149,16 @@ class _Function(Statistic):
 
 
 def replayed(
-    base: Vector,
-    replicates: Iterable[Vector],
-    coefficients: Vector,
-    sample: BothReadings,
-    advice: str,
+    sample: Linearisation, replicates: Iterable[Vector], coefficients: Vector, advice: str
 ) -> tuple[Vector, Vector]:
     """Take each replicate of the base weights through the steps. Return them, and coefficients.
 
     Estimated targets add replicates in which the sample stays and the targets move, one for each
     direction in which they can err.
     """
-    steps = sample.steps
+    steps, base = sample.steps, sample.design_weights
     replays = [step.replay(sample.design) for step in steps]
-    moves = _target_moves(steps, Source(sample.design, sample.table))
+    moves = _target_moves(sample)
     if moves:
         coefficients = np.append(coefficients, np.full(len(moves), _TARGET_MOVE**-2))
     check_size(len(base), len(coefficients))
@@ -179,13 +182,13 @@ def replayed(
     return matrix.T, coefficients
 
 
-def _target_moves(steps: Sequence[Step], own: Source) -> list[list[Vector]]:
+def _target_moves(sample: Linearisation) -> list[list[Vector]]:
     """Return, for each added replicate, the moves of each step's estimated targets."""
-    targets = [each for step in steps for each in step.estimated_targets]
+    targets = [each.terms for step in sample.steps for each in step.estimated_targets]
     if not targets:
         return []
-    found = errors_of([each.terms for each in targets])
-    if any(own.is_same(error.source) for error in found):
+    found = errors_of(targets)
+    if any(sample.source.is_same(error.source) for error in found):
         raise InputError(
             "The targets were estimated from these same rows, so replicates cannot move the two "
             "apart. Use the sample's own statistics."
@@ -194,5 +197,5 @@ def _target_moves(steps: Sequence[Step], own: Source) -> list[list[Vector]]:
     errors = np.sqrt(covariance.diagonal().clip(0))
     values, vectors = np.linalg.eigh(quotient(covariance, np.outer(errors, errors), 0))
     roots = (errors[:, None] * vectors * np.sqrt(values.clip(0)))[:, values > _NO_VARIANCE]
-    ends = np.cumsum([len(step.estimated_targets) for step in steps])[:-1]
+    ends = np.cumsum([len(step.estimated_targets) for step in sample.steps])[:-1]
     return [np.split(_TARGET_MOVE * root, ends) for root in roots.T]

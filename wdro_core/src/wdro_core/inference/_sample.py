@@ -1,35 +1,32 @@
 """A weighted sample: a table, its weights, its design, and the steps that led to those weights."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from wdro_core.display import shown
 from wdro_core.errors import InputError
 from wdro_core.extras import needs_extra
-from wdro_core.inference._design import Design, Lonely, Stages, check_unstated, read_stages
+from wdro_core.inference._design import Design, Lonely, Stages, read_stages
 from wdro_core.inference._estimator import EstimateOptions
 from wdro_core.inference._figures import Figures
 from wdro_core.inference._linearisation import Linearisation
-from wdro_core.inference._readings import BothReadings
+from wdro_core.inference._linearised_sample import NO_DESIGN, LinearisedSample
 from wdro_core.inference._replicates import Replicates, replayed
 from wdro_core.inference._resampling import resample
-from wdro_core.inference._shift._benchmarks import benchmark_evidence
-from wdro_core.inference._shift._model import Shift, ShiftModel, Supposed
 from wdro_core.inference._statistic import Statistic
 from wdro_core.inference._statistics import Statistics
 from wdro_core.inference._steps import Step
 from wdro_core.inference._supplied import SuppliedReplicates, read_replicates
-from wdro_core.numerics import Vector, as_number
+from wdro_core.numerics import Vector
 from wdro_core.tables import Columns, Table, as_table, is_dask, read_weights
 
 _MAX_FRACTION = 0.1  # below this, an fpc on all of a variance understates its root by under 5%
 
 
-class WeightedSample(Statistics):
+class WeightedSample(LinearisedSample, Statistics):
     """Rows with weights and a design. Its standard errors reflect every step that it went through.
 
     It keeps a snapshot of the table, so later edits of the table change nothing here.
@@ -55,10 +52,7 @@ class WeightedSample(Statistics):
         self.table, self.design_weights, self.design = table, design_weights, design
         self.steps = tuple(steps)
         self.weights = steps[-1].weights if steps else design_weights
-        self._linearisations: dict[tuple[str, bool], Linearisation] = {}
-        self._supposed = Supposed()
-        self._shift_models: dict[Design, ShiftModel] = {}
-        self._readings: dict[Design, BothReadings] = {}
+        LinearisedSample.__init__(self)
 
     @property
     def full_weights(self) -> Vector:
@@ -79,71 +73,13 @@ class WeightedSample(Statistics):
     def figures(self, statistic: Statistic, **options: Unpack[EstimateOptions]) -> Figures:
         if isinstance(self.design, SuppliedReplicates):
             return self._supplied.figures(statistic, **options)
-        method = self.linearisation(**options)
-        self._readings_for(method.design).check(statistic)
-        figures = method.figures(statistic, options.get("confidence", 0.95))
-        figures.shift_model = self._shift_model(method.design)
-        return figures
-
-    @property
-    def shift(self) -> Shift | None:
-        """What the estimates' shift intervals rest on; None if they have none."""
-        model = self._shift_model(self.linearisation().design)
-        return model.shift if model else None
-
-    def with_shift(self, benchmarks: object = None, size: float | None = None) -> Self:
-        """Return this sample with more to go on for its shift intervals. The weights stay.
-
-        It replaces what an earlier call gave, and a further step starts afresh.
-
-        Args:
-            benchmarks: A list of known figures that were not weighed on. Each is written like a
-                target, or is a pair of an estimate from this sample and its known value, which
-                may be an `Estimate` too.
-            size: In place of all evidence, the standard deviation of the bias, in standard
-                deviations of an outcome. 0.1 is typical, and 0 gives the sampling interval.
-        """
-        if (benchmarks is None) == (size is None):
-            raise InputError("Give exactly one of `benchmarks` and `size`.")
-        if size is None:
-            model = ShiftModel(self.linearisation(), self.design_weights, Supposed())
-            supposed = Supposed(tuple(benchmark_evidence(self, model, benchmarks)))
-        else:
-            supposed = Supposed(size=as_number("size", size))
-        changed = copy.copy(self)
-        changed._linearisations, changed._supposed = self._linearisations, supposed
-        return changed
-
-    def _shift_model(self, design: Design) -> ShiftModel | None:
-        if not self.steps and self._supposed == Supposed():
-            return None
-        if design not in self._shift_models:
-            made = self._linearisations.values()
-            method = next((m for m in made if m.design is design and not m.classic), None)
-            method = method or Linearisation(self.table, self.weights, design, self.steps, False)
-            self._shift_models[design] = ShiftModel(method, self.design_weights, self._supposed)
-        return self._shift_models[design]
+        return super().figures(statistic, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out what was kept for speed: factorisations cannot be stored."""
-        state = {name: value for name, value in vars(self).items() if name != "_supplied"}
-        return state | {"_linearisations": {}, "_shift_models": {}, "_readings": {}}
+        return {name: each for name, each in super().__getstate__().items() if name != "_supplied"}
 
-    def _readings_for(self, design: Design) -> BothReadings:
-        made = BothReadings(self.table, self.weights, design, self.steps)
-        return self._readings.setdefault(design, made)
-
-    def linearisation(self, **options: Unpack[EstimateOptions]) -> Linearisation:
-        """Return the derivative of the steps, which is kept for later estimates."""
-        cluster, strata, fpc = options.get("cluster"), options.get("strata"), options.get("fpc")
-        given = (cluster, strata, fpc, options.get("lonely", "fail"))
-        key = (repr(given), options.get("variance") == "classic")
-        if key not in self._linearisations:
-            other = self._linearisations.get((key[0], not key[1]))
-            design = other.design if other else self._design_for(*given)
-            made = Linearisation(self.table, self.weights, design, self.steps, key[1])
-            self._linearisations[key] = made
-        return self._linearisations[key]
+    def _linearise(self, design: Design, *, classic: bool) -> Linearisation:
+        return Linearisation(self.table, self.design_weights, design, self.steps, classic)
 
     def replicates(
         self,
@@ -172,8 +108,8 @@ class WeightedSample(Statistics):
             seed: Makes the bootstrap repeatable.
             lonely: As `cluster`.
         """
-        design = self._design_for(cluster, strata, fpc, lonely)
-        if not isinstance(design, Stages):
+        sample = self.linearisation(cluster=cluster, strata=strata, fpc=fpc, lonely=lonely)
+        if not isinstance(design := sample.design, Stages):
             if method or count or fay:
                 raise InputError(
                     "This sample came with replicate weights, and has no sampling units to make "
@@ -187,9 +123,8 @@ class WeightedSample(Statistics):
             f"Pass a larger fay, such as {(1 + fay) / 2:g}, which keeps every unit at a reduced "
             "weight, or use the sample's own statistics, which need no replicates."
         )
-        weights = (base * each for each in factors)
-        made = replayed(base, weights, coefficients, self._readings_for(design), advice)
-        return self._replicates(method, *made, design)
+        made = replayed(sample, (base * each for each in factors), coefficients, advice)
+        return Replicates(method, *made, sample, self._shift_model(design))
 
     def _check_small_fractions(self, design: Design) -> None:
         fraction = float(np.average(design.chances, weights=self.design_weights))
@@ -205,32 +140,16 @@ class WeightedSample(Statistics):
     @cached_property
     def _supplied(self) -> Replicates:
         design: Any = self.design
-        made = design.weights, design.coefficients
+        sample, made = self._under(design), (design.weights, design.coefficients)
         if self.steps:
             advice = "Merge rare levels, or loosen the bounds."
-            made = replayed(design.full, made[0].T, made[1], self._readings_for(design), advice)
-        return self._replicates(design.method, *made, design)
+            made = replayed(sample, design.weights.T, design.coefficients, advice)
+        return Replicates(design.method, *made, sample, self._shift_model(design))
 
-    def _replicates(
-        self, method: str, weights: Vector, coefficients: Vector, design: Design
-    ) -> Replicates:
-        model = self._shift_model(design)
-        return Replicates(method, weights, coefficients, self._readings_for(design), model)
-
-    def _design_for(
-        self,
-        cluster: Columns | None,
-        strata: Columns | None,
-        fpc: str | float | None,
-        lonely: Lonely,
-    ) -> Design:
+    def _read_design(self, stage: tuple[Any, ...]) -> Design:
         shared = [names for step in self.steps if (names := getattr(step, "same_within", None))]
-        design = self.design
-        if design is None:
-            cluster = shared[-1] if cluster is None and shared else cluster
-            design = read_stages(self.table, cluster, strata, fpc, lonely)
-        else:
-            check_unstated(cluster, strata, fpc, lonely)
+        cluster = shared[-1] if stage[0] is None and shared else stage[0]
+        design: Design = self.design or read_stages(self.table, cluster, *stage[1:])
         if isinstance(design, Stages):
             for names in shared:
                 design.check_nested(self.table, names)
@@ -268,10 +187,10 @@ def survey(
             "bootstrap" or "sdr") or "coefficients". It may have "fay", "degrees_of_freedom",
             and "multipliers" for columns that are factors on `weight`.
     """
+    stage = (cluster, strata, fpc, lonely)
     if is_dask(table):
         with needs_extra("dask", "Estimating from a Dask DataFrame"):
             from wdro_core.inference.partitioned import survey_partitions
-        stage = (cluster, strata, fpc, lonely)
         return survey_partitions(table, weight, stage, later_stages, replicates)  # type: ignore[return-value]
     frame = as_table(table)
     if not frame.rows:
@@ -279,7 +198,7 @@ def survey(
     weights = None if weight is None else read_weights(frame, weight, "weight")
     if weights is not None and not weights.any():
         raise InputError("Every weight is 0.")
-    staged = (cluster, strata, fpc, later_stages, lonely) != (None, None, None, None, "fail")
+    staged = stage != NO_DESIGN or later_stages is not None
     if replicates is not None:
         if staged or weights is None:
             raise InputError(
@@ -289,7 +208,7 @@ def survey(
         return WeightedSample(frame, weights, read_replicates(frame, weights, replicates))
     if not staged:
         return WeightedSample(frame, weights)
-    design = read_stages(frame, cluster, strata, fpc, lonely, later_stages)
+    design = read_stages(frame, *stage, later_stages)
     if weights is None and fpc is not None:
         weights = design.implied_weights()
     return WeightedSample(frame, weights, design)

@@ -18,6 +18,14 @@ def one_per_row(codes: Codes, count: int, values: Vector | None = None) -> spars
     return sparse.csr_array((values, codes.astype(starts.dtype), starts), (len(codes), count))
 
 
+def as_column(values: Vector) -> sparse.csr_array:
+    return one_per_row(np.zeros(len(values), dtype=np.intp), 1, values)
+
+
+def dense(matrix: Any) -> Vector:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
 def summed(codes: Codes, count: int, weights: Vector, matrix: sparse.csr_array) -> sparse.csr_array:
     """Add up the weighted rows of a matrix within each code."""
     width = matrix.shape[1]
@@ -62,31 +70,60 @@ class SumOfSquares:
         centres = (self.averaging @ totals)[self.centre_of_unit]
         return np.asarray(self.factors @ (totals - centres) ** 2)
 
+    def of_columns(self, totals: sparse.csr_array) -> Vector:
+        """Do likewise for a sparse one, which stays sparse."""
+        centres, pulls = self.centred(totals)
+        return np.asarray(self.factors @ totals**2 - 2 * (centres * pulls).sum(axis=0))
+
+    def between(self, left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:
+        """Return the covariance of each column of `left` with each of `right`."""
+        return CrossProducts.of(self.cross_sums(left, right)).covariance()
+
+    def shared_with(self, other: Self) -> Self:
+        """Return that for covariances between two corrections of the same units."""
+        return attrs.evolve(self, factors=np.sqrt(self.factors * other.factors))
+
+    @property
+    def centre_shares(self) -> Vector:
+        """For each centre, the part that any one of its units has in it."""
+        return dense(self.averaging.max(axis=1)).ravel()
+
     def centred(self, totals: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Return C and P for which the variance of a column z is factors · z² − 2 (Cz) · (Pz)."""
-        return with_pulls(*self.centre_sums(totals))
+        return _centred(*self._centre_sums(totals))
 
-    def centre_sums(self, totals: sparse.csr_array) -> tuple[Any, Any, Any]:
-        """Return what `centred` needs of the units, as sums that add up over blocks of them."""
+    def cross_sums(self, left: sparse.csr_array, right: sparse.csr_array) -> tuple[Any, ...]:
+        """Return what `CrossProducts` needs, as sums that add up over blocks of units."""
+        own = self._centre_sums(left)
+        other = own if right is left else self._centre_sums(right)
+        return weighted_gram(left, self.factors, right), own, other
+
+    def _centre_sums(self, totals: sparse.csr_array) -> tuple[Any, Any, Any]:
         count = self.averaging.shape[0]
         sums = summed(self.centre_of_unit, count, self.factors, totals)
         return self.averaging @ totals, sums, np.bincount(self.centre_of_unit, self.factors, count)
 
-    def between(self, left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:
-        """Return the covariance of each column of `left` with each of `right`."""
-        products = weighted_gram(left, self.factors, right)
-        return centred_products(products, self.centred(left), self.centred(right))
 
-
-def with_pulls(
-    centres: sparse.csr_array, sums: sparse.csr_array, factors: Vector
-) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Turn `SumOfSquares.centre_sums` into `SumOfSquares.centred`."""
+def _centred(centres: Any, sums: Any, factors: Vector) -> tuple[sparse.csr_array, sparse.csr_array]:
     return centres, sums - scaled_rows(factors / 2, centres)
 
 
-def centred_products(
-    products: sparse.csr_array, left: Sequence[sparse.csr_array], right: Sequence[sparse.csr_array]
-) -> sparse.csr_array:
-    """Take the centres out of Σ factor · left · right, given `SumOfSquares.centred` of both."""
-    return products - left[0].T @ right[1] - left[1].T @ right[0]
+@attrs.frozen(eq=False)
+class CrossProducts:
+    """Σ factor · left · right, and `SumOfSquares.centred` of both: a covariance in sparse parts."""
+
+    products: Any
+    left: Sequence[Any]
+    right: Sequence[Any]
+
+    @classmethod
+    def of(cls, sums: tuple[Any, ...]) -> Self:
+        return cls(sums[0], _centred(*sums[1]), _centred(*sums[2]))
+
+    def mixed(self, left: Vector, right: Vector) -> Self:
+        """Return those of mixtures of the left columns with mixtures of the right."""
+        centred = [each @ left for each in self.left], [each @ right for each in self.right]
+        return type(self)(left.T @ (self.products @ right), *centred)
+
+    def covariance(self) -> Any:
+        return self.products - self.left[0].T @ self.right[1] - self.left[1].T @ self.right[0]

@@ -5,7 +5,7 @@ from wdro_core.inference._design import Design
 from wdro_core.inference._errors import same_rows
 from wdro_core.inference._estimate import first_order, published
 from wdro_core.inference._glm import FAMILIES, GlmFit, fit_glm
-from wdro_core.inference._model_matrix import MAX_ENTRIES, MAX_TERMS, ModelMatrix
+from wdro_core.inference._model_matrix import ModelMatrix
 from wdro_core.inference._resampling import random_stream
 from wdro_core.inference._statistic import TINY, quotient
 from wdro_core.inference._steps import Derivative, Margins, Replay, Response, Step
@@ -13,8 +13,6 @@ from wdro_core.inference._sums import one_per_row, placed
 
 __all__ = [
     "FAMILIES",
-    "MAX_ENTRIES",
-    "MAX_TERMS",
     "TINY",
     "Column",
     "Derivative",

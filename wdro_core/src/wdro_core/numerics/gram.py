@@ -26,6 +26,12 @@ CHUNK = 4_000_000
 """The entries of a dense block of scratch memory."""
 
 
+def chunks(count: int, height: int) -> list[slice]:
+    """Split `count` vectors of this height into runs that fit the scratch memory."""
+    step = max(1, CHUNK // max(height, 1))
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
 def has_one_per_row(matrix: sparse.csr_array) -> bool:
     return matrix.nnz == matrix.shape[0] and bool((matrix.indptr[1:] > matrix.indptr[:-1]).all())
 

@@ -23,7 +23,7 @@ _FORMS = (
 )
 
 
-def benchmark_evidence(sample: Estimator, model: ShiftModel, given: object) -> list[Evidence]:
+def benchmark_evidence(sample: Any, model: ShiftModel, given: object) -> list[Evidence]:
     """Compare a sample's estimates with the figures that a user knows."""
     if isinstance(given, str) or not isinstance(given, Sequence) or not given:
         raise InputError(f"benchmarks must be a list, each {_FORMS}; not {given!r:.80}.")

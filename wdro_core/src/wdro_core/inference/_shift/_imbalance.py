@@ -13,16 +13,16 @@ from wdro_core.inference._statistic import quotient
 from wdro_core.inference._steps import Derivative, Margins, Step
 from wdro_core.inference._sums import SumOfSquares, one_per_row
 from wdro_core.numerics import Vector
-from wdro_core.numerics.gram import CHUNK, scaled_rows, weighted_gram
+from wdro_core.numerics.gram import chunks, scaled_rows, weighted_gram
 
 _CONSTANT = 1e-12  # a variance this small, beside the mean square, is rounding error
 
 
-def target_evidence(method: Linearisation, design_weights: Vector) -> Iterator[Evidence]:
+def target_evidence(method: Linearisation) -> Iterator[Evidence]:
     """Compare the sample, under its design weights, with the targets of each step."""
-    incoming = design_weights
+    incoming = method.design_weights
     for step, derivative in zip(method.steps, method.derivatives[::-1], strict=True):
-        yield from Comparison(method, step, derivative).evidence(design_weights, incoming)
+        yield from Comparison(method, step, derivative).evidence(incoming)
         incoming = step.weights
 
 
@@ -33,6 +33,11 @@ def column_sums(columns: sparse.csr_array, start: Vector, end: Vector) -> Vector
     squares, outside = columns**2, (columns.data < 0) | (columns.data > 1 + _CONSTANT)
     strays = np.bincount(columns.indices[outside], minlength=columns.shape[1])
     return np.array([start @ columns, end @ columns, start @ squares, end @ squares, strays])
+
+
+def centred_variances(own: Vector, cross: Vector, of_size: Vector, means: Vector) -> Vector:
+    """Return the variance of a column's total less mean · size, from those of the two."""
+    return np.asarray((own - 2 * means * cross + means**2 * of_size).clip(0))
 
 
 class Comparison:
@@ -55,8 +60,8 @@ class Comparison:
         sizes = weights @ self._members
         return quotient(weights, sizes[self._margins.population_of_row], 0)
 
-    def evidence(self, design_weights: Vector, incoming: Vector) -> Iterator[Evidence]:
-        outgoing = self._step.weights
+    def evidence(self, incoming: Vector) -> Iterator[Evidence]:
+        design_weights, outgoing = self._method.design_weights, self._step.weights
         if self._is_response:  # the respondents are compared with all who were asked
             start, end = self._shares(incoming * (outgoing != 0)), self._shares(incoming)
         else:
@@ -104,20 +109,12 @@ class Comparison:
         return variances
 
     def _variances(
-        self,
-        squares: SumOfSquares,
-        columns: sparse.csr_array,
-        members: sparse.csr_array,
-        means: Vector,
+        self, squares: SumOfSquares, columns: Any, members: Any, means: Vector
     ) -> Vector:
-        def own(totals: sparse.csr_array) -> Vector:
-            centres, pulls = squares.centred(totals)
-            return np.asarray(squares.factors @ totals**2 - 2 * (centres * pulls).sum(axis=0))
-
         population = self._margins.population_of_column
         cross = squares.between(members, columns)[population, np.arange(len(means))]
-        variances = own(columns) - 2 * means * cross + means**2 * own(members)[population]
-        return np.asarray(variances.clip(0))
+        of_size = squares.of_columns(members)[population]
+        return centred_variances(squares.of_columns(columns), cross, of_size, means)
 
     def _target_variances(self, moments: Iterable[Any], means: Vector) -> Vector:
         """Return the variance of each column's wanted mean, where targets are estimates."""
@@ -128,12 +125,11 @@ class Comparison:
         at = (self._margins.population_of_column, np.arange(count))
         centres = sparse.csc_array((means, at), (self._members.shape[1], count))
         moments, later = list(moments), method.steps[::-1].index(self._step)
-        step = max(1, CHUNK // method.loadings.shape[1])
-        for start in range(0, count, step):
-            part = slice(start, start + step)
-            chunks = [(own[:, part] - whole @ centres[:, part]).toarray() for own, whole in moments]
+        for part in chunks(count, method.loadings.shape[1]):
+            centred = [
+                (own[:, part] - whole @ centres[:, part]).toarray() for own, whole in moments
+            ]
             # These means were taken before the later steps, which so have no part in them.
-            effects = method.fit([each * (at >= later) for at, each in enumerate(chunks)])[1]
-            for _, covariance in method.target_covariances:
-                variances[part] += (effects * (covariance @ effects)).sum(axis=0).clip(0)
+            effects = method.fit([each * (at >= later) for at, each in enumerate(centred)])[1]
+            variances[part] = sum(method.target_variances(effects))
         return variances

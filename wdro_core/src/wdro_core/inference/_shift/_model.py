@@ -7,7 +7,7 @@ from typing import Any, Literal
 import attrs
 import numpy as np
 
-from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, shown
+from wdro_core.display import MAX_ROWS, Cells, as_html, as_text, left_out, shown
 from wdro_core.inference._errors import Terms, coefficients_of, same_rows
 from wdro_core.inference._estimate import rows_key
 from wdro_core.inference._figures import Figures
@@ -16,7 +16,7 @@ from wdro_core.inference._shift._imbalance import target_evidence
 from wdro_core.inference._shift._size import Evidence, learnt_size
 from wdro_core.inference._shift._spread import Residuals
 from wdro_core.inference._statistic import quotient
-from wdro_core.numerics import Vector, effective_size
+from wdro_core.numerics import Vector
 from wdro_core.tables import Table
 
 # Groups mostly shift together: their difference was off by no more than either, not by the sum.
@@ -73,9 +73,7 @@ class Shift:
             [each.kind, each.name, shown(each.imbalance, 2), shown(each.chance, 2)]
             for each in self.evidence[:MAX_ROWS]
         ]
-        if len(self.evidence) > MAX_ROWS:
-            rows.append([f"and {len(self.evidence) - MAX_ROWS} more", "", "", ""])
-        return [["evidence", "on", "off by", "by chance"], *rows]
+        return [["evidence", "on", "off by", "by chance"], *rows, *left_out(len(self.evidence), 4)]
 
     def __repr__(self) -> str:
         return as_text(self._cells(), 2, [self.sentence]) if self.evidence else self.sentence
@@ -97,19 +95,18 @@ class ShiftModel:
     """One sample's shift, under one design. Nothing is computed until it is asked for."""
 
     method: Linearisation
-    design_weights: Vector
     supposed: Supposed
 
     @cached_property
     def residuals(self) -> Residuals:
-        return Residuals(self.method.weights, self.method.derivatives)
+        return Residuals(self.method)
 
-    @cached_property
+    @property
     def effective_rows(self) -> float:
-        return effective_size(self.residuals.shares)
+        return float(self.method.weight_sums.absolute**2 / self.method.weight_sums.squares)
 
     def _target_evidence(self) -> tuple[Evidence, ...]:
-        return tuple(target_evidence(self.method, self.design_weights))
+        return tuple(target_evidence(self.method))
 
     @cached_property
     def shift(self) -> Shift:
@@ -128,7 +125,7 @@ class ShiftModel:
     def spreads(self, figures: Figures) -> Vector:
         """Return each figure's spread, on the scale of its influence."""
         if figures.statistic.has_influence:
-            return self.residuals.spreads(*figures.factored) * _uncancelled(figures)
+            return self.residuals.spreads(figures) * _uncancelled(figures)
         # The spread that would give its standard error, had the rows been drawn one by one.
         return np.sqrt(figures.variances * self.effective_rows)
 
@@ -165,15 +162,15 @@ class _OneSample:
 
     table: Table
     _residuals: Residuals
-    _parts: Any = 0.0
+    _parts: list[Any] = attrs.Factory(list)
     _biases: dict[object, dict[object, float]] = attrs.Factory(
         lambda: defaultdict(lambda: defaultdict(float))
     )
 
     def add(self, figures: Figures, residuals: Residuals, coefficients: Vector) -> None:
-        (variables, mixing), statistic = figures.factored, figures.statistic
-        self._parts += residuals.parts(
-            variables @ (mixing @ (coefficients * _uncancelled(figures)))
+        mixing, statistic = figures.factored[1], figures.statistic
+        self._parts.append(
+            residuals.parts(figures, mixing @ (coefficients * _uncancelled(figures)))
         )
         each = len(coefficients) // len(statistic.domains)
         for at in np.flatnonzero(coefficients).tolist():
@@ -184,9 +181,7 @@ class _OneSample:
     def deviation(self) -> float:
         """The spread of the sum, less what cancels where one figure is compared between groups."""
         biases = [list(by_group.values()) for by_group in self._biases.values()]
-        net, gross = (
-            sum(abs(sum(each)) for each in biases),
-            sum(np.abs(each).sum() for each in biases),
-        )
+        net = sum(abs(sum(each)) for each in biases)
+        gross = sum(np.abs(each).sum() for each in biases)
         left = max(float(quotient(net, gross, 1)), _LEFT_IN_COMPARISON)
         return left * self._residuals.spread_of(self._parts)

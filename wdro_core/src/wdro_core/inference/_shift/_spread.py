@@ -15,11 +15,11 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.inference._leverage import joint_regressors
+from wdro_core.inference._figures import Figures
+from wdro_core.inference._linearisation import Linearisation
 from wdro_core.inference._statistic import quotient
-from wdro_core.inference._steps import Derivative
 from wdro_core.numerics import Vector
-from wdro_core.numerics.gram import CHUNK, least_norm_solver, scaled_rows, weighted_gram
+from wdro_core.numerics.gram import chunks, least_norm_solver, scaled_rows
 
 _SKEW_ALLOWED = 1.5  # an sd counts in full up to this many mean absolute deviations; normal is 1.25
 _EXPLAINED = 1e-9  # a residual variance this small, beside the whole, is rounding error
@@ -60,74 +60,50 @@ def spread_sums(
 class Residuals:
     """The regression, under the final weights, on all that the steps fitted."""
 
-    weights: Vector
-    derivatives: Sequence[Derivative]
-
-    @cached_property
-    def total(self) -> float:
-        return float(np.abs(self.weights).sum())
-
-    @cached_property
-    def shares(self) -> Vector:
-        return np.abs(self.weights) / self.total
-
-    @property
-    def _rows(self) -> int:
-        return int(np.count_nonzero(self.weights))
-
-    @cached_property
-    def _regressors(self) -> tuple[sparse.csr_array, sparse.csr_array]:
-        if self.derivatives:
-            return joint_regressors(self.derivatives)
-        return sparse.csr_array(np.ones((len(self.weights), 1))), sparse.csr_array((1, 1))
-
-    @cached_property
-    def _gram(self) -> sparse.csr_array:
-        return weighted_gram(self._regressors[0], self.shares, self._regressors[0])
+    method: Linearisation
 
     @cached_property
     def _solve(self) -> Callable[[Vector], Vector]:
-        return least_norm_solver(self._gram + self._regressors[1], self._gram.diagonal())
+        gram = self.method.gram
+        return least_norm_solver(gram + self.method.softness, gram.diagonal())
 
     @cached_property
     def _overfit(self) -> float:
         """How much smaller a residual variance is than that of the errors behind it."""
-        own, softness = self._gram.diagonal(), self._regressors[1].diagonal()
+        own, softness = self.method.gram.diagonal(), self.method.softness.diagonal()
         fitted = quotient(own, own + softness, 0).sum()
-        return max(1 - float(fitted) / self._rows, _LEAST_LEFT)
+        return max(1 - float(fitted) / self.method.weight_sums.rows, _LEAST_LEFT)
 
-    def spreads(self, variables: sparse.csr_array, mixing: sparse.csc_array) -> Vector:
-        """Return the spread of each figure, from `Statistic.factored`."""
-        sums = spread_sums(self.shares, variables, mixing, self._regressors[0])
-        return self._from_sums(*sums, mixing)
+    def _sums(self, figures: Figures) -> tuple[Vector, Vector, Any]:
+        return spread_sums(self.method.shares, *figures.factored, self.method.regressors)
 
-    def _from_sums(
-        self, absolute: Vector, square: Vector, moments: Any, mixing: sparse.csc_array
-    ) -> Vector:
-        count = mixing.shape[1]
-        residual, step = square.copy(), max(1, CHUNK // moments.shape[0])
-        for start in range(0, count, step):
-            part = (moments @ mixing[:, start : start + step]).toarray()
-            beta = self._solve(part)
-            residual[start : start + step] -= (beta * (2 * part - self._gram @ beta)).sum(axis=0)
-        return self.total * np.sqrt(squared_spread(residual, absolute, square) / self._overfit)
+    def spreads(self, figures: Figures) -> Vector:
+        method, (absolute, square, moments) = self.method, self._sums(figures)
+        residual = square.copy()
+        for part in chunks(len(square), moments.shape[0]):
+            mixed = (moments @ figures.factored[1][:, part]).toarray()
+            beta = self._solve(mixed)
+            residual[part] -= (beta * (2 * mixed - method.gram @ beta)).sum(axis=0)
+        squared = squared_spread(residual, absolute, square) / self._overfit
+        return method.weight_sums.absolute * np.sqrt(squared)
 
-    def parts(self, influence: Vector) -> Vector:
-        """Return each row's part in a figure's error, before and after the regression: 2 × rows."""
-        columns = self._regressors[0]
-        beta = self._solve((columns.T @ (self.shares * influence))[:, None])[:, 0]
-        return row_parts(self.weights, influence, columns @ beta, self._overfit)
+    def parts(self, figures: Figures, mixed: Vector) -> Any:
+        """Return `row_parts` for a mixture of the figures' variables."""
+        columns, influence = self.method.regressors, figures.factored[0] @ mixed
+        beta = self._solve((columns.T @ (self.method.shares * influence))[:, None])[:, 0]
+        return row_parts(self.method.weights, influence, columns @ beta, self._overfit)
 
-    def spread_of(self, parts: Vector) -> float:
+    def spread_of(self, parts: Sequence[Any]) -> float:
         """Return the spread of a sum of `parts`, which may come from other weights of the rows."""
-        return float(np.sqrt(squared_spread(*part_sums(parts, self.shares))))
+        return float(np.sqrt(squared_spread(*part_sums(sum(parts), self.method.shares))))
 
 
 def row_parts(weights: Vector, influence: Vector, fitted: Vector, overfit: float) -> Vector:
+    """Return each row's part in an error, before and after the regression: 2 × rows."""
     return np.abs(weights) * np.array([influence, (influence - fitted) / np.sqrt(overfit)])
 
 
-def part_sums(parts: Vector, shares: Vector) -> Vector:
+def part_sums(parts: Any, shares: Vector) -> Vector:
     """Return the arguments of `squared_spread`, which add up over parts of a table."""
     square, residual = parts**2 @ quotient(1, shares, 0)
     return np.array([residual, np.abs(parts[0]).sum(), square])

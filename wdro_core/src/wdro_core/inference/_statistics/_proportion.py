@@ -49,21 +49,27 @@ class Proportion(Statistic):
         return quotient(self._hits.T @ weights, sizes[self.domain_of_figure])
 
     def summarise(self, precision: Precision) -> tuple[Vector, Vector, Vector]:
-        se, lower, upper = super().summarise(precision)
-        values, domains = self.values, self.domains
-        with np.errstate(divide="ignore", invalid="ignore"):
-            # Negative weights can push a proportion outside (0, 1), where it has no logit.
-            inside = (values > 0) & (values < 1)
-            logits, margins = special.logit(values), (upper - values) / (values * (1 - values))
-            lower = np.where(inside, special.expit(logits - margins), lower)
-            upper = np.where(inside, special.expit(logits + margins), upper)
-            # A level seen in no row, or in all, has se 0. Clopper and Pearson's limit is honest.
-            kish = (domains.sizes**2 / domains.squared_weights)[self.domain_of_figure]
-            size = np.where(np.isinf(precision.units), np.inf, np.minimum(kish, precision.units))
-            reach = 1 - ((1 - precision.confidence) / 2) ** (1 / size)
-        lower = np.where(values == 1, 1 - reach, np.where(values == 0, 0, lower))
-        upper = np.where(values == 0, reach, np.where(values == 1, 1, upper))
-        return se, lower, upper
+        domains, margins = self.domains, precision.critical * precision.se
+        kish = quotient(domains.sizes**2, domains.squared_weights)[self.domain_of_figure]
+        reach = clopper_pearson(kish, precision.units, precision.confidence)
+        return precision.se, *share_interval(self.values, margins, reach)
+
+
+def clopper_pearson(effective_rows: Vector, units: Vector, confidence: float) -> Vector:
+    """Return the upper limit of a share that was seen in no row, and so shows no error."""
+    size = np.where(np.isinf(units), np.inf, np.fmin(effective_rows, units))
+    return np.asarray(1 - ((1 - confidence) / 2) ** quotient(1, size))
+
+
+def share_interval(values: Vector, margins: Vector, reach: Vector) -> tuple[Vector, Vector]:
+    """Return the logit interval; or for 0 and 1, that of the `clopper_pearson` limit `reach`."""
+    # Negative weights can push a proportion outside (0, 1), where it has no logit.
+    cases = [values == 0, values == 1, (values > 0) & (values < 1)]
+    with np.errstate(invalid="ignore", over="ignore"):
+        logits, widths = special.logit(values), quotient(margins, values * (1 - values))
+        lower = np.select(cases, [0, 1 - reach, special.expit(logits - widths)], values - margins)
+        upper = np.select(cases, [reach, 1, special.expit(logits + widths)], values + margins)
+    return lower, upper
 
 
 def without_gaps(domains: Domains, columns: list[Column]) -> Domains:

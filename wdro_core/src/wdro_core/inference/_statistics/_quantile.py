@@ -106,9 +106,8 @@ def quantile(
     if not ((probabilities > 0) & (probabilities < 1)).all():
         raise InputError(f"probability must lie between 0 and 1, not {probability!r:.60}.")
     probabilities = np.array(list(dict.fromkeys(probabilities.tolist())))
-    domains, read = self.domains(options), Column.read(self.table, column, "column")
-    values = read.numbers(domains.inside)
-    domains = domains.without(np.isnan(values), repr(read.name))
+    read = Column.read(self.table, column, "column")
+    domains, values = self.domains(options).with_numbers(read)
     several = np.ndim(probability) > 0
     title = f"{'quantiles' if several else f'{probabilities[0]:g} quantile'} of {read.name}"
     return self.estimates(Quantile(title, domains, values, probabilities, several), options)

@@ -51,9 +51,8 @@ def mean(
 ) -> Any:
     """Estimate a column's mean among the rows that have a value."""
     given = with_design(options, cluster, strata, fpc)
-    domains, read = self.domains(given), Column.read(self.table, column, "column")
-    values = read.numbers(domains.inside)
-    domains = domains.without(np.isnan(values), repr(read.name))
+    read = Column.read(self.table, column, "column")
+    domains, values = self.domains(given).with_numbers(read)
     return self.estimates(Ratio(f"mean of {read.name}", domains, values), given)
 
 

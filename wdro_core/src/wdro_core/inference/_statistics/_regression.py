@@ -63,13 +63,10 @@ class Coefficients(Statistic):
         return Influence(sparse.csr_array((entries.ravel(), figures, starts), shape))
 
     def replicated(self, weights: Vector) -> Vector:
+        terms = self._matrix.terms
         found = np.full((len(self._rows), weights.shape[1], self.parameters), np.nan)
         for domain, (rows, full) in enumerate(zip(self._rows, self._fits, strict=True)):
-            columns, outcome, terms = (
-                self._matrix.take(rows),
-                self._outcome[rows],
-                self._matrix.terms,
-            )
+            columns, outcome = self._matrix.take(rows), self._outcome[rows]
             for number, own in enumerate(weights[rows].T):
                 if full is not None and own.any():
                     what = f"Replicate {number} of the {self.title}{self.domains.naming(domain)}"

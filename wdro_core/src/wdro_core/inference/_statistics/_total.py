@@ -41,9 +41,8 @@ def total(
     if missing not in (None, "zero"):
         raise InputError(f'missing must be "zero" or None, not {missing!r}.')
     given = with_design(options, cluster, strata, fpc)
-    domains, read = self.domains(given), Column.read(self.table, column, "column")
-    values = read.numbers(domains.inside)
-    domains = domains.without(np.isnan(values), repr(read.name), may_empty=True)
+    read = Column.read(self.table, column, "column")
+    domains, values = self.domains(given).with_numbers(read, may_empty=True)
     if missing is None and domains.missing.any():
         raise InputError(
             f"{domains.missing.sum()} rows have no value of {read.name!r}, so its total would be "

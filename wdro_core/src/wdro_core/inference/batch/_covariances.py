@@ -17,10 +17,10 @@ from scipy import sparse
 
 from wdro_core.inference._design import Design
 from wdro_core.inference._linearisation import GRAM_NOISE, Linearisation
-from wdro_core.inference._replicates import Replicates
+from wdro_core.inference._replicates import Replicates, without_absent
 from wdro_core.inference._statistic import quotient
-from wdro_core.inference._sums import SumOfSquares
-from wdro_core.inference.batch._measures import MeasuredGroup, dense
+from wdro_core.inference._sums import SumOfSquares, dense
+from wdro_core.inference.batch._measures import MeasuredGroup
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import scaled_rows, weighted_gram
 
@@ -169,7 +169,7 @@ class LinearisedCovariances:
 
     def __init__(self, method: Linearisation) -> None:
         self._method, design, weights = method, method.design, method.weights
-        squares = method.leverage.squares if method.leverage else design.squares
+        squares = method.squares
         by_row, each_row = _rows_are_units(design), UnitSums(sparse.diags_array(weights))
         self._forms = [
             _ResidualSquares(squares, UnitSums.of(design, weights), method.explained, by_row),
@@ -210,7 +210,4 @@ class ReplicatedCovariances:
 
     def _deviations(self, group: MeasuredGroup) -> Vector:
         deviations = quotient(*group.sums(self._weights[group.rows])) - group.means
-        # A small group is absent from some bootstrap samples; the others stand in for those.
-        present = self._coefficients @ ~np.isnan(deviations)
-        stretch = quotient(self._coefficients.sum(), present, 1)
-        return np.asarray(np.nan_to_num(deviations) * np.sqrt(stretch))
+        return without_absent(deviations.T, self._coefficients).T

@@ -13,17 +13,20 @@ from wdro_core.inference._columns import Domains
 from wdro_core.inference._design import Stages
 from wdro_core.inference._errors import covariance_of, welch
 from wdro_core.inference._estimate import critical_value
-from wdro_core.inference._estimator import EstimateOptions, check_options
-from wdro_core.inference._linearisation import GRAM_NOISE, Linearisation
+from wdro_core.inference._estimator import EstimateOptions, check_options, confidence_of
+from wdro_core.inference._linearisation import GRAM_NOISE
 from wdro_core.inference._replicates import Replicates
 from wdro_core.inference._sample import WeightedSample
 from wdro_core.inference._statistic import quotient
+from wdro_core.inference._statistics._proportion import clopper_pearson, share_interval
 from wdro_core.inference._statistics._ratio import Ratio
 from wdro_core.inference.batch._covariances import LinearisedCovariances, ReplicatedCovariances
 from wdro_core.inference.batch._measures import Mask, MeasuredGroup, Measures
 from wdro_core.inference.batch._support import GroupSupport
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import CHUNK
+
+_EQUAL = 1e-12  # means this close, relatively, differ only by rounding
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -67,8 +70,7 @@ class GroupMeans:
     @cached_property
     def _reach(self) -> Vector:
         """Clopper and Pearson's limit for shares of 0 or 1, which show no error; else 0."""
-        size = np.where(np.isinf(self.units), np.inf, np.fmin(self.effective_sizes, self.units))
-        reach = 1 - ((1 - self.confidence) / 2) ** quotient(1, size)
+        reach = clopper_pearson(self.effective_sizes, self.units, self.confidence)
         return np.where(self.is_share[:, None] & np.isin(self.values, (0, 1)), reach, 0)
 
     @property
@@ -77,16 +79,12 @@ class GroupMeans:
 
     def intervals(self) -> tuple[Vector, Vector]:
         """Return the ends that `proportion` and `mean` give."""
-        values, reach = self.values, self._reach
-        margins = self._critical * self.se
-        inside = self.is_share[:, None] & (values > 0) & (values < 1)
-        logits, widths = special.logit(values), quotient(margins, values * (1 - values))
-        lower, upper = (
-            np.where(inside, special.expit(logits + sign * widths), values + sign * margins)
-            for sign in (-1, 1)
+        values, margins = self.values, self._critical * self.se
+        plain = values - margins, values + margins
+        lower, upper = np.where(
+            self.is_share[:, None], share_interval(values, margins, self._reach), plain
         )
-        lower = np.where(reach > 0, values * (1 - reach), lower)
-        return lower, np.where(reach > 0, np.maximum(values, reach), upper)
+        return lower, upper
 
     def tests(self) -> Vector:
         """Return the se, the freedom and the p-value of differences: measures × groups × groups.
@@ -100,9 +98,9 @@ class GroupMeans:
         variances = apart.sum(axis=0) - 2 * self.covariances
         variances[variances < GRAM_NOISE * apart.sum(axis=0)] = 0
         first, second = self.values[:, :, None], self.values[:, None, :]
-        gaps = np.where(np.isclose(first, second, rtol=1e-12, atol=0), 0, np.abs(first - second))
+        differences = np.where(np.isclose(first, second, _EQUAL, atol=0), 0, np.abs(first - second))
         with np.errstate(divide="ignore", invalid="ignore"):
-            ratios = np.where(gaps == 0, 0 * variances, gaps / np.sqrt(variances))
+            ratios = np.where(differences == 0, 0 * variances, differences / np.sqrt(variances))
         joint = np.minimum(welch(apart, freedoms), self.most_freedom)
         return np.array([np.sqrt(variances), joint, 2 * special.stdtr(joint, -ratios)])
 
@@ -115,7 +113,7 @@ def group_means(
 ) -> list[list[GroupMeans]]:
     """Estimate each of `measures` by each variable: its codes, −1 for none, and its group count."""
     check_options(options)
-    critical_value(1, options.get("confidence", 0.95))  # refuses a bad one before the work
+    critical_value(1, confidence_of(options))  # refuses a bad one before the work
     batch = _Batch(sample, options)
     weighted = sample.full_weights != 0
     positions = [
@@ -154,29 +152,24 @@ class _Batch:
     def __init__(self, sample: WeightedSample | Replicates, options: EstimateOptions) -> None:
         self._sample, self._options = sample, options
         self._sources: list[Any] = []
-        self._from_own_rows, leverage = False, None
         self.covariances: LinearisedCovariances | ReplicatedCovariances
         if isinstance(sample, WeightedSample) and isinstance(sample.design, Stages | None):
             method = sample.linearisation(**options)
             self.covariances, leverage = LinearisedCovariances(method), method.leverage
             self._sources = [source for source, _ in method.target_covariances]
-            self._from_own_rows = any(map(method.source.is_same, self._sources))
-            readings = sample._readings_for(method.design)
         else:
-            if given := [k for k in ("cluster", "strata", "fpc", "lonely") if options.get(k)]:
-                raise InputError(f"The replicates stand for the design. Leave out {given[0]}.")
-            replicates = sample if isinstance(sample, Replicates) else sample.replicates()
-            self.covariances, readings = ReplicatedCovariances(replicates), replicates._sample
-        self._design = readings.design
-        self._readings: list[Linearisation] = readings._methods
-        self._support = GroupSupport(sample.table, sample.full_weights, self._design, leverage)
+            sample = sample if isinstance(sample, Replicates) else sample.replicates()
+            self.covariances, leverage = ReplicatedCovariances(sample), None
+        self._method = sample.linearisation(**options | {"variance": "adjusted"})
+        self._design, self._support = self._method.design, GroupSupport(self._method, leverage)
+        self._from_own_rows = any(map(self._method.source.is_same, self._sources))
 
     def means(self, measures: Measures, positions: Sequence[Codes]) -> GroupMeans:
         groups = [MeasuredGroup(measures, rows, self._sample.full_weights) for rows in positions]
         rows, sizes, squares = np.stack([group.base_sums for group in groups], axis=-1)
         values = np.column_stack([group.means for group in groups]) + measures.offsets[:, None]
         units, freedom, pooling = self._support.of(groups)
-        self._check_readings(groups)
+        self._check_counts_or_sample(groups)
         if self._from_own_rows:
             parts = [np.array([self._alone(groups, at) for at in range(len(measures))])]
         else:
@@ -202,7 +195,7 @@ class _Batch:
             covariances,
             measures.is_share,
             self._design.freedom + outside,
-            self._options.get("confidence", 0.95),
+            confidence_of(self._options),
         )
 
     def _alone(self, groups: Sequence[MeasuredGroup], measure: int) -> Vector:
@@ -222,15 +215,15 @@ class _Batch:
         figures = sample.figures(Ratio("figure in the tables", domains, values), **self._options)
         return covariance_of(figures.errors(np.eye(len(groups))))
 
-    def _check_readings(self, groups: Sequence[MeasuredGroup]) -> None:
+    def _check_counts_or_sample(self, groups: Sequence[MeasuredGroup]) -> None:
         """Let the sample refuse the figure that depends most on how a population table is read."""
-        if not self._readings:
+        if (sampled := self._method.as_sampled) is None:
             return
         ones = np.ones((len(groups[0].means), len(groups)))
         try:
             low, high = (
                 np.einsum("pmgg->mg", LinearisedCovariances(each).of(groups, ones))
-                for each in self._readings
+                for each in (self._method, sampled)
             )
         except InputError:  # then it refuses any figure
             low = high = ones

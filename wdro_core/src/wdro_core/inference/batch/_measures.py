@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from wdro_core.inference._statistic import quotient
-from wdro_core.inference._sums import one_per_row
+from wdro_core.inference._sums import dense, one_per_row
 from wdro_core.numerics import Codes, Vector
 
 Mask = NDArray[np.bool_]
@@ -101,10 +101,6 @@ class Measures:
         """Return one measure in each row, with NaN outside its base."""
         values, ones = (self.atoms @ dense(each)[:, measure] for each in (self.values, self.ones))
         return np.where(ones != 0, values + self.offsets[measure], np.nan)
-
-
-def dense(matrix: Any) -> Vector:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
 @attrs.frozen(eq=False, slots=False)

@@ -2,26 +2,25 @@
 
 from collections.abc import Sequence
 
-import attrs
 import numpy as np
 
 from wdro_core.inference._columns import Domains
-from wdro_core.inference._design import Design, Stages
+from wdro_core.inference._design import Stages
 from wdro_core.inference._leverage import Leverage, pooling_of
+from wdro_core.inference._linearisation import Linearisation
 from wdro_core.inference._sums import one_per_row
 from wdro_core.inference.batch._covariances import UnitSums
 from wdro_core.inference.batch._measures import MeasuredGroup
 from wdro_core.numerics import Vector
-from wdro_core.tables import Table
 
 
 class GroupSupport:
     """Does for all the bases at once what `Design.support` and `pooling_of` do for one."""
 
-    def __init__(
-        self, table: Table, weights: Vector, design: Design, leverage: Leverage | None
-    ) -> None:
-        self._table, self._weights, self._design, self._leverage = table, weights, design, leverage
+    def __init__(self, method: Linearisation, leverage: Leverage | None) -> None:
+        design, weights = method.design, method.weights
+        self._table, self._weights, self._design = method.table, weights, design
+        self._leverage = leverage
         if isinstance(design, Stages):
             self._members = UnitSums.of(design._counted, np.ones(len(weights)))
         if leverage:
@@ -38,13 +37,7 @@ class GroupSupport:
         if (leverage := self._leverage) is None:
             return np.array([units, freedom, np.ones(len(units))])
         used, summing = self._shares.within(group.rows)
-        here = attrs.evolve(
-            leverage,
-            plain=attrs.evolve(leverage.plain, factors=leverage.plain.factors[used]),
-            pooled=leverage.pooled[used],
-            remaining=leverage.remaining[used],
-        )
-        pooling, satterthwaite = pooling_of(here.domain_sums(summing @ bases))
+        pooling, satterthwaite = pooling_of(leverage.domain_sums(summing @ bases, used))
         return np.array([units, satterthwaite.clip(1, freedom), pooling])
 
     def _plain(self, group: MeasuredGroup, bases: Vector) -> Vector:

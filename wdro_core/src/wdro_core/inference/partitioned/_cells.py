@@ -15,10 +15,11 @@ from scipy import sparse
 
 from wdro_core.errors import InputError
 from wdro_core.inference._columns import Domains
+from wdro_core.inference._linearisation import WeightSums
 from wdro_core.inference._statistic import Statistic, quotient
 from wdro_core.inference._sums import one_per_row
 from wdro_core.inference.partitioned._passes import CHANGED
-from wdro_core.inference.partitioned._pieces import Piece, Scale, StepReader, WeightReader
+from wdro_core.inference.partitioned._pieces import Piece, StepReader, WeightReader
 from wdro_core.inference.partitioned._table import Names, PartitionedTable
 from wdro_core.inference.partitioned._tally import Tally
 from wdro_core.numerics import Codes, Vector
@@ -80,10 +81,10 @@ class Cells:
         return quotient(self.tally.sums[4], self.weights, 0)
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> WeightSums:
         counts, weights, squares, start, _ = self.tally.sums
         rows = int(counts @ (weights != 0))
-        return Scale(rows, weights.sum(), np.abs(weights).sum(), squares.sum(), start.sum())
+        return WeightSums(rows, weights.sum(), np.abs(weights).sum(), squares.sum(), start.sum())
 
     def table(self) -> Table:
         return self.tally.table({} if self.column is None else {self.column: self.means})

@@ -14,19 +14,18 @@ from wdro_core.inference._figures import SimpleRandom, own_sums, simple_parts
 from wdro_core.inference._leverage import Leverage
 from wdro_core.inference._linearisation import (
     DIRECT_NOISE,
-    ByGrams,
+    ExpandedSquares,
     LinearisedFigures,
     is_direct,
     own_squares,
 )
 from wdro_core.inference._shift._spread import spread_sums
 from wdro_core.inference._statistic import Statistic, quotient
-from wdro_core.inference._sums import SumOfSquares
+from wdro_core.inference._sums import CrossProducts, SumOfSquares
 from wdro_core.inference.partitioned._cells import CellDomains, RowVariables
 from wdro_core.inference.partitioned._method import SummedLinearisation
 from wdro_core.inference.partitioned._pieces import Piece, Recipe
 from wdro_core.inference.partitioned._table import PartitionedTable
-from wdro_core.inference.partitioned._units import Variation, variation_sums
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import weighted_gram
 from wdro_core.tables import Table
@@ -73,28 +72,6 @@ def total_over(figures: Sequence["SummedFigures"], function: Callable[[Table], A
 
 
 @attrs.frozen(eq=False)
-class Influences:
-    """Stands for a sum of influences, with an entry for each row, which no one process holds."""
-
-    terms: tuple[tuple["SummedFigures", Vector], ...]
-
-    def __add__(self, other: object) -> "Influences":
-        return Influences(self.terms + other.terms) if isinstance(other, Influences) else self
-
-    __radd__ = __add__  # sums start from 0
-
-
-@attrs.frozen(eq=False)
-class Variables:
-    """Stands for the rows × variables of `Statistic.factored`."""
-
-    figures: "SummedFigures"
-
-    def __matmul__(self, mixed: Vector) -> Influences:
-        return Influences(((self.figures, mixed),))
-
-
-@attrs.frozen(eq=False)
 class _RemoteError:
     """An `Error` whose units stay on the workers. `between` gives its covariance with another."""
 
@@ -126,7 +103,7 @@ class SummedFigures(LinearisedFigures):
 
     @cached_property
     def factored(self) -> tuple[Any, sparse.csc_array]:
-        return Variables(self), self.question.rows.mixing
+        return None, self.question.rows.mixing  # no one process holds the rows' variables
 
     @cached_property
     def _totals(self) -> Any:
@@ -137,7 +114,7 @@ class SummedFigures(LinearisedFigures):
         return [self.sums["moments"] for _ in self.method.steps]
 
     def _support(self, design: Design) -> tuple[Codes, Codes]:
-        return self.method.recipe.design.support_from(self.sums["present"])
+        return self.method.recipe.design.stage.support(self.sums["present"])
 
     def _domain_sums(self) -> Vector | None:
         leverage = self.method.leverage
@@ -179,7 +156,7 @@ class _RowResiduals:
     """Makes each row's part in the errors of some figures, and corrects it for leverage.
 
     Attributes:
-        fitted: The arguments that `Leverage.of_units` takes of all units, if it applies.
+        fitted: The arguments that `Leverage.of` takes of all units, if it applies.
         beta: If given, the columns are the figures' residuals. Otherwise they are the variables
             and the loadings, which stay sparse, but lose digits when they are mixed later.
     """
@@ -193,7 +170,7 @@ class _RowResiduals:
         squares, mixing = piece.squares, self.question.rows.mixing
         own, sums = piece.totals(piece.weights, variables), {}
         if self.fitted:
-            leverage = Leverage.of_units(squares, *piece.leverage_totals(), *self.fitted)
+            leverage = Leverage.of(squares, *piece.leverage_totals(), *self.fitted)
             sums["domains"] = leverage.domain_sums(piece.totals(piece.shares, members))
             squares = leverage.squares
         sums["squares"] = own_squares(own, mixing, squares.factors)
@@ -204,12 +181,11 @@ class _RowResiduals:
 
     def sums(self, table: Table) -> dict[str, Any]:
         squares, columns, sums = self.read(table)
-        return sums | {"variation": variation_sums(squares, columns, columns)}
+        return sums | {"variation": squares.cross_sums(columns, columns)}
 
     def between(self, other: "_RowResiduals", table: Table) -> tuple[Any, ...]:
         (squares, left, _), (others, right, _) = self.read(table), other.read(table)
-        factors = np.sqrt(squares.factors * others.factors)
-        return variation_sums(attrs.evolve(squares, factors=factors), left, right)
+        return squares.shared_with(others).cross_sums(left, right)
 
 
 class RowFigures(SummedFigures):
@@ -220,8 +196,8 @@ class RowFigures(SummedFigures):
         method, mixing = self.method, self.factored[1]
         recipe, count = method.recipe, mixing.shape[1]
         fitted = None
-        if recipe.corrects:
-            fitted = (method.root, method.sums["leverage"], recipe.design.parts)
+        if method.steps and not method.classic:
+            fitted = method.root, (*method.sums["leverage"], recipe.design.squares.centre_shares)
         direct = count <= (_MOST_DIRECT if is_direct(count, recipe.scale.rows) else _ALWAYS_DIRECT)
         return _RowResiduals(self.question, fitted, self.fit(mixing)[0] if direct else None)
 
@@ -232,31 +208,29 @@ class RowFigures(SummedFigures):
         return dict(self.sums["residuals"])
 
     @cached_property
-    def _variations(self) -> dict["RowFigures", Variation]:
-        return {self: Variation.of(self._found["variation"])}
+    def _variations(self) -> dict["RowFigures", CrossProducts]:
+        return {self: CrossProducts.of(self._found["variation"])}
 
-    def variation_with(self, other: "RowFigures") -> Variation:
+    def variation_with(self, other: "RowFigures") -> CrossProducts:
         if other not in self._variations:
             sums = total_over([self, other], partial(self._residuals.between, other._residuals))
-            self._variations[other] = Variation.of(sums)
+            self._variations[other] = CrossProducts.of(sums)
         return self._variations[other]
 
     def _domain_sums(self) -> Vector | None:
         return self._found.get("domains")
 
-    def _form(self, *_: Any) -> Any:
-        variation, squares, mixing = (
-            self.variation_with(self),
-            self._found["squares"],
-            self.factored[1],
-        )
+    def _variance_formula(self, *_: Any) -> Callable[[slice, Vector], Vector]:
+        variation, mixing = self.variation_with(self), self.factored[1]
+        squares = self._found["squares"]
         if self._residuals.beta is not None:
-            variances = variation.between(*[np.eye(len(squares))] * 2).diagonal()
-            return _Known(np.where(variances > DIRECT_NOISE * squares, variances, 0))
+            variances = variation.mixed(*[np.eye(len(squares))] * 2).covariance().diagonal()
+            known = np.where(variances > DIRECT_NOISE * squares, variances, 0)
+            return lambda figures, _: known[figures]
         own, explained = slice(mixing.shape[0]), slice(mixing.shape[0], None)
-        below = variation.products[explained]
+        fitted = variation.products[explained, own], variation.products[explained, explained]
         centred = [(each[:, own], each[:, explained]) for each in variation.left]
-        return ByGrams(mixing, squares, below[:, own], below[:, explained], centred)
+        return ExpandedSquares(mixing, squares, *fitted, centred).variances
 
     def _own_error(self, coefficients: Vector) -> Any:
         if self._residuals.beta is None:
@@ -266,13 +240,5 @@ class RowFigures(SummedFigures):
 
 
 def _row_covariance(one: _RemoteError, other: _RemoteError) -> Vector:
-    return np.asarray(one.figures.variation_with(other.figures).between(one.mixing, other.mixing))
-
-
-@attrs.frozen(eq=False)
-class _Known:
-    variances: Vector
-    height: int = 1
-
-    def of(self, figures: slice, beta: Vector) -> Vector:
-        return self.variances[figures]
+    products = one.figures.variation_with(other.figures)
+    return np.asarray(products.mixed(one.mixing, other.mixing).covariance())

@@ -8,14 +8,13 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.inference._leverage import Leverage, joint_regressors, leverage_centres
-from wdro_core.inference._linearisation import Linearisation
-from wdro_core.inference._readings import BothReadings
+from wdro_core.inference._estimate import CONFIDENCE
+from wdro_core.inference._leverage import leverage_centres
+from wdro_core.inference._linearisation import Linearisation, WeightSums
 from wdro_core.inference._shift._imbalance import column_sums
-from wdro_core.inference._steps import Step
 from wdro_core.inference.partitioned._pieces import PartitionedStep, Piece, Recipe
 from wdro_core.inference.partitioned._table import PartitionedTable
-from wdro_core.numerics.gram import weighted_gram, whitening
+from wdro_core.numerics.gram import weighted_gram
 from wdro_core.tables import Table
 
 
@@ -24,7 +23,7 @@ def _shared_sums(recipe: Recipe, table: Table) -> dict[str, Any]:
     piece, scale = Piece(recipe, table), recipe.scale
     assert piece.step is not None
     sums = {"step": piece.step.sums(piece.variation, classic=recipe.classic)}
-    if recipe.design.has_clusters:
+    if clustered := recipe.design.has_clusters:
         sums["explained"] = piece.explained
     if recipe.classic:
         return sums
@@ -32,9 +31,7 @@ def _shared_sums(recipe: Recipe, table: Table) -> dict[str, Any]:
     start, end = recipe.base.weights(table) / scale.design_total, piece.weights / scale.total
     return sums | {
         "gram": weighted_gram(columns, piece.shares, columns),
-        "leverage": units
-        if recipe.design.has_clusters
-        else leverage_centres(piece.squares, *units),
+        "leverage": units if clustered else leverage_centres(piece.squares, *units),
         "columns": column_sums(columns, start, end),
         "chance": piece.variation(start, sparse.hstack([columns, piece.ones], format="csr")),
         "gauged": tuple(weighted_gram(piece.gauges, end, each) for each in (columns, piece.ones)),
@@ -66,33 +63,21 @@ class SummedLinearisation(Linearisation):
         steps = [step.summed(sums["step"], design.covariance)] if step else []
         return cls(table, np.zeros(0), design, steps, recipe.classic, recipe, sums, make_figures)
 
-    def figures(self, statistic: Any, confidence: float) -> Any:
+    def figures(self, statistic: Any, confidence: float = CONFIDENCE) -> Any:
         return self.make_figures(self, statistic, confidence)
 
     @cached_property
-    def root(self) -> Any:
-        return whitening(self.sums["gram"] + joint_regressors(self.derivatives)[1])
+    def weight_sums(self) -> WeightSums:
+        return self.recipe.scale
 
     @cached_property
-    def leverage(self) -> Leverage | None:
-        """That of the clusters. Rows find their own, on the workers."""
-        design = self.recipe.design
-        if not (self.recipe.corrects and design.has_clusters):
-            return None
-        totals, shares = self.sums["leverage"]
-        centres = leverage_centres(design.squares, totals, shares)
-        return Leverage.of_units(design.squares, totals, shares, self.root, centres, design.parts)
+    def gram(self) -> sparse.csr_array:
+        return self.sums["gram"]
+
+    def _leverage_totals(self) -> Sequence[sparse.csr_array]:
+        """Those of the clusters. Rows find their own leverage, on the workers."""
+        return self.sums["leverage"] if self.recipe.design.has_clusters else ()
 
     @cached_property
     def explained(self) -> sparse.csr_array:
         return self.sums.get("explained", sparse.csr_array((len(self.design.squares.factors), 0)))
-
-
-@attrs.frozen(eq=False, slots=False)
-class SummedReadings(BothReadings):
-    """Both readings have the same sums."""
-
-    method: SummedLinearisation
-
-    def _linearised(self, steps: Sequence[Step]) -> Linearisation:
-        return attrs.evolve(self.method, steps=steps)

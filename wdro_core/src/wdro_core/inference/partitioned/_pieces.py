@@ -8,10 +8,11 @@ import attrs
 import numpy as np
 from scipy import sparse
 
+from wdro_core.inference._linearisation import WeightSums
 from wdro_core.inference._steps import Step
-from wdro_core.inference._sums import SumOfSquares, one_per_row, summed
+from wdro_core.inference._sums import SumOfSquares, as_column, one_per_row, summed
 from wdro_core.inference.partitioned._table import Names
-from wdro_core.inference.partitioned._units import TalliedDesign, variation_sums
+from wdro_core.inference.partitioned._units import TalliedDesign
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import scaled_rows
 from wdro_core.tables import Table, read_weights
@@ -94,24 +95,13 @@ class PartitionedStep(Protocol):
 
 
 @attrs.frozen(eq=False)
-class Scale:
-    """Sums over all the weights."""
-
-    rows: int
-    total: float
-    absolute: float
-    squares: float
-    design_total: float
-
-
-@attrs.frozen(eq=False)
 class Recipe:
     """All that makes a `Piece` of a partition."""
 
     base: WeightReader
     step: StepReader | None
     design: TalliedDesign
-    scale: Scale
+    scale: WeightSums
     classic: bool
 
     @property
@@ -121,11 +111,6 @@ class Recipe:
     @property
     def checks(self) -> list[Callable[[Table], int]]:
         return [self.step.check] if self.step else []
-
-    @property
-    def corrects(self) -> bool:
-        """Whether residuals are corrected for leverage."""
-        return self.step is not None and not self.classic
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -147,7 +132,7 @@ class Piece:
 
     @cached_property
     def ones(self) -> sparse.csr_array:
-        return one_per_row(np.zeros(self.table.rows, np.intp), 1)
+        return as_column(np.ones(self.table.rows))
 
     @cached_property
     def _matrices(self) -> Sequence[sparse.csr_array]:
@@ -196,4 +181,4 @@ class Piece:
         """Return what this partition adds to the argument of `TalliedDesign.covariance`."""
         totals = self.totals(weights, columns)
         clustered = self.recipe.design.has_clusters
-        return totals if clustered else variation_sums(self.squares, totals, totals)
+        return totals if clustered else self.squares.cross_sums(totals, totals)

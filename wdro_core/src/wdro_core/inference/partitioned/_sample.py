@@ -1,9 +1,8 @@
 """A weighted sample whose rows are the partitions of a Dask DataFrame."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NoReturn, Self, Unpack, cast
+from typing import Any, NoReturn, Self, Unpack
 
 import attrs
 import numpy as np
@@ -11,23 +10,21 @@ import numpy as np
 from wdro_core.display import shown
 from wdro_core.errors import InputError
 from wdro_core.inference._columns import Domains
-from wdro_core.inference._design import check_unstated
 from wdro_core.inference._estimator import EstimateOptions, Estimator, check_options
 from wdro_core.inference._figures import Figures
-from wdro_core.inference._shift._benchmarks import benchmark_evidence
-from wdro_core.inference._shift._model import Shift, Supposed
+from wdro_core.inference._linearisation import WeightSums
+from wdro_core.inference._linearised_sample import NO_DESIGN, LinearisedSample
 from wdro_core.inference._statistic import Statistic, quotient
 from wdro_core.inference._statistics import STATISTICS
 from wdro_core.inference.partitioned._cells import CellDomains, Cells
 from wdro_core.inference.partitioned._figures import RowFigures, SummedFigures, total_over
-from wdro_core.inference.partitioned._method import SummedLinearisation, SummedReadings
+from wdro_core.inference.partitioned._method import SummedLinearisation
 from wdro_core.inference.partitioned._passes import refuse
 from wdro_core.inference.partitioned._pieces import (
     ImpliedWeights,
     NamedWeights,
     PartitionedStep,
     Recipe,
-    Scale,
     StepReader,
     WeightReader,
 )
@@ -35,13 +32,13 @@ from wdro_core.inference.partitioned._shift import SummedShiftModel
 from wdro_core.inference.partitioned._table import PartitionedTable
 from wdro_core.inference.partitioned._tally import without_row_numbers
 from wdro_core.inference.partitioned._units import TalliedDesign
-from wdro_core.numerics import Vector, as_number
+from wdro_core.numerics import Vector
 from wdro_core.tables import Table
 
 _ONLY_IN_MEMORY = {*STATISTICS, "replicates", "bounds", "sensitivity"}
 
 
-class DaskSample:
+class DaskSample(LinearisedSample):
     """A Dask DataFrame with weights and a design. Only sums reach the client.
 
     Its statistics take the arguments of those in memory, with every column given by name.
@@ -52,6 +49,8 @@ class DaskSample:
         design: The design, or None if none was stated.
     """
 
+    _shift_model_type = SummedShiftModel
+
     def __init__(
         self,
         table: PartitionedTable,
@@ -60,11 +59,8 @@ class DaskSample:
         step: PartitionedStep | None = None,
     ) -> None:
         self.table, self.base, self.design, self._step = table, base, design, step
-        self._supposed = Supposed()
-        self._scale: Scale | None = None
-        self._designs: dict[str, TalliedDesign] = {}
-        self._methods: dict[tuple[TalliedDesign, bool], SummedLinearisation] = {}
-        self._shift_models: dict[TalliedDesign, SummedShiftModel] = {}
+        LinearisedSample.__init__(self)
+        self._scale: WeightSums | None = None
 
     @property
     def dask_frame(self) -> Any:
@@ -91,41 +87,18 @@ class DaskSample:
         remedy = "mean, total and proportion can. If the table fits in memory, use table.compute()."
         return lambda *_, **__: refuse(name, f"Only {remedy}")
 
-    @property
-    def shift(self) -> Shift | None:
-        """What the estimates' shift intervals rest on; None if they have none."""
-        model = self._shift_model(self._design_for({}))
-        return model.shift if model else None
-
     def with_shift(self, benchmarks: object = None, size: float | None = None) -> Self:
-        """Return this sample with more to go on for its shift intervals, as in memory.
-
-        Each benchmark is a pair of an estimate from this sample and its known value.
-        """
-        if (benchmarks is None) == (size is None):
-            raise InputError("Give exactly one of `benchmarks` and `size`.")
-        if size is not None:
-            supposed = Supposed(size=as_number("size", size))
-        elif isinstance(benchmarks, Sequence) and any(isinstance(b, Mapping) for b in benchmarks):
+        """As in memory, but each benchmark is a pair of an estimate and its known value."""
+        if isinstance(benchmarks, Sequence) and any(isinstance(b, Mapping) for b in benchmarks):
             refuse("A benchmark written as a target", 'Give a pair: (sample.mean("smokes"), 0.14).')
-        else:
-            method = self._method(self._design_for({}), classic=False)
-            model, sample = SummedShiftModel(method, method.weights, Supposed()), cast(Any, self)
-            supposed = Supposed(tuple(benchmark_evidence(sample, model, benchmarks)))
-        changed = copy.copy(self)
-        changed._methods, changed._supposed = self._methods, supposed
-        return changed
+        return super().with_shift(benchmarks, size)
 
     def __repr__(self) -> str:
         freedom = "" if self.design is None else f", {self.design.freedom:,} degrees of freedom"
         scale = self.scale()
         return f"A sample of {scale.rows:,} rows on Dask weighted to {shown(scale.total)}{freedom}."
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out what was kept for speed: factorisations cannot be stored."""
-        return vars(self) | {"_methods": {}, "_shift_models": {}}
-
-    def scale(self) -> Scale:
+    def scale(self) -> WeightSums:
         """Return the sums of the weights, which takes a pass if no estimate has been made."""
         return self._scale or self._cells().scale
 
@@ -151,45 +124,13 @@ class DaskSample:
         names += table.columns(list(where) if isinstance(where, Mapping) else where, "where")
         return _CellEstimator(self, self._cells(tuple(dict.fromkeys(names)), column), slopes)
 
-    def figures(self, statistic: Statistic, **options: Unpack[EstimateOptions]) -> Figures:
-        design = self._design_for(options)
-        method = self._method(design, classic=options.get("variance") == "classic")
-        model = self._shift_model(design)
-        if model:
-            usual = self._method(design, classic=False)
-            SummedReadings(usual.table, usual.weights, usual.design, usual.steps, usual).check(
-                statistic
-            )
-        figures: Figures = method.figures(statistic, options.get("confidence", 0.95))
-        figures.shift_model = model
-        return figures
+    def _read_design(self, stage: tuple[Any, ...]) -> Any:
+        return self.design or TalliedDesign.read(self.table, *stage)
 
-    def _design_for(self, options: EstimateOptions) -> TalliedDesign:
-        cluster, strata, fpc = options.get("cluster"), options.get("strata"), options.get("fpc")
-        given = (cluster, strata, fpc, options.get("lonely", "fail"))
-        if self.design is not None:
-            check_unstated(*given)
-            return self.design
-        if repr(given) not in self._designs:
-            self._designs[repr(given)] = TalliedDesign.read(self.table, *given)
-        return self._designs[repr(given)]
-
-    def _method(self, design: TalliedDesign, *, classic: bool) -> SummedLinearisation:
-        if (design, classic) not in self._methods:
-            step, kind = self._step, SummedFigures if design.has_clusters else RowFigures
-            recipe = Recipe(self.base, self._step_reader, design, self.scale(), classic)
-            self._methods[design, classic] = SummedLinearisation.read(
-                self.table, recipe, step, kind
-            )
-        return self._methods[design, classic]
-
-    def _shift_model(self, design: TalliedDesign) -> SummedShiftModel | None:
-        if self._step is None and self._supposed == Supposed():
-            return None
-        if design not in self._shift_models:
-            method = self._method(design, classic=False)
-            self._shift_models[design] = SummedShiftModel(method, method.weights, self._supposed)
-        return self._shift_models[design]
+    def _linearise(self, design: TalliedDesign, *, classic: bool) -> SummedLinearisation:
+        kind = SummedFigures if design.has_clusters else RowFigures
+        recipe = Recipe(self.base, self._step_reader, design, self.scale(), classic)
+        return SummedLinearisation.read(self.table, recipe, self._step, kind)
 
 
 class _CellEstimator(Estimator):
@@ -245,7 +186,7 @@ def survey_partitions(
         refuse("A design of replicate weights")
     table = PartitionedTable(frame)
     table.columns([] if weight is None else [weight], "weight")
-    design = None if stage == (None, None, None, "fail") else TalliedDesign.read(table, *stage)
+    design = None if stage == NO_DESIGN else TalliedDesign.read(table, *stage)
     base: WeightReader = NamedWeights(weight, "weight")
     if design and weight is None and stage[2] is not None:
         base = ImpliedWeights(design)

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
-import attrs
 import numpy as np
-from scipy import sparse
 
-from wdro_core.inference._shift._imbalance import Comparison
+from wdro_core.inference._shift._imbalance import Comparison, centred_variances
 from wdro_core.inference._shift._model import ShiftModel
 from wdro_core.inference._shift._size import Evidence
 from wdro_core.inference._shift._spread import Residuals, part_sums, row_parts, squared_spread
@@ -19,39 +17,22 @@ from wdro_core.numerics import Vector
 from wdro_core.tables import Table
 
 
-@attrs.frozen(eq=False, slots=False)
 class _SummedResiduals(Residuals):
-    """It takes `Variables` and `Influences` where `Residuals` takes the rows' own."""
-
     method: SummedLinearisation
 
-    @cached_property
-    def total(self) -> float:
-        return self.method.recipe.scale.absolute
+    def _sums(self, figures: Any) -> Any:
+        return figures.sums["spread"]
 
-    @property
-    def _rows(self) -> int:
-        return self.method.recipe.scale.rows
+    def parts(self, figures: Any, mixed: Vector) -> Any:
+        """Return what the workers make them from."""
+        beta = self._solve((self._sums(figures)[2] @ mixed)[:, None])[:, 0]
+        return figures, mixed, beta, self._overfit
 
-    @cached_property
-    def _gram(self) -> sparse.csr_array:
-        return self.method.sums["gram"]
-
-    def spreads(self, variables: Any, mixing: sparse.csc_array) -> Vector:
-        absolute, square, moments = variables.figures.sums["spread"]
-        return self._from_sums(absolute, square, moments, mixing)
-
-    def parts(self, influence: Any) -> Any:
-        ((figures, mixed),) = influence.terms
-        beta = self._solve((figures.sums["spread"][2] @ mixed)[:, None])[:, 0]
-        return attrs.evolve(influence, terms=((figures, (mixed, beta, self._overfit)),))
-
-    def spread_of(self, parts: Any) -> float:
+    def spread_of(self, parts: Sequence[Any]) -> float:
         """Absolute values do not follow from those of the terms, so this takes a pass."""
-        terms = [(figures.question, *fit) for figures, fit in parts.terms]
+        terms = [(figures.question, *fit) for figures, *fit in parts]
         one_pass = partial(_part_sums, self.method.recipe, terms)
-        sums = total_over([figures for figures, _ in parts.terms], one_pass)
-        return float(np.sqrt(squared_spread(*sums)))
+        return float(np.sqrt(squared_spread(*total_over([each[0] for each in parts], one_pass))))
 
 
 def _part_sums(recipe: Recipe, terms: Sequence[tuple[Any, ...]], table: Table) -> Vector:
@@ -62,29 +43,20 @@ def _part_sums(recipe: Recipe, terms: Sequence[tuple[Any, ...]], table: Table) -
     return part_sums(parts, Piece(recipe, table).shares)
 
 
-@attrs.frozen(eq=False, slots=False)
 class SummedShiftModel(ShiftModel):
-    @property
-    def _summed(self) -> SummedLinearisation:
-        assert isinstance(self.method, SummedLinearisation)
-        return self.method
+    method: SummedLinearisation
 
     @cached_property
     def residuals(self) -> Residuals:
-        return _SummedResiduals(self.method.weights, self.method.derivatives, self._summed)
-
-    @cached_property
-    def effective_rows(self) -> float:
-        scale = self._summed.recipe.scale
-        return float(scale.absolute**2 / scale.squares)
+        return _SummedResiduals(self.method)
 
     def _target_evidence(self) -> tuple[Evidence, ...]:
-        method, sums = self._summed, self._summed.sums
+        method, sums = self.method, self.method.sums
         if not method.steps:
             return ()
-        # The variance of each column less its mean, from that of the columns and of a last 1.
+        # The covariance is that of the columns and of a last 1.
         means, covariance = sums["columns"][0], method.recipe.design.covariance(sums["chance"])
         own, cross = covariance.diagonal(), covariance[[-1]].toarray()[0]
-        chance = (own[:-1] - 2 * means * cross[:-1] + means**2 * own[-1]).clip(0)
+        chance = centred_variances(own[:-1], cross[:-1], own[-1], means)
         comparison = Comparison(method, method.steps[0], method.derivatives[0])
         return tuple(comparison.judged(sums["columns"], chance, [sums["gauged"]]))

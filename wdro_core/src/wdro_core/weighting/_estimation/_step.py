@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
+from wdro_core.display import level_text
 from wdro_core.inference.steps import (
     Derivative,
     Design,
@@ -21,7 +22,6 @@ from wdro_core.numerics import Vector
 from wdro_core.numerics.gram import scaled_rows
 from wdro_core.tables import Columns
 from wdro_core.weighting._estimation._calibration import Calibration
-from wdro_core.weighting._estimation._margins import margins_of
 from wdro_core.weighting._estimation._regression import CalibratedRows, LinearCalibration
 from wdro_core.weighting._estimation._target_errors import TargetErrors
 
@@ -39,7 +39,18 @@ class CalibrationStep:
     groups: Sequence[object] = attrs.field(default=(None,), kw_only=True)
 
     def margins(self) -> Margins:
-        return margins_of(self.calibrations, self.groups, len(self.weights))
+        names: list[str] = []
+        by_column, population_of_row = [], np.zeros(len(self.weights), dtype=np.intp)
+        for at, (calibration, group) in enumerate(zip(self.calibrations, self.groups, strict=True)):
+            owners, shortfalls = calibration.shortfalls()
+            targets = np.where(owners < 0, -1, owners + len(names))
+            by_column.append((targets, np.full(len(owners), at), shortfalls))
+            suffix = "" if group is None else f" in {level_text(group)}"
+            own = (goal.target for goal in calibration.goals)
+            names += [target.name + " sd" * (target.kind == "sd") + suffix for target in own]
+            population_of_row[calibration.rows] = at
+        targets, populations, shortfalls = map(np.concatenate, zip(*by_column, strict=True))
+        return Margins(names, targets, populations, population_of_row, shortfalls)
 
     @cached_property
     def _errors(self) -> TargetErrors | None:

@@ -1,0 +1,103 @@
+"""What samples in memory and on Dask share: a design for each call, and what is kept for it."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any, Self, Unpack
+
+from wdro_core.errors import InputError
+from wdro_core.inference._counts_or_sample import check_counts_or_sample
+from wdro_core.inference._design import Design
+from wdro_core.inference._estimator import EstimateOptions, confidence_of
+from wdro_core.inference._figures import Figures
+from wdro_core.inference._linearisation import Linearisation
+from wdro_core.inference._shift._benchmarks import benchmark_evidence
+from wdro_core.inference._shift._model import Shift, ShiftModel, Supposed
+from wdro_core.inference._statistic import Statistic
+from wdro_core.numerics import as_number
+
+NO_DESIGN = (None, None, None, "fail")
+"""The defaults of cluster, strata, fpc and lonely."""
+
+
+class LinearisedSample(ABC):
+    """A sample with standard errors by linearisation, and shift intervals."""
+
+    design: Any
+    _shift_model_type = ShiftModel
+
+    def __init__(self) -> None:
+        self._supposed = Supposed()
+        self._designs: dict[str, Design] = {}
+        self._linearisations: dict[tuple[Design, bool], Linearisation] = {}
+        self._shift_models: dict[Design, ShiftModel] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what was kept for speed: factorisations cannot be stored."""
+        return vars(self) | {"_designs": {}, "_linearisations": {}, "_shift_models": {}}
+
+    @abstractmethod
+    def _read_design(self, stage: tuple[Any, ...]) -> Design:
+        """Return the stated design, or else that of this cluster, strata, fpc and lonely."""
+
+    @abstractmethod
+    def _linearise(self, design: Any, *, classic: bool) -> Linearisation: ...
+
+    def linearisation(self, **options: Unpack[EstimateOptions]) -> Linearisation:
+        """Return the derivative of the steps, which is kept for later estimates."""
+        cluster, strata, fpc = options.get("cluster"), options.get("strata"), options.get("fpc")
+        given = (cluster, strata, fpc, options.get("lonely", "fail"))
+        if self.design is not None and given != NO_DESIGN:
+            raise InputError(
+                "This sample's design was stated in `survey`. Leave out cluster, strata, fpc and "
+                "lonely here."
+            )
+        if repr(given) not in self._designs:
+            self._designs[repr(given)] = self._read_design(given)
+        return self._under(self._designs[repr(given)], classic=options.get("variance") == "classic")
+
+    def _under(self, design: Design, *, classic: bool = False) -> Linearisation:
+        if (design, classic) not in self._linearisations:
+            self._linearisations[design, classic] = self._linearise(design, classic=classic)
+        return self._linearisations[design, classic]
+
+    def figures(self, statistic: Statistic, **options: Unpack[EstimateOptions]) -> Figures:
+        method = self.linearisation(**options)
+        check_counts_or_sample(self._under(method.design), statistic)
+        figures = method.figures(statistic, confidence_of(options))
+        figures.shift_model = self._shift_model(method.design)
+        return figures
+
+    @property
+    def shift(self) -> Shift | None:
+        """What the estimates' shift intervals rest on; None if they have none."""
+        model = self._shift_model(self.linearisation().design)
+        return model.shift if model else None
+
+    def with_shift(self, benchmarks: object = None, size: float | None = None) -> Self:
+        """Return this sample with more to go on for its shift intervals. The weights stay.
+
+        It replaces what an earlier call gave, and a further step starts afresh.
+
+        Args:
+            benchmarks: A list of known figures that were not weighed on. Each is written like a
+                target, or is a pair of an estimate from this sample and its known value, which
+                may be an `Estimate` too. On Dask, each must be a pair.
+            size: In place of all evidence, the standard deviation of the bias, in standard
+                deviations of an outcome. 0.1 is typical, and 0 gives the sampling interval.
+        """
+        if (benchmarks is None) == (size is None):
+            raise InputError("Give exactly one of `benchmarks` and `size`.")
+        changed = copy.copy(self)
+        changed._designs, changed._linearisations = self._designs, self._linearisations
+        if size is None:
+            model = self._shift_model_type(self.linearisation(), Supposed())
+            changed._supposed = Supposed(tuple(benchmark_evidence(self, model, benchmarks)))
+        else:
+            changed._supposed = Supposed(size=as_number("size", size))
+        return changed
+
+    def _shift_model(self, design: Design) -> ShiftModel | None:
+        method = self._under(design)
+        if not method.steps and self._supposed == Supposed():
+            return None
+        return self._shift_models.setdefault(design, self._shift_model_type(method, self._supposed))
