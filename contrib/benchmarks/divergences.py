@@ -88,8 +88,8 @@ def linear(quick):
 
 
 def kl(quick):
-    yield from beside_dro("kl", 100 if quick else 1_000)
-    yield from beside_dro("kl", 100 if quick else 5_000, "SCS")
+    yield from beside_dro("kl", 500 if quick else 1_000)
+    yield from beside_dro("kl", 500 if quick else 5_000, "SCS")
 
 
 def step(quick):
