@@ -1,7 +1,7 @@
 """Pieces of sentences that error messages share."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 
 def listed(items: Sequence[str], most: int = 8) -> str:
@@ -11,8 +11,14 @@ def listed(items: Sequence[str], most: int = 8) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def did_you_mean(given: object, valid: Iterable[str], most: int = 1, cutoff: float = 0.6) -> str:
-    """Suggest the nearest valid names, whatever their case, after a space; or else nothing."""
-    by_case = {name.casefold(): name for name in valid}
-    near = difflib.get_close_matches(str(given)[:100].casefold(), by_case, most, cutoff)
-    return f" Did you mean {' or '.join(repr(by_case[name]) for name in near)}?" if near else ""
+def did_you_mean(
+    given: object,
+    valid: Iterable[str],
+    most: int = 1,
+    cutoff: float = 0.6,
+    key: Callable[[str], str] = str.casefold,
+) -> str:
+    """Suggest the nearest valid names, compared by `key`, after a space; or else nothing."""
+    by_key = {key(name): name for name in valid}
+    near = difflib.get_close_matches(key(str(given)[:100]), by_key, most, cutoff)
+    return f" Did you mean {' or '.join(repr(by_key[name]) for name in near)}?" if near else ""

@@ -1,6 +1,6 @@
 """Turns a column of text into numbers, under the decimal mark that it or its file shows."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from wdro_core.errors import InputError
 from wdro_core.files._names import quoted
 from wdro_core.files._numbers import UNIT_SIGNS, Numerals
+from wdro_core.files._stacked import arrow_text, stacked
 
 if TYPE_CHECKING:
     from wdro_core.files._table import FileTable
@@ -16,24 +17,21 @@ if TYPE_CHECKING:
 _ROWS_THAT_SHOW_THE_MARK = 1000
 
 
-def marks_proven_by(rows: pd.DataFrame) -> set[str]:
+def marks_proven_by(table: "FileTable") -> set[str]:
     """The decimal marks for which some cell, in a column of numbers, has no other reading."""
-    # One pass over the different cells of all the columns, since a survey can have thousands.
-    columns = [
-        {cell.strip().removesuffix("%") for cell in _different(cells) if isinstance(cell, str)}
-        for _, cells in rows.head(_ROWS_THAT_SHOW_THE_MARK).items()
-        if cells.dtype == object or pd.api.types.is_string_dtype(cells)
-    ]
-    texts = pd.Series(list(set().union(*columns)), dtype=object)
-    numerals = Numerals.of(texts)
-    words = set(texts[~(numerals.numeric | numerals.blank)])
-    of_numbers = set().union(*(cells for cells in columns if cells.isdisjoint(words)))
-    return Numerals.of(pd.Series(list(of_numbers), dtype=object)).proven_marks
-
-
-def _different(cells: pd.Series) -> list[Any]:
-    found: list[Any] = (cells if cells.dtype == object else cells.unique()).tolist()
-    return found
+    count = min(len(table), _ROWS_THAT_SHOW_THE_MARK)
+    texts = []
+    for cells in table.columns:
+        if cells.dtype == object:  # a spreadsheet's real numbers show no mark
+            typed = [cell if isinstance(cell, str) else None for cell in cells.array[:count]]
+            texts.append(arrow_text(pd.Series(typed, dtype=object)))
+        elif pd.api.types.is_string_dtype(cells):
+            texts.append(arrow_text(cells)[:count])
+    codes, different = pd.factorize(stacked(texts).fillna(""))
+    numerals = Numerals.of(pd.Series(different).str.strip().str.removesuffix("%"))
+    by_column = codes.reshape(len(texts), count)
+    of_numbers = by_column[(numerals.numeric | numerals.blank)[by_column].all(axis=1)]
+    return Numerals.of(numerals.text.iloc[pd.unique(of_numbers.ravel())]).proven_marks
 
 
 def parse_numbers(

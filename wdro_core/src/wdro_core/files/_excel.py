@@ -23,7 +23,7 @@ from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 from wdro_core.errors import InputError
 from wdro_core.files._cell_text import write_as_text
 from wdro_core.files._export import fits_a_double, labelled, typed_columns
-from wdro_core.files._layout import header_row, table_in
+from wdro_core.files._layout import header_row, table_of
 from wdro_core.files._levels import Percent
 from wdro_core.files._names import choices, find_name, quoted
 from wdro_core.files._source import TableFile
@@ -104,8 +104,11 @@ def read_xlsx(file: TableFile, wanted: Sequence[str]) -> FileTable:
     columns = sorted(set().union(*rows.values()))
     ranges = reader.merged_cells.mergeCell if reader.merged_cells else []
     merged = _repeat_merged(rows, ranges, wanted, file)
-    grid = pd.DataFrame([list(map(row.get, columns)) for row in rows.values()], dtype=object)
-    return attrs.evolve(table_in(grid, wanted, file), merged=frozenset(map(columns.index, merged)))
+    grid = [list(map(row.get, columns)) for row in rows.values()] or [[]]
+    top = header_row(grid, wanted)[1]
+    under = pd.DataFrame(grid[top + 1 :], columns=range(len(columns)), dtype=object)
+    table = table_of(grid[top], under, file)
+    return attrs.evolve(table, merged=frozenset(map(columns.index, merged)))
 
 
 def _sheet_in(book: Any, file: TableFile, wanted: Sequence[str]) -> Any:
@@ -116,6 +119,8 @@ def _sheet_in(book: Any, file: TableFile, wanted: Sequence[str]) -> Any:
             hint = choices(file.sheet, titles, "sheets")
             raise InputError(f"{file.path} has no sheet {quoted(file.sheet)}. {hint}")
         return sheets[found[0]]
+    if len(sheets) == 1:
+        return sheets[0]
     scores = [
         header_row((list(row.values()) for _, row in _SheetReader(sheet).rows()), wanted)[0]
         for sheet in sheets
@@ -190,7 +195,7 @@ def write_xlsx(table: FileTable, path: Path) -> None:
             f"A worksheet holds {_MAX_ROWS:,} rows and {_MAX_COLUMNS:,} columns. "
             f"Write {path.stem}.csv or {path.stem}.parquet instead."
         )
-    columns = [column.astype(object) for _, column in typed_columns(table, labelled(table)).items()]
+    columns = [column.astype(object) for column in typed_columns(table, labelled(table))]
     # Its scratch files hold the data too, so they go where the draft is cleared away.
     with xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": path.parent}) as book:
         sheet = book.add_worksheet()

@@ -1,13 +1,16 @@
 """A table's cells, as a format other than its own can hold them."""
 
+import itertools
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wdro_core.files._levels import cell_text
+from wdro_core.files._stacked import arrow_text, stacked
 from wdro_core.files._table import FileTable
 
 _EXACT_DIGITS = 15  # a spreadsheet, SPSS and Stata all keep numbers as doubles
@@ -17,37 +20,40 @@ _PLAIN_NUMBER = (
 )
 
 
-def labelled(table: FileTable) -> pd.DataFrame:
-    """The cells for a format without value labels, where each label stands in for its code."""
-    cells = table.cells.copy(deep=False)
+def labelled(table: FileTable) -> list[pd.Series]:
+    """The columns for a format without value labels, where each label stands in for its code."""
+    columns = list(table.columns)
     for position, name in enumerate(table.names):
         if not (variable := table.codebook.variables.get(name)):
             continue
-        column = variable.exported(cells[position])
+        column = variable.exported(columns[position])
         if variable.value_labels:
-            distinct = column.dropna().unique().tolist()
-            shown = {cell: cell_text(cell) for cell in distinct} | variable.displays(distinct)
-            column = column.map(shown.get, na_action="ignore")
-        elif column.dtype == float:
-            filled = column.dropna()  # SPSS keeps even an identifier as a float
-            if filled.eq(filled.round()).all() and filled.abs().lt(2**53).all():
+            codes, found = pd.factorize(column.to_numpy())
+            shown = variable.displays(distinct := found.tolist())
+            texts = [shown.get(cell) or cell_text(cell) for cell in distinct]
+            column = pd.Series(np.array([*texts, None])[codes], index=column.index, dtype=object)
+        elif column.dtype == float:  # SPSS keeps even an identifier as a float
+            values = column.to_numpy()
+            if (np.isnan(values) | ((values == values.round()) & (abs(values) < 2**53))).all():
                 column = column.astype("Int64")
-        cells[position] = column
-    return cells
+        columns[position] = column
+    return columns
 
 
-def typed_columns(table: FileTable, cells: pd.DataFrame) -> pd.DataFrame:
+def typed_columns(table: FileTable, columns: list[pd.Series]) -> list[pd.Series]:
     """Turn a text file's columns into numbers where that loses nothing: 00501 and 1.10 stay."""
     if not table.style:
-        return cells
-    typed = cells.copy(deep=False)
-    for position, column in cells.items():
-        if isinstance(column.dtype, pd.StringDtype):
-            swapped = str.maketrans(",.", ".,")
-            plain = column.str.translate(swapped) if table.decimal == "," else column
-            numeric = plain.dropna().str.fullmatch(_PLAIN_NUMBER).all() and plain.notna().any()
-            kind = "float64" if plain.str.contains(".", regex=False).any() else "int64"
-            typed[position] = plain.astype(f"{kind}[pyarrow]") if numeric else column
+        return columns
+    mark, typed = table.decimal or ".", list(columns)
+    places = [at for at, column in enumerate(columns) if isinstance(column.dtype, pd.StringDtype)]
+    texts = [arrow_text(columns[at]) for at in places]
+    plain = stacked(texts).str.fullmatch(_PLAIN_NUMBER.replace("[.]", f"[{mark}]"), na=True)
+    numeric = plain.to_numpy(dtype=bool).reshape(len(places), len(table)).all(axis=1)
+    for at, text in itertools.compress(zip(places, texts, strict=True), numeric):
+        if text.null_count < len(text):
+            kind = pa.float64() if pc.any(pc.match_substring(text, mark)).as_py() else pa.int64()
+            numbers = pc.replace_substring(text, mark, ".").cast(kind)
+            typed[at] = pd.Series(pd.arrays.ArrowExtensionArray(numbers), index=table.cells.index)
     return typed
 
 

@@ -119,7 +119,7 @@ def _check_named_columns(table: FileTable) -> None:
             if not (name and sign) or column_and_cell(entry, table.names)[0] is not None:
                 continue
             labels = (each.value_labels.values() for each in table.codebook.variables.values())
-            columns = (cells.astype(str).str.strip().unique() for _, cells in table.cells.items())
+            columns = (cells.astype(str).str.strip().unique() for cells in table.columns)
             if not any(entry in set(texts) for texts in (*labels, *columns)):
                 raise InputError(
                     f"{table.file.flag(option)} {quoted(entry)}: {table.file.path} has no column "

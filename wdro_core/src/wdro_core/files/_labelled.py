@@ -57,7 +57,7 @@ def read_labelled(file: TableFile, wanted: Sequence[str]) -> FileTable:
 def write_labelled(table: FileTable, path: Path) -> None:
     codebook, stata = table.codebook, _program(path) == "Stata"
     at_home = codebook.program == _program(path)
-    cells = typed_columns(table, table.cells)
+    cells = typed_columns(table, table.columns)
     variables = {tidy(name): codebook[name] for name in table.names}
     columns = []
     for position, name in enumerate(table.names):

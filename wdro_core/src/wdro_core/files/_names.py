@@ -1,8 +1,9 @@
 """Compares names as people type them."""
 
-import difflib
+import functools
 from collections.abc import Iterable
 
+from wdro_core.phrases import did_you_mean
 from wdro_core.tables import fold, tidy
 
 _SHOWN = 12
@@ -11,11 +12,18 @@ _SHOWN_LENGTH = 60
 
 def find_name(name: str, names: Iterable[str]) -> list[int]:
     """The positions of a name: as typed or, failing that, whatever its case and spacing."""
-    names = list(names)
-    for key in (tidy, fold):
-        if found := [position for position, each in enumerate(names) if key(each) == key(name)]:
-            return found
-    return []
+    as_typed, folded = _positions(tuple(names))
+    return list(as_typed.get(tidy(name)) or folded.get(fold(name), ()))
+
+
+@functools.lru_cache(maxsize=8)
+def _positions(names: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    as_typed: dict[str, list[int]] = {}
+    folded: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        as_typed.setdefault(tidy(name), []).append(position)
+        folded.setdefault(fold(name), []).append(position)
+    return as_typed, folded
 
 
 def quoted(text: object) -> str:
@@ -27,12 +35,10 @@ def quoted(text: object) -> str:
 def choices(given: str, valid: Iterable[str], noun: str) -> str:
     """Name the nearest valid choice, and list the first few."""
     by_fold = {fold(name): name for name in valid if name}
-    near = difflib.get_close_matches(fold(given[:100]), by_fold, n=1)
     shown = ", ".join(map(quoted, list(by_fold.values())[:_SHOWN]))
     if len(by_fold) > _SHOWN:
         shown += f" and {len(by_fold) - _SHOWN:,} more"
-    hint = f"Did you mean {quoted(by_fold[near[0]])}? " if near else ""
-    return f"{hint}The {noun} are {shown}."
+    return f"{did_you_mean(given, by_fold.values(), key=fold)} The {noun} are {shown}.".lstrip()
 
 
 def cross_in(text: str) -> str | None:

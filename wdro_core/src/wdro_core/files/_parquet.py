@@ -59,10 +59,9 @@ def for_more_columns(metadata: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
 
 
 def write_parquet(table: FileTable, path: Path) -> None:
-    for position, name in enumerate(table.names):
-        if name in table.names[:position]:
-            raise ValueError("no program can read two columns of one name")
-    columns = [as_arrow(column) for _, column in typed_columns(table, labelled(table)).items()]
+    if len(set(table.names)) < len(table.names):
+        raise ValueError("no program can read two columns of one name")
+    columns = list(map(as_arrow, typed_columns(table, labelled(table))))
     rows = pa.table(columns, names=list(table.names), metadata=for_more_columns(table.metadata))
     with path.open("wb") as stream:
         pq.write_table(rows, stream)

@@ -3,16 +3,18 @@
 import attrs
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from wdro_core.errors import InputError
-from wdro_core.files._layout import filled_cells
 from wdro_core.files._levels import cell_text
 from wdro_core.files._names import quoted
 from wdro_core.files._numbers import Numerals
+from wdro_core.files._stacked import filled_cells, stacked
 from wdro_core.files._summaries import EDGE_ROWS, summary_row
 from wdro_core.files._table import FileTable
+from wdro_core.numerics import Codes
 
-_NEIGHBOURS = 50
+_NEIGHBOURS = 50  # the rows that show what is usual near an end
 
 
 def without_extra_headers(table: FileTable) -> FileTable:
@@ -21,7 +23,7 @@ def without_extra_headers(table: FileTable) -> FileTable:
     repeats = np.arange(len(table) * (len(table.names) > 1))
     for position, name in enumerate(table.names):
         if len(repeats) and name.strip():
-            cells = table.cells[position].iloc[repeats].astype("string[pyarrow]")
+            cells = table.columns[position].iloc[repeats].astype("string[pyarrow]")
             same = cells.str.strip("\ufeff ").eq(name.strip())
             repeats = repeats[same.to_numpy(dtype=bool, na_value=False)]
     extra[repeats] = True
@@ -67,38 +69,40 @@ def refuse_notes(table: FileTable) -> None:
     """Stop at a first or last row of units, questions or notes."""
     if len(table) < 3:
         return
-    for near in (table.cells.head(_NEIGHBOURS), table.cells.tail(_NEIGHBOURS)[::-1]):
-        row, others = near.iloc[:1], near.iloc[1:]
+    count = min(len(table), _NEIGHBOURS)
+    for row, start, step in ((0, 0, 1), (len(table) - 1, len(table) - count, -1)):
+        near = [column[start : start + count] for column in table.texts]
+        codes, different = pd.factorize(stacked(near).fillna(""))
+        cells, filled = codes.reshape(-1, count).T[::step], filled_cells(near)[::step]
+        numerals = Numerals.of(pd.Series(different))
         # More lines like it may follow, and must not pass for what is usual.
-        counts = filled_cells(near).sum(axis=1)
+        counts = filled.sum(axis=1)
         alike = int(np.argmax(counts[1:] > max(counts[0], 1)))
-        if _is_a_note(row, others) or (
-            0 < alike < EDGE_ROWS and _is_a_note(row, others.iloc[alike:])
-        ):
-            raise InputError(
-                f"{_place(table, row.index[0])} looks like a line of units, questions or notes. "
-                "Delete it or, if it is data, move it among the other rows."
-            )
+        for first in {1, 1 + alike * (alike < EDGE_ROWS)}:
+            kept = [0, *range(first, count)]
+            if _is_a_note(cells[kept], filled[kept], numerals):
+                raise InputError(
+                    f"{_place(table, table.cells.index[row])} looks like a line of units, "
+                    "questions or notes. Delete it or, if it is data, move it among the other rows."
+                )
 
 
-def _is_a_note(row: pd.DataFrame, neighbours: pd.DataFrame) -> bool:
-    filled, usual = filled_cells(row)[0], filled_cells(neighbours)
-    has_gaps = bool((usual.all(axis=0) & ~filled).any())
-    only_text = filled.sum() == 1 and filled[0] and " " in cell_text(row.iloc[0, 0])
-    if has_gaps and only_text and len(filled) > 2:
+def _is_a_note(cells: Codes, filled: NDArray[np.bool_], numerals: Numerals) -> bool:
+    """Judge the first row by the others. `cells` are positions in `numerals`."""
+    row, own = cells[0], filled[0]
+    lacks_usual = bool((filled[1:].all(axis=0) & ~own).any())
+    only_text = own.sum() == 1 and own[0] and " " in numerals.text.iloc[row[0]]
+    if lacks_usual and only_text and len(own) > 2:
         return True
-    # Only words where its neighbours have numbers: in two columns, or else with gaps of its own.
-    near = pd.concat([row, neighbours]).iloc[:, np.flatnonzero(filled)].to_numpy(object)
-    numerals = Numerals.of(pd.Series(near.ravel(), dtype=object))
-    numeric, blank = (found.reshape(near.shape) for found in (numerals.numeric, numerals.blank))
-    of_numbers = numeric[1:].all(axis=0)
-    if (numeric[0] | blank[0])[of_numbers].any():
+    # Only words where its neighbours have numbers: in two columns, or else with empty cells too.
+    among_numbers = row[own & numerals.numeric[cells[1:]].all(axis=0)]
+    if (numerals.numeric | numerals.blank)[among_numbers].any():
         return False
-    return len(set(near[0, of_numbers])) > (not has_gaps)
+    return len(set(among_numbers)) > (not lacks_usual)
 
 
 def _texts(table: FileTable, row: int) -> list[str]:
-    return [cell_text(cells.iloc[row]) for _, cells in table.cells.items()]
+    return [cell_text(cells.array[row]) for cells in table.columns]
 
 
 def _place(table: FileTable, row: int) -> str:

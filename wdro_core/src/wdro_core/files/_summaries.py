@@ -4,19 +4,20 @@ A respondent can equal the others' sum or mean by luck, so each agreement is giv
 a row is called a summary only if most of its numbers agree and luck cannot account for that.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from wdro_core.files._layout import filled_cells
 from wdro_core.files._numbers import UNIT_SIGNS, Numerals
+from wdro_core.files._stacked import arrow_text, filled_cells, stacked
 from wdro_core.files._table import FileTable
-from wdro_core.numerics import Vector
+from wdro_core.numerics import Codes, Vector
 from wdro_core.tables import fold
 
 SUMMARY_WORDS = frozenset({"total", "totals", "grand total", "sum"})
@@ -36,41 +37,42 @@ _ROWS_THAT_SHOW_A_TYPE = 200
 _LIKE_A_NUMBER = re.compile(r"\W*+\d[\d\WeE]*+|NA")
 _FEWEST_WITH_SUBTOTALS = 6  # two groups of two rows, each with its sum
 _MOST_SUBTOTALS_TRIED = 20
+_SUMMING_ERROR, _FLOAT_ERROR = 1e-9, 1e-12  # relative: of a running total, and of one number
+_HALF = 0.501  # of a last decimal: what rounding can move a number by, and a little for floats
+_BLOCK_CELLS = 2**18  # columns are judged together, in blocks that bound the memory
 
 
 def summary_row(table: FileTable) -> tuple[int, str] | None:
     """Find a row that holds the others' sums or averages. Returns its position, and which."""
-    count = len(table)
-    columns = [np.where(np.isinf(values), np.nan, values) for values in _columns_of_numbers(table)]
-    for row, others, at_edge in _candidates(columns, count):
-        informative = [
-            (values[row], rest)
-            for values in columns
-            if np.isfinite(values[row])
-            and ((rest := _present(values[others])) != values[row]).any()
-        ]
+    columns, blocks = _columns_of_numbers(table), []
+    while block := list(itertools.islice(columns, _BLOCK_CELLS // len(table) + 1)):
+        blocks.append(np.where(np.isinf(block), np.nan, block))
+    for row, others, at_edge in _candidates(blocks, len(table)) if blocks else ():
+        informative = [_informative(block[:, row], block[:, others]) for block in blocks]
         for kind in ("sums", "averages") if at_edge else ("sums",):
-            chances = [_chance(value, rest, kind) for value, rest in informative]
-            agreeing = [chance for chance in chances if chance is not None]
+            chances = np.concatenate([_chances(*each, kind) for each in informative])
+            agreeing = chances[~np.isnan(chances)].tolist()
             if not agreeing or 2 * len(agreeing) < len(chances):
                 continue
-            behind = max(np.count_nonzero(rest) for _, rest in informative)
+            behind = max(_nonzero(rest).max(initial=0) for _, rest in informative)
             chance = max(math.prod(agreeing), _ODDS_PER_ROW**-behind)
-            chance *= _chance_of_its_looks(table, row, others)
-            if chance < (_AT_AN_EDGE if at_edge else _BETWEEN):
+            limit = _AT_AN_EDGE if at_edge else _BETWEEN
+            least = min(_CHANCE_OF_A_WORD, 1 / len(table))  # its looks are slow to judge
+            if chance * least < limit and chance * _chance_of_its_looks(table, row, others) < limit:
                 return row, kind
     return None
 
 
-def _candidates(columns: list[Vector], count: int) -> Iterator[tuple[int, slice, bool]]:
+def _candidates(blocks: list[Vector], count: int) -> Iterator[tuple[int, slice, bool]]:
     """Rows that may sum up others: those at the edges, and those that equal a running total."""
     for depth in range(min(EDGE_ROWS, count - 2)):
         yield count - 1 - depth, slice(0, count - 1 - depth), True
         yield depth, slice(depth + 1, count), True
     votes = np.zeros(count, dtype=int)
-    for values in columns:
-        above = np.nancumsum(values)[:-1]
-        votes[1:] += (np.abs(values[1:] - above) <= 1e-9 * np.abs(above)) & (above != 0)
+    for block in blocks:
+        above = np.nancumsum(block, axis=1)[:, :-1]
+        equal = np.abs(block[:, 1:] - above) <= _SUMMING_ERROR * np.abs(above)
+        votes[1:] += (equal & (above != 0)).sum(axis=0)
     for row in np.flatnonzero(votes[2:])[:_MOST_SUBTOTALS_TRIED] + 2:
         yield int(row), slice(0, row), False
 
@@ -79,89 +81,99 @@ def _columns_of_numbers(table: FileTable) -> Iterator[Vector]:
     """The numbers of each column that is mostly numbers, with NaN for its other cells."""
     commas = bool(table.style and table.style.separator != "," and table.decimal == ",")
     mixed = []
-    for _, cells in table.cells.items():
+    for cells in table.columns:
         if pd.api.types.is_numeric_dtype(cells):
             yield cells.to_numpy(dtype=float, na_value=np.nan)
         elif table.style or cells.dtype == object:
-            text = cells.astype("string[pyarrow]")
-            head = text.head(_ROWS_THAT_SHOW_A_TYPE).dropna().unique().tolist()
-            if head and not any(map(_LIKE_A_NUMBER.fullmatch, head)):
+            text = arrow_text(cells)
+            head = text[:_ROWS_THAT_SHOW_A_TYPE].unique().drop_null()
+            if len(head) and not any(_LIKE_A_NUMBER.fullmatch(cell.as_py()) for cell in head):
                 continue
             if not commas and (plain := _plain_numbers(text)) is not None:
                 yield plain
             else:
-                mixed.append(pd.factorize(text))
+                mixed.append(text.combine_chunks().dictionary_encode())
     if not mixed:
         return
-    # One pass over the different cells of all the columns, since a survey can have thousands.
-    different = pd.concat([pd.Series(cells) for _, cells in mixed], ignore_index=True)
+    different = stacked(pa.chunked_array([each.dictionary]) for each in mixed)
     numerals = Numerals.of(different.str.strip(UNIT_SIGNS))
     usual, other = map(numerals.values, ",." if commas else ".,")
-    ends = np.cumsum([len(cells) for _, cells in mixed])[:-1]
+    ends = np.cumsum([len(each.dictionary) for each in mixed])[:-1]
     found = np.split(np.where(np.isnan(usual), other, usual), ends)
-    for (codes, _), values, blank in zip(mixed, found, np.split(numerals.blank, ends), strict=True):
+    for each, values, blank in zip(mixed, found, np.split(numerals.blank, ends), strict=True):
         if 2 * np.count_nonzero(~np.isnan(values)) >= np.count_nonzero(~blank):
-            yield np.append(values, np.nan)[codes]
+            yield np.append(values, np.nan)[each.indices.fill_null(-1)]
 
 
-def _plain_numbers(text: pd.Series) -> Vector | None:
+def _plain_numbers(text: Any) -> Vector | None:
     """Most columns need no closer look than this."""
     try:
-        return np.asarray(pa.array(text).cast(pa.float64()))
+        return np.asarray(text.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
 
 
-def _present(values: Vector) -> Vector:
-    return values[~np.isnan(values)]
+def _informative(values: Vector, rest: Vector) -> tuple[Vector, Vector]:
+    """Keep the columns in which the row has a number, and some other row a different one."""
+    kept = (np.abs(rest - values[:, None]) > 0).any(axis=1)
+    return (values, rest) if kept.all() else (values[kept], rest[kept])
 
 
-def _chance(value: float, rest: Vector, kind: str) -> float | None:
-    """How often a respondent would be this near the others' sum or mean; None if it is not near."""
-    count, total = len(rest), float(rest.sum())
-    if count < 2:
-        return None
-    shown = max(_last_place(value), 1e-12 * abs(value))
-    # Where subtotals stand among the rows, the grand total is half of the sum.
-    aims = [total, total / 2][: 1 + (count >= _FEWEST_WITH_SUBTOTALS)]
-    aims = aims if kind == "sums" else [total / count]
-    miss = min(abs(value - aim) for aim in aims)
-    if miss > shown * (math.sqrt(count) if kind == "sums" else 1):
-        return None
-    step = _step(np.append(rest, value))
+def _nonzero(rest: Vector) -> Codes:
+    return np.asarray((np.abs(rest) > 0).sum(axis=1))
+
+
+def _chances(values: Vector, rest: Vector, kind: str) -> Vector:
+    """How often a respondent would be this near the others' sum or mean; NaN if it is not near.
+
+    `values` has the row's number in each column, and `rest` a line of the others' for each.
+    """
+    present, of_sums = ~np.isnan(rest), kind == "sums"
+    count, total = present.sum(axis=1), rest.sum(axis=1, where=present)
+    shown = np.maximum(_last_place(values), _FLOAT_ERROR * np.abs(values))
+    miss = np.abs(values - (total if of_sums else total / count))
+    if of_sums:  # where subtotals stand among the rows, the grand total is half of the sum
+        of_half = np.where(count >= _FEWEST_WITH_SUBTOTALS, np.abs(values - total / 2), np.inf)
+        miss = np.minimum(miss, of_half)
+    chances = np.full(len(values), np.nan)
+    near = (count >= 2) & (miss <= shown * (np.sqrt(count) if of_sums else 1))
+    values, rest, count, total, shown, miss = (
+        each[near] for each in (values, rest, count, total, shown, miss)
+    )
+    step = _step(np.nan_to_num(np.column_stack([rest, values])))
     # The cells may show fewer decimals than were added up.
-    rounding = min(step * math.sqrt(count), _ROUNDING_SHARE * abs(total)) * (kind == "sums")
-    if miss > max(shown * 0.501, rounding):
-        return None
-    window = max(shown, step, 2 * miss)
-    spread = max(float(rest.std()), abs(value - total / count), window)
-    chance = max(float(np.mean(np.abs(rest - value) <= window / 2)), window / spread)
+    rounding = np.minimum(step * np.sqrt(count), _ROUNDING_SHARE * np.abs(total)) * of_sums
+    window = np.max([shown, step, 2 * miss], axis=0)
+    spread = np.max([np.nanstd(rest, axis=1), np.abs(values - total / count), window], axis=0)
+    as_near = (np.abs(rest - values[:, None]) <= window[:, None] / 2).sum(axis=1)
+    chance = np.maximum(as_near / count, window / spread)
     # Only the largest of the rows can be their sum. In a sorted table that is no surprise.
-    apart = abs(value) > 2 * np.abs(rest).max()
-    return chance / np.count_nonzero(rest) if apart and kind == "sums" and total else chance
+    apart = np.abs(values) > 2 * np.nanmax(np.abs(rest), axis=1, initial=0)
+    chance /= np.where(apart & of_sums & (total != 0), _nonzero(rest), 1)
+    chances[near] = np.where(miss > np.maximum(shown * _HALF, rounding), np.nan, chance)
+    return chances
 
 
-def _last_place(value: float) -> float:
-    """The unit of a number's last decimal: 0.01 for 2.75, and 1 for any whole number."""
-    decimals = next((d for d in range(_FINEST_DECIMALS) if round(value, d) == value), None)
-    return 10.0 ** -(_FINEST_DECIMALS if decimals is None else decimals)
+def _last_place(values: Vector) -> Vector:
+    """The unit of each number's last decimal: 0.01 for 2.75, and 1 for any whole number."""
+    decimals = range(_FINEST_DECIMALS)
+    exact = [values.round(each) == values for each in decimals]
+    return np.select(exact, [10.0**-each for each in decimals], 10.0**-_FINEST_DECIMALS)
 
 
-def _step(values: Vector) -> float:
-    """The greatest step of which all the values are multiples: 250 for 250, 500 and 1,000."""
-    scale = 10.0**_FINEST_DECIMALS if (values != values.round()).any() else 1.0
-    if np.abs(values).max() * scale >= 2**53:
-        return 0.0
-    whole: NDArray[np.int64] = (values * scale).round().astype(np.int64)
-    return float(np.gcd.reduce(whole)) / scale
+def _step(lines: Vector) -> Vector:
+    """The greatest step of which a line's values are multiples: 250 for 250, 500 and 1,000."""
+    scale = np.where((lines != lines.round()).any(axis=1), 10.0**_FINEST_DECIMALS, 1.0)
+    whole = (lines * scale[:, None]).round()
+    exact = np.abs(whole).max(axis=1) < 2**53
+    return np.where(exact, np.gcd.reduce(whole.astype(np.int64), axis=1) / scale, 0.0)
 
 
 def _chance_of_its_looks(table: FileTable, row: int, others: slice) -> float:
-    """How often a respondent would have a gap where nobody else has one, or be called Total."""
-    cells, rest = table.cells.iloc[[row]], table.cells.iloc[others]
-    if any(
-        isinstance(cell, str) and fold(cell).rstrip(":") in SUMMARY_WORDS for cell in cells.iloc[0]
-    ):
+    """How often a respondent would be called Total, or lack a cell that everybody else has."""
+    cells = [column.array[row] for column in table.columns]
+    if any(isinstance(cell, str) and fold(cell).rstrip(":") in SUMMARY_WORDS for cell in cells):
         return _CHANCE_OF_A_WORD
-    gaps = np.flatnonzero(~filled_cells(cells)[0])
-    return 1 / len(rest) if filled_cells(rest.iloc[:, gaps]).all(axis=0).any() else 1.0
+    empty = np.flatnonzero(~filled_cells([arrow_text(pd.Series(cells, dtype=object))]))
+    rest = filled_cells([arrow_text(table.columns[at])[others] for at in empty])
+    return 1 / len(rest) if rest.all(axis=0).any() else 1.0

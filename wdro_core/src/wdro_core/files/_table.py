@@ -20,6 +20,7 @@ from wdro_core.files._matching import listed_levels
 from wdro_core.files._names import choices, find_name, quoted
 from wdro_core.files._numbers import Numerals
 from wdro_core.files._source import TableFile, format_of
+from wdro_core.files._stacked import arrow_text
 from wdro_core.tables import fold, level_key, tidy
 
 _WHOLE_WITH_COMMA = re.compile(r"(-?[0-9]+),00?")
@@ -249,13 +250,22 @@ class FileTable:
 
     @cached_property
     def proven_marks(self) -> set[str]:
-        return marks_proven_by(self.cells)
+        return marks_proven_by(self)
+
+    @cached_property
+    def columns(self) -> list[pd.Series]:
+        return [column for _, column in self.cells.items()]
+
+    @cached_property
+    def texts(self) -> list[Any]:
+        """Each column as Arrow's text."""
+        return list(map(arrow_text, self.columns))
 
     def _column(self, column: str) -> pd.Series:
-        return self.variable(column).dated(self.cells[self.position(column)])
+        return self.variable(column).dated(self.columns[self.position(column)])
 
     def _has_an_order(self, column: str) -> bool:
-        kind = getattr(self.cells[self.position(column)].dtype, "pyarrow_dtype", pa.null())
+        kind = getattr(self.columns[self.position(column)].dtype, "pyarrow_dtype", pa.null())
         return bool(self.variable(column).value_labels or pa.types.is_dictionary(kind))
 
     def _distinct(self, column: str) -> tuple[NDArray[np.intp], list[Any]]:

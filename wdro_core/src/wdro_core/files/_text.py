@@ -19,20 +19,23 @@ import pyarrow.csv
 
 from wdro_core.errors import InputError
 from wdro_core.files._export import labelled
-from wdro_core.files._layout import MAX_TITLE_ROWS, header_row, table_in
+from wdro_core.files._layout import MAX_TITLE_ROWS, header_row, table_of
 from wdro_core.files._numbers import Numerals
 from wdro_core.files._source import TableFile, format_of
+from wdro_core.files._stacked import arrow_text, stacked
 from wdro_core.files._table import FileTable, TextStyle
 from wdro_core.numerics.limits import check_limit
 
-MAX_COLUMNS = 100_000
+MAX_COLUMNS = 100_000  # ten times the widest of public surveys
 
 # What Excel, R and Python save. Left to choose among every code page, chardet takes a short
 # Western file for a Baltic or Central European one.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SEPARATORS = ",;\t|"
 _BATCH_ROWS = 500  # few enough that their cells stay in the cache, and out of the collector's way
-_ROWS_TO_COMPARE = 50
+_CHUNK_CELLS = 100_000  # pandas' own, which alone leaves a wide table a few rows at a time
+_BLOCK_BYTES = 2**24  # Arrow converts each column once for each block
+_ROWS_TO_COMPARE = 50  # under the header, which show the separator and what is usual
 
 
 def read_text(file: TableFile, wanted: Sequence[str]) -> FileTable:
@@ -45,8 +48,8 @@ def read_text(file: TableFile, wanted: Sequence[str]) -> FileTable:
     marked, content = content.startswith(codecs.BOM_UTF8), content.removeprefix(codecs.BOM_UTF8)
     with _cells_of_any_length():
         separator = file.separator or _separator(content, wanted, file)
-        grid = _grid(_without_padding(content, separator, file), separator, wanted, file)
-    table = table_in(grid, wanted, file, TextStyle(separator, encoding, marked))
+        header, rows = _rows(_without_padding(content, separator, file), separator, wanted, file)
+    table = table_of(header, rows, file, TextStyle(separator, encoding, marked))
     if encoding.endswith("1252") and not file.encoding:
         table.notes.append(
             f"{file.path.name} was read as Western European text (cp1252). If its letters look "
@@ -100,17 +103,18 @@ def _without_padding(content: bytes, separator: str, file: TableFile) -> bytes:
     return re.sub(b'(?<!%b) *+("(?:[^"]++|"")*+") *+(?!%b)' % (edge, edge), rb"\1", content)
 
 
-def _grid(content: bytes, separator: str, wanted: Sequence[str], file: TableFile) -> pd.DataFrame:
+def _rows(
+    content: bytes, separator: str, wanted: Sequence[str], file: TableFile
+) -> tuple[list[str], pd.DataFrame]:
+    """The header, and the rows under it. An empty cell is null."""
     head = _head(content, separator, file) or [[]]
     top = header_row(head, wanted)[1]
-    width = len(head[top])
-    check_limit(f"{file.path} has", width, "columns", MAX_COLUMNS)
-    columns = _plain_columns(content, separator, width, file) or _columns(
+    check_limit(f"{file.path} has", len(head[top]), "columns", MAX_COLUMNS)
+    columns = _plain_columns(content, separator, len(head[top]), file) or _columns(
         content, separator, head, top, file
     )
-    texts = (pa.chunked_array(chunks, pa.large_string()).combine_chunks() for chunks in columns)
-    blanked = (pc.if_else(pc.equal(text, ""), None, text) for text in texts)
-    return pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowStringArray, blanked))), copy=False)
+    arrays = (pd.arrays.ArrowStringArray(column[top + 1 :]) for column in columns)
+    return head[top], pd.DataFrame(dict(enumerate(arrays)), copy=False)
 
 
 def _plain_columns(content: bytes, separator: str, width: int, file: TableFile) -> list[Any]:
@@ -130,13 +134,17 @@ def _plain_columns(content: bytes, separator: str, width: int, file: TableFile) 
     try:
         rows = pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
             pyarrow.csv.ParseOptions(delimiter=separator, quote_char=file.quote != "none" and '"'),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
         )
     except pa.ArrowInvalid:  # rows of different lengths
         return []
-    return [column.chunks for column in rows.columns]
+    return list(rows.combine_chunks().columns)
 
 
 def _columns(
@@ -165,7 +173,8 @@ def _columns(
         columns = list(itertools.zip_longest(*rows))
         for chunk, cells in itertools.zip_longest(chunks, columns, fillvalue=[None] * len(rows)):
             chunk.append(pa.array(cells, pa.large_string()))
-    return chunks
+    texts = (pa.chunked_array(each, pa.large_string()).combine_chunks() for each in chunks)
+    return [pc.if_else(pc.equal(text, ""), None, text) for text in texts]
 
 
 def _line_of_bad_record(records: Any) -> int:
@@ -248,10 +257,15 @@ def write_text(table: FileTable, path: Path) -> None:
     kind, source = (format_of(each).removesuffix(".gz") for each in (path, table.file.path))
     if kind != source:
         separator = "\t" if kind == ".tsv" else re.sub("[\t ]", ",", separator)
-    cells = labelled(table)
-    texts = (column for _, column in cells.items() if not pd.api.types.is_numeric_dtype(column))
+    columns = labelled(table)
+    cells = pd.concat(columns, axis=1) if table.codebook.variables else table.cells
+    texts = (
+        column if isinstance(column.dtype, pd.StringDtype) else column.astype(str)
+        for column in columns
+        if not pd.api.types.is_numeric_dtype(column)
+    )
     # Python quotes a cell for a carriage return only if lines end in one.
-    returns = any(text.astype(str).str.contains("\r", regex=False).any() for text in texts)
+    returns = stacked(map(arrow_text, texts)).str.contains("\r", regex=False).any()
     opened: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opened(path, "wt", encoding=style.encoding, newline="") as stream:
         stream.write("\ufeff" * style.byte_order_mark)
@@ -260,6 +274,7 @@ def write_text(table: FileTable, path: Path) -> None:
             sep=separator,
             header=list(table.names),
             index=False,
+            chunksize=max(_BATCH_ROWS, _CHUNK_CELLS // len(columns)),
             decimal=(table.style and table.decimal) or ".",
             lineterminator="\r\n" if returns else "\n",
         )
