@@ -36,6 +36,11 @@ def test_compressed_text_and_line_ends_in_cells_come_back(read, tmp_path):
         assert read_table(tmp_path / name).text("v") == cells
 
 
+def test_a_title_and_a_blank_line_above_rows_of_uneven_length(read):
+    table = read("A title\n\nid,v\na,1\nb,2\n,,\n")
+    assert (table.text("v"), table.notes) == (["1", "2"], [])
+
+
 def test_a_space_as_the_separator(read):
     assert read('id v\n1 "New York"\n2 Oslo\n', separator=" ").text("v") == ["New York", "Oslo"]
     with pytest.raises(InputError, match="one space between cells"):

@@ -31,7 +31,7 @@ def labelled(table: FileTable) -> list[pd.Series]:
             codes, found = pd.factorize(column.to_numpy())
             shown = variable.displays(distinct := found.tolist())
             texts = [shown.get(cell) or cell_text(cell) for cell in distinct]
-            column = pd.Series(np.array([*texts, None])[codes], index=column.index, dtype=object)
+            column = pd.Series(np.array([*texts, None])[codes], index=column.index)
         elif column.dtype == float:  # SPSS keeps even an identifier as a float
             values = column.to_numpy()
             if (np.isnan(values) | ((values == values.round()) & (abs(values) < 2**53))).all():

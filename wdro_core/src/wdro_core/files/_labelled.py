@@ -68,7 +68,10 @@ def write_labelled(table: FileTable, path: Path) -> None:
                 f"cannot. Write a {table.file.path.suffix} file."
             )
         own = at_home and name in codebook.variables
-        columns.append((column if own else _storable(variable.exported(column))).rename(tidy(name)))
+        column = column if own else _storable(variable.exported(column))
+        if isinstance(column.dtype, pd.StringDtype) and column.count():
+            column = column.astype(object)  # pyreadstat goes cell by cell, which Arrow's do slowly
+        columns.append(column.rename(tidy(name)))
 
     def each(field: str) -> dict[str, Any]:
         return {name: value for name, of in variables.items() if (value := getattr(of, field))}
@@ -117,7 +120,7 @@ def _storable(column: pd.Series) -> pd.Series:
     if pa.types.is_nested(values.type):
         raise TypeError("it holds lists or records")
     if pa.types.is_integer(values.type) or pa.types.is_decimal(values.type):
-        if not all(map(fits_a_double, values.drop_null().to_pylist())):
+        if not all(map(fits_a_double, values.unique().drop_null().to_pylist())):
             values = values.cast(pa.string())
         elif pa.types.is_decimal(values.type):
             values = values.cast(pa.string()).cast(pa.float64())

@@ -167,9 +167,9 @@ def _columns(
             _refuse_swallowed_rows(batch, start + 1, width, examples, separator, file)
         if separator == " ":
             _refuse_uneven_spaces(batch[0 if start else top :], width, file)
-        if max(map(len, batch)) > width:  # one cell is enough to show that a row is too long
-            batch = [[*row[:width], next(filter(str.strip, row[width:]), "")] for row in batch]
         rows = list(filter(None, batch))
+        if max(map(len, batch)) > width:  # one cell is enough to show that a row is too long
+            rows = [[*row[:width], next(filter(str.strip, row[width:]), "")] for row in rows]
         columns = list(itertools.zip_longest(*rows))
         for chunk, cells in itertools.zip_longest(chunks, columns, fillvalue=[None] * len(rows)):
             chunk.append(pa.array(cells, pa.large_string()))
