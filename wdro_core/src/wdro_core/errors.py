@@ -1,12 +1,96 @@
-"""The errors that wdro raises. Each says what is wrong, in the user's terms, and what to do."""
+"""The errors that wdro raises. Each says what is wrong, in the user's terms, and what to do.
 
-from typing import Any
+A message reads as text in Python's terms. It also keeps its parts, so that a job or a command can
+word an `Argument`, a `Row` or a `Phrasing` in its own.
+"""
+
+import json
+import re
+from typing import Any, Self
+
+import attrs
 
 __all__ = ["ConvergenceError", "InfeasibleError", "InputError", "PluginError", "WdroError"]
 
+_IN_BACKTICKS = re.compile(r"`([a-z_]+)`")
+
+
+@attrs.frozen
+class Argument:
+    """An argument that is at fault, or that would help. A name in backticks is short for one.
+
+    Attributes:
+        value: The value to give it, if the message names one.
+        written: How Python's message writes it, if not as `name` or `name=value`.
+        table: The table that it is about, if that is not the sample.
+    """
+
+    name: str
+    value: Any = None
+    written: str = ""
+    table: str = ""
+
+    def __str__(self) -> str:
+        if self.written or self.value is None:
+            return self.written or self.name
+        value = self.value is True or json.dumps(self.value, ensure_ascii=False)
+        return f"{self.name}={value}"
+
+
+@attrs.frozen
+class Row:
+    """A row of the table, by its position."""
+
+    position: Any
+
+    def __str__(self) -> str:
+        return f"row {self.position} (counting from 0)"
+
+
+@attrs.frozen
+class Phrasing:
+    """Words that suit only Python, and those that a job or a command has in their place."""
+
+    python: str
+    job: str
+
+    def __str__(self) -> str:
+        return self.python
+
+
+class Message(str):
+    """Text that keeps its `parts`. An error or a message among them brings its own."""
+
+    parts: list[object]
+
+    def __new__(cls, *given: object) -> Self:
+        parts: list[object] = []
+        for each in given:
+            if isinstance(each, Message | WdroError):
+                parts += each.parts
+            elif isinstance(each, str):
+                for at, text in enumerate(_IN_BACKTICKS.split(each)):
+                    parts.append(Argument(text, written=f"`{text}`") if at % 2 else text)
+            else:
+                parts.append(each)
+        message = super().__new__(cls, "".join(map(str, parts)))
+        message.parts = parts
+        return message
+
 
 class WdroError(Exception):
-    """Base of every error that wdro raises on purpose."""
+    """Base of every error that wdro raises on purpose. Its arguments are joined into a message."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(Message(*parts))
+
+    @property
+    def parts(self) -> list[object]:
+        return Message(*self.args).parts
+
+    def restate(self, *parts: object) -> None:
+        """Replace the message, as when a caller knows where the error lies."""
+        self.args = (Message(*parts),)
 
 
 class PluginError(WdroError):
@@ -20,8 +104,8 @@ class InputError(WdroError, ValueError):
 class InfeasibleError(WdroError):
     """No weights meet the targets and bounds together."""
 
-    def __init__(self, message: str, **details: Any) -> None:
-        super().__init__(message)
+    def __init__(self, *parts: object, **details: Any) -> None:
+        super().__init__(*parts)
         self.__dict__.update(details)
 
 

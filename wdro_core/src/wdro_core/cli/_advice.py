@@ -1,18 +1,15 @@
-"""Rewords the library's advice, which is in Python's terms, for a command or a job file."""
+"""Words the parts of an error's message for a command or a job file."""
 
-import re
-from collections.abc import Callable, Collection, Sequence
+import json
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import attrs
 
+from wdro_core.errors import Argument, Message, Phrasing
+
 # The options whose names are not those of their arguments.
 _RENAMED = {"weight": "base-weight", "size": "shift-size", "estimate_by": "by"}
-_SETTINGS = "lonely|missing|on_infeasible|weight_is|method|variance"
-_KEYS = "coefficients|multipliers|columns|pattern|method"
-_BARE = "population_size|same_within|allow_negative|later_stages"
-_UNDER_MISSING = "In a column called missing of the targets sheet, or that key of a target, write"
-_ONE_COLUMN = r"Several columns were given as the \1, which is one. Repeat the statistic for each."
-_STAGES = re.compile(r"cluster=\['(.*?)', '(.*?)'.*?\] makes every row.*?leave cluster out\.", re.S)
 
 
 @attrs.frozen
@@ -27,79 +24,41 @@ class Vocabulary:
     options: Collection[str]
     typed: Sequence[str]
 
-    def name(self, key: str, prefix: str = "") -> str:
-        """Spell an argument: as a job's key, or as the option that gives it."""
-        if not self.options:
-            return repr(key.replace("estimate_by", "by"))
-        plain = key.replace("_", "-")
-        used = [word.split("=")[0][2:] for word in self.typed if word.startswith("--")]
+    def worded(self, part: object) -> str:
+        if isinstance(part, Phrasing):
+            return "".join(map(self.worded, Message(part.job).parts))
+        if not isinstance(part, Argument):
+            return str(part)
+        option, key = self._option(part), part.name.removeprefix("estimate_")
+        if part.value is None:
+            return option or repr(key)
+        if option:
+            return option if part.value is True else f"{option} {_as_words(part.value)}"
+        return f"{key} = {_as_toml(part.value)}" + " (in a job file)" * bool(self.options)
+
+    def _option(self, argument: Argument) -> str | None:
+        plain = argument.name.replace("_", "-")
+        own = [plain, _RENAMED.get(argument.name), f"replicate-{plain}", plain.removesuffix("s")]
+        used = [word.split("=")[0] for word in self.typed if word.startswith("--")]
         spellings = [
-            *(f"{prefix}{start}{plain}" for start in ("", "replicate-") if prefix),
+            *(f"--{argument.table}-{each}" for each in own),
             *(f"{option}-{plain}" for option in used),
-            plain,
-            _RENAMED.get(key),
-            f"replicate-{plain}",
-            plain.removesuffix("s"),
+            *(f"--{each}" for each in own),
         ]
-        return next((f"--{each}" for each in spellings if f"--{each}" in self.options), repr(key))
+        return next(filter(self.options.__contains__, spellings), None)
 
-    def setting(self, key: str, value: str, prefix: str = "") -> str:
-        """Spell an argument with its value, which is given as in TOML."""
-        if key == "method" and value == '"bootstrap"':
-            key = "replicates"
-        name = self.name(key, prefix)
-        if not name.startswith("--"):
-            return f"{key} = {value}" + " (in a job file)" * bool(self.options)
-        words = [] if value == "true" else re.sub(r'[\[\]",]', "", value).split()
-        return " ".join([name, *words])
 
-    def reworded(self, message: str) -> str:
-        prefix = "population-" * message.startswith("In the population")
+def _as_words(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}={each}" for key, each in value.items())
+    if isinstance(value, list | tuple):
+        return " ".join(map(_as_words, value))
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
 
-        def bounds(found: re.Match[str]) -> str:
-            lower, upper = found[2].replace("None", "-inf"), found[3].replace("None", "inf")
-            return self.setting(found[1], f"[{lower}, {upper}]")
 
-        def stages(found: re.Match[str]) -> str:
-            first, second = found.groups()
-            later = f'later_stages = [{{ cluster = "{second}", fpc = "..." }}] in the design'
-            if self.options:
-                later = f"{self.name('later_stage', prefix)} cluster={second},fpc=COLUMN"
-            cluster = self.setting("cluster", f'"{first}"', prefix)
-            return (
-                f"Together, {first!r} and the other columns of {self.name('cluster', prefix)} make "
-                "every row a sampling unit of its own, as if there were no clusters. If they are "
-                f"stages, as in R, give only {cluster}, and add {later} if each stage has an fpc. "
-                "If rows were drawn one by one, name no cluster."
-            )
-
-        def name(found: re.Match[str]) -> str:
-            return self.name(found[1], prefix)
-
-        rules: list[tuple[str | re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
-            (_STAGES, stages),
-            (r"on a Dask DataFrame", "on a folder of Parquet files"),
-            (r"(pass|use) table\.compute\(\)", "give it as a single file"),
-            (r"^(\w+) must have \d+ values, one for each row.*", _ONE_COLUMN),
-            (r"no cluster, strata, fpc or", "no `cluster`, `strata`, `fpc` or"),
-            (r"Tell targets_from what", "Say what"),
-            (r"`, which maps a column to a list of its levels", "`"),
-            (r"meets where=.*", "meets all the conditions of `where`."),
-            (r"take the quantiles from the reference sample with targets_from", "leave out se"),
-            (r"use the sample's own statistics, which need no replicates", "make no replicates"),
-            (r"Use the sample's own statistics", "Make no replicates"),
-            (r"Pass a larger fay", "Give a larger `fay`"),
-            (r"[Ss]et \"multipliers\" to true if", "Give multipliers=True if"),
-            (r'Add "missing": "ignore" to the target', f"{_UNDER_MISSING} ignore"),
-            (r'or "missing": "zero"', "or zero"),
-            (r"(ratio_bounds|weight_bounds)=\(([^,()]+), ([^,()]+)\)", bounds),
-            (rf'\b({_SETTINGS})=("\w+")', lambda found: self.setting(found[1], found[2], prefix)),
-            (r"\b(allow_negative|multipliers)=True", lambda m: self.setting(m[1], "true", prefix)),
-            (r"`([a-z_]+)`", name),
-            (rf'"({_KEYS})"', name),
-        ]
-        if self.options:
-            rules.append((rf"(?<![-'\w])({_BARE})\b(?!'| =)", name))
-        for pattern, replacement in rules:
-            message = re.sub(pattern, replacement, message)
-        return message
+def _as_toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(f'{key} = {_as_toml(each)}' for key, each in value.items())} }}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_as_toml, value))}]"
+    return _as_words(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)

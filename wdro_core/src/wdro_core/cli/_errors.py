@@ -91,12 +91,13 @@ def _refuse_repeats(command: click.Command, context: click.Context, args: list[s
             )
 
 
-def _message(error: Exception, context: click.Context) -> str:
+def _message(error: WdroError | OSError, context: click.Context) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    if isinstance(error, PluginError):  # its names are a plugin's own
+    if isinstance(error, OSError | PluginError):  # a name in it is a plugin's own
         return str(error)
-    return Vocabulary(context.meta.get(_OPTIONS, ()), context.meta[ARGUMENTS]).reworded(str(error))
+    vocabulary = Vocabulary(context.meta.get(_OPTIONS, ()), context.meta[ARGUMENTS])
+    return "".join(map(vocabulary.worded, error.parts))
 
 
 def _echo_error_as_json(context: click.Context, kind: str, message: str, **details: Any) -> None:

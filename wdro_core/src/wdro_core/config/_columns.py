@@ -1,6 +1,5 @@
 """Checks on columns, worded in terms of the user's file and its rows."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,25 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdro_core.config._job import Adjust, Predict, Weigh
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Row
 from wdro_core.files import FileTable, find_name
-
-_ROW_FROM_ZERO = re.compile(r"(?<!data )\brow ([0-9]+)\b")
 
 
 @contextmanager
 def rows_as_in(table: FileTable) -> Iterator[None]:
     """Turn the positions in an error, which count from 0, into the rows of the user's file."""
 
-    def renumbered(found: re.Match[str]) -> str:
-        position = int(found[1])
-        return f"data row {table.cells.index[position] + 1}" if position < len(table) else found[0]
+    def renumbered(part: object) -> object:
+        if isinstance(part, Row) and part.position < len(table):
+            return f"data row {table.cells.index[part.position] + 1}"
+        return part
 
     try:
         yield
     except InputError as error:
-        message = _ROW_FROM_ZERO.sub(renumbered, str(error))
-        error.args = (message.replace(" (counting from 0)", ""),)
+        error.restate(*map(renumbered, error.parts))
         raise
 
 

@@ -12,7 +12,7 @@ from wdro_core.config._arguments import named_columns
 from wdro_core.config._columns import rows_as_in
 from wdro_core.config._design_keys import DesignSection
 from wdro_core.config._sampling import columns_under, sample_of, with_coefficients
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError
 from wdro_core.files import FileTable, split_columns
 from wdro_core.inference import WeightedSample
 from wdro_core.numerics.limits import MAX_LEVELS, check_limit
@@ -107,9 +107,13 @@ def in_population(population: FileTable) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if str(error).startswith(str(population.file.path)):
-            raise
-        raise InputError(f"In the population, {population.file.path}: {error}") from error
+        path = str(population.file.path)
+        parts = [
+            attrs.evolve(part, table="population") if isinstance(part, Argument) else part
+            for part in error.parts
+        ]
+        error.restate(f"In the population, {path}: " * (not str(error).startswith(path)), *parts)
+        raise
 
 
 def _levels(population: FileTable, column: str, sample: FileTable | None) -> pd.Categorical:

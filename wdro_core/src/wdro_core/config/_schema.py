@@ -59,7 +59,7 @@ class Place:
             yield
         except InputError as error:
             if line := self._line():
-                error.args = (f"{self.origin}, line {line}, in {'.'.join(self.keys)}: {error}",)
+                error.restate(f"{self.origin}, line {line}, in {'.'.join(self.keys)}: ", error)
             raise
 
     def _line(self) -> int | None:

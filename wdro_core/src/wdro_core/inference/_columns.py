@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from wdro_core.display import level_text
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Phrasing, Row
 from wdro_core.inference._sums import one_per_row
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.limits import check_limit
@@ -57,7 +57,9 @@ class Column:
         """Return the values, with NaN for gaps. Those in the wanted rows must be finite."""
         values = self.table.numbers(self.name)
         if (infinite := np.isinf(values) & wanted).any():
-            raise InputError(f"The column {self.name!r} is infinite in row {infinite.argmax()}.")
+            raise InputError(
+                f"The column {self.name!r} is infinite in ", Row(infinite.argmax()), "."
+            )
         return values
 
     def categories(self) -> Categories:
@@ -153,7 +155,10 @@ class Domains:
         if where is not None:
             weights = weights * _selected(table, where)
             if not weights.any():
-                raise InputError(f"No row with a weight meets where={where!r:.100}.")
+                raise InputError(
+                    "No row with a weight meets ",
+                    Phrasing(f"where={where!r:.100}.", "all the conditions of `where`."),
+                )
         if by is None:
             return cls(table, weights, np.zeros(table.rows, np.intp), None, np.zeros(1, np.intp))
         codes, labels = crossed(Column.several(table, by, "by"), weights != 0)
@@ -221,7 +226,8 @@ class Domains:
         if (empty := [level_text(each) for each in labels if _is_named(each)]) and not may_empty:
             raise InputError(
                 f"No row of the group {listed(empty)} has a value of {what}. Name the groups to "
-                "keep with `where`, which maps a column to a list of its levels."
+                "keep with `where`",
+                Phrasing(", which maps a column to a list of its levels.", "."),
             )
         return left
 

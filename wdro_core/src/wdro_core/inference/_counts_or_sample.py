@@ -2,14 +2,18 @@
 
 import numpy as np
 
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError, Message, Phrasing
 from wdro_core.inference._linearisation import Linearisation
 from wdro_core.inference._statistic import Statistic
 
 _CLEARLY_LARGER = 1.1  # a standard error this much too low covers 92.5% in place of 95%
-_ASK = (
-    "The targets come from a population table with weights. Tell targets_from what it is: "
-    'weight_is="counts" or weight_is="sample".'
+_ASK = Message(
+    "The targets come from a population table with weights. ",
+    Phrasing("Tell targets_from what it is: ", "Say what it is: "),
+    Argument("weight_is", "counts"),
+    " or ",
+    Argument("weight_is", "sample"),
+    ".",
 )
 
 
@@ -21,10 +25,11 @@ def check_counts_or_sample(method: Linearisation, statistic: Statistic) -> None:
     try:
         high = np.sqrt(method.as_sampled.figures(statistic).variances)
     except InputError as error:
-        raise InputError(f"{_ASK} Taken for a sample, it has no known error. {error}") from None
+        raise InputError(_ASK, f" Taken for a sample, it has no known error. {error}") from None
     if (differs := high > _CLEARLY_LARGER * low).any():
         at = differs.argmax()
         raise InputError(
-            f"{_ASK} The {statistic.title} has a standard error of {low[at]:.3g} if it holds "
-            f"counts, and of {high[at]:.3g} if it is a sample."
+            _ASK,
+            f" The {statistic.title} has a standard error of {low[at]:.3g} if it holds "
+            f"counts, and of {high[at]:.3g} if it is a sample.",
         )

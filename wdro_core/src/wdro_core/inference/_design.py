@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError, Message, Phrasing, Row
 from wdro_core.inference._columns import Domains
 from wdro_core.inference._sums import SumOfSquares, one_per_row, summed
 from wdro_core.numerics import Codes, Vector
@@ -177,8 +177,8 @@ class Stages:
         if (split := unit_of_group[groups.codes] != unit_of_row).any():
             raise InputError(
                 f"The rows with {same_within} = {groups.labels[groups.codes[split.argmax()]]!r} "
-                "share one weight but lie in different clusters or strata. Each same_within group "
-                "must lie inside one sampling unit."
+                "share one weight but lie in different clusters or strata. Each `same_within` "
+                "group must lie inside one sampling unit."
             )
 
 
@@ -225,7 +225,9 @@ def _checked_stages(given: object, cluster: object, fpc: object) -> list[Mapping
             f'such as [{{"cluster": "school", "fpc": "schools"}}], not {given!r:.100}.'
         )
     if given and cluster is None:
-        raise InputError("later_stages lie inside the first stage's units. Name those: `cluster`.")
+        raise InputError(
+            "`later_stages` lie inside the first stage's units. Name those: `cluster`."
+        )
     if fpc is None and any(stage.get("fpc") is not None for stage in given):
         raise InputError(
             "A later stage has an fpc, but the first has none. Give the first stage's too; or "
@@ -266,10 +268,12 @@ class _StageReader:
         if alone.any() and lonely == "fail":
             others = f" (and so do {alone.sum() - 1} more)" if alone.sum() > 1 else ""
             raise InputError(
-                f"Only one sampling unit comes from {self._name(stratum_of_row, alone.argmax())}"
-                f"{others}, so its variance is unknown. Merge it with a like stratum, or pass "
-                'lonely="adjust" (cautious), "average" (like the other strata) or "certainty" '
-                "(it was sure to be drawn)."
+                "Only one sampling unit comes from ",
+                self._name(stratum_of_row, alone.argmax()),
+                f"{others}, so its variance is unknown. Merge it with a like stratum, or pass ",
+                Argument("lonely", "adjust"),
+                ' (cautious), "average" (like the other strata) or "certainty" (it was sure to be '
+                "drawn).",
             )
         if lonely in ("average", "certainty"):
             scale[alone] = 0
@@ -296,10 +300,14 @@ class _StageReader:
         if len(self.table.groups(names[0]).labels) == units:  # both readings agree
             return
         raise InputError(
-            f"cluster={list(names)} makes every row a sampling unit of its own, as if there were "
-            f"no clusters. If these are stages, as in R, give cluster={names[0]!r}, and the rest "
-            f'to `survey` as later_stages=[{{"cluster": {names[1]!r}, "fpc": ...}}]. If rows were '
-            "drawn one by one, leave cluster out."
+            f"Together, {names[0]!r} and the other columns of `cluster` make every row a sampling "
+            "unit of its own, as if there were no clusters. If they are stages, as in R, "
+            "give only ",
+            Argument("cluster", str(names[0])),
+            ", and add ",
+            Argument("later_stages", [{"cluster": str(names[1]), "fpc": "COLUMN"}]),
+            Phrasing(" to `survey`", ""),
+            " if each stage has an fpc. If rows were drawn one by one, name no cluster.",
         )
 
     def _name(self, stratum_of_row: Codes, stratum: Any) -> str:
@@ -310,7 +318,7 @@ class _StageReader:
         if self.number == 1:
             return name
         within = "" if self.strata is None else f"{name} of "
-        return f"{within}the stage {self.number - 1} unit that holds row {row}"
+        return Message(f"{within}the stage {self.number - 1} unit that holds ", Row(row))
 
     def _fractions(self, stratum_of_row: Codes, sizes: Codes) -> Vector:
         fpc = self.fpc
@@ -328,10 +336,12 @@ class _StageReader:
         else:
             raise InputError(f"fpc must be a column's name or a number, not {fpc!r}.")
         if not (usable := values > 0).all():
-            where = f" in row {usable.argmin()} of {fpc!r}" if isinstance(fpc, str) else ""
+            where = (" in ", Row(usable.argmin()), f" of {fpc!r}") * isinstance(fpc, str)
             raise InputError(
                 "fpc must be the number of units in the population, or the fraction sampled, "
-                f"but it is {values[usable.argmin()]:g}{where}."
+                f"but it is {values[usable.argmin()]:g}",
+                *where,
+                ".",
             )
         given = np.empty(len(sizes))
         given[stratum_of_row] = values
@@ -339,17 +349,19 @@ class _StageReader:
             row = alike.argmin()
             raise InputError(
                 f"The fpc column {fpc!r} is both {values[row]:g} and "
-                f"{given[stratum_of_row[row]]:g} in "
-                f"{self._name(stratum_of_row, stratum_of_row[row])}. It must be constant within "
-                "each stratum: check the strata argument."
+                f"{given[stratum_of_row[row]]:g} in ",
+                self._name(stratum_of_row, stratum_of_row[row]),
+                ". It must be constant within each stratum: check the strata argument.",
             )
         if given.max() <= 1:
             return given
         if (short := given < sizes).any():
             stratum = short.argmax()
             raise InputError(
-                f"fpc says that {self._name(stratum_of_row, stratum)} was drawn from "
+                "fpc says that ",
+                self._name(stratum_of_row, stratum),
+                " was drawn from "
                 f"{given[stratum]:g} units, but it has {sizes[stratum]}. With a cluster column, "
-                "fpc counts clusters; without, rows."
+                "fpc counts clusters; without, rows.",
             )
         return sizes / given

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 from scipy import sparse
 
-from wdro_core.errors import ConvergenceError, InfeasibleError, InputError
+from wdro_core.errors import ConvergenceError, InfeasibleError, InputError, Phrasing
 from wdro_core.inference._columns import Domains
 from wdro_core.inference._counts_or_sample import check_counts_or_sample
 from wdro_core.inference._errors import Error, Source, covariance_of, errors_of
@@ -175,7 +175,10 @@ def replayed(
             except (InfeasibleError, ConvergenceError) as error:
                 raise type(error)(
                     f"The {step.description} fails in replicate {number}, which leaves out "
-                    f"sampling units that it depends on. {error} {advice}"
+                    f"sampling units that it depends on. ",
+                    error,
+                    " ",
+                    advice,
                 ) from error
         matrix[number] = weights
     matrix.flags.writeable = False
@@ -191,7 +194,8 @@ def _target_moves(sample: Linearisation) -> list[list[Vector]]:
     if any(sample.source.is_same(error.source) for error in found):
         raise InputError(
             "The targets were estimated from these same rows, so replicates cannot move the two "
-            "apart. Use the sample's own statistics."
+            "apart. ",
+            Phrasing("Use the sample's own statistics.", "Make no replicates."),
         )
     covariance = covariance_of(found)
     errors = np.sqrt(covariance.diagonal().clip(0))

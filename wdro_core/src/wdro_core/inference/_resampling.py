@@ -5,7 +5,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError
 from wdro_core.inference._design import Stage, Stages
 from wdro_core.numerics import Vector
 
@@ -30,7 +30,9 @@ def check_size(rows: int, count: int) -> None:
     if rows * count > MAX_ENTRIES:
         raise InputError(
             f"{count:,} replicates of {rows:,} rows pass the limit of {MAX_ENTRIES:,} weights. "
-            f'Use at most {MAX_ENTRIES // rows:,}, as method="bootstrap" with a count allows.'
+            f"Use at most {MAX_ENTRIES // rows:,}, as ",
+            Argument("replicates", "bootstrap", 'method="bootstrap"'),
+            " with a count allows.",
         )
 
 

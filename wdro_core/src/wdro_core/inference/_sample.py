@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from wdro_core.display import shown
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Message, Phrasing
 from wdro_core.extras import needs_extra
 from wdro_core.inference._design import Design, Lonely, Stages, read_stages
 from wdro_core.inference._estimator import EstimateOptions
@@ -119,9 +119,12 @@ class WeightedSample(LinearisedSample, Statistics):
         self._check_small_fractions(design)
         method, base = method or "jackknife", self.design_weights
         coefficients, factors = resample(design, len(base), method, count, fay, seed)
-        advice = (
-            f"Pass a larger fay, such as {(1 + fay) / 2:g}, which keeps every unit at a reduced "
-            "weight, or use the sample's own statistics, which need no replicates."
+        advice = Message(
+            f"Give a larger `fay`, such as {(1 + fay) / 2:g}, which keeps every unit at a reduced "
+            "weight, or ",
+            Phrasing(
+                "use the sample's own statistics, which need no replicates.", "make no replicates."
+            ),
         )
         made = replayed(sample, (base * each for each in factors), coefficients, advice)
         return Replicates(method, *made, sample, self._shift_model(design))
@@ -133,8 +136,9 @@ class WeightedSample(LinearisedSample, Statistics):
         ):
             raise InputError(
                 f"The sample is {fraction:.0%} of its population. Replicates would take that fpc "
-                "off the variance from nonresponse too, where it does not belong. Use the sample's "
-                "own statistics, or leave fpc out of the design."
+                "off the variance from nonresponse too, where it does not belong. ",
+                Phrasing("Use the sample's own statistics", "Make no replicates"),
+                ", or leave fpc out of the design.",
             )
 
     @cached_property
@@ -203,7 +207,7 @@ def survey(
         if staged or weights is None:
             raise InputError(
                 "Replicate weights stand for the whole design. Give them with `weight`, and with "
-                "no cluster, strata, fpc or later_stages."
+                "no `cluster`, `strata`, `fpc` or `later_stages`."
             )
         return WeightedSample(frame, weights, read_replicates(frame, weights, replicates))
     if not staged:

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError, Row
 from wdro_core.inference._columns import Domains
 from wdro_core.inference._resampling import check_fay, check_size
 from wdro_core.inference._sums import SumOfSquares
@@ -96,8 +96,7 @@ def read_replicates(table: Table, weights: Vector, spec: object) -> SuppliedRepl
     if not (finite := np.isfinite(matrix))[weights != 0].all():
         row, column = np.argwhere(~finite & (weights != 0)[:, None])[0]
         raise InputError(
-            f"The replicate weight {names[column]!r} is empty or infinite in row {row} "
-            "(counting from 0)."
+            f"The replicate weight {names[column]!r} is empty or infinite in ", Row(row), "."
         )
     matrix[weights == 0] = 0
     if spec.get("multipliers"):
@@ -106,8 +105,9 @@ def read_replicates(table: Table, weights: Vector, spec: object) -> SuppliedRepl
     if not 1 / _MAX_SIZE_RATIO < ratio < _MAX_SIZE_RATIO:
         raise InputError(
             f"The replicate weights sum to {ratio:.3g} times the weights, on average. Check that "
-            '`weight` names the weights that they belong to. Set "multipliers" to true if they '
-            "are factors to multiply those by, and only then."
+            "`weight` names the weights that they belong to. Give ",
+            Argument("multipliers", True, '"multipliers": True'),
+            " if they are factors to multiply those by, and only then.",
         )
     matrix.flags.writeable = False
     freedom = spec.get("degrees_of_freedom")
@@ -133,7 +133,7 @@ def _names(table: Table, spec: Mapping[str, Any]) -> list[Any]:
             )
     if not isinstance(names, list | tuple) or not 2 <= len(names) == len(set(names)):
         raise InputError(
-            f'The "columns" of replicates must list 2 or more different names, not {names!r:.80}.'
+            f"The `columns` of replicates must list 2 or more different names, not {names!r:.80}."
         )
     return list(names)
 
@@ -149,8 +149,10 @@ def _coefficients(spec: Mapping[str, Any], matrix: Vector, weights: Vector) -> V
         return as_vector("coefficients", spec["coefficients"], size=count, least=0)
     if method not in _METHODS:
         raise InputError(
-            f'replicates needs a "method" ({", ".join(_METHODS)}) or explicit "coefficients", '
-            f"and has the method {method!r:.60}."
+            "replicates needs a ",
+            Argument("method", written='"method"'),
+            f" ({', '.join(_METHODS)}) or explicit `coefficients`, "
+            f"and has the method {method!r:.60}.",
         )
     kept = matrix[weights != 0] / weights[weights != 0, None]
     if method == "brr" and kept.min() > 0:
@@ -171,7 +173,7 @@ def _jackknife_coefficient(kept: Vector) -> float:
     if np.isclose(kept, 1, rtol=1e-6, atol=0).mean() > _MAX_UNCHANGED:
         raise InputError(
             "These jackknife replicates leave many weights unchanged, so they were made within "
-            'strata, and their coefficients cannot be told from their number. Give "coefficients" '
+            "strata, and their coefficients cannot be told from their number. Give `coefficients` "
             '((n − 1) / n for a stratum of n units), or the method "jk2" for pairs.'
         )
     return float((count - 1) / count)

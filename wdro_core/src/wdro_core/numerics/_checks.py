@@ -79,7 +79,7 @@ def as_finite(name: str, value: object) -> float:
 def as_positive(name: str, value: object, *, finite: bool = True) -> float:
     """Return a number above 0, which may be infinite only if `finite` is False."""
     if not (number := _real(value)) > 0 or (finite and number == math.inf):
-        raise InputError(f"{name} must be a {'finite ' * finite}number above 0, not {value!r:.80}.")
+        raise InputError(name, f" must be a {'finite ' * finite}number above 0, not {value!r:.80}.")
     return number
 
 

@@ -16,7 +16,8 @@ MAX_DENSE_ENTRIES = 200_000_000  # of an estimator's X, which its solvers hold d
 def check_limit(subject: str, count: int, units: str, limit: int, remedy: str = "") -> None:
     """Refuse a count above its limit: "X has 1,200 columns; the limit is 1,000. Drop some."."""
     if count > limit:
-        raise InputError(f"{subject} {count:,} {units}; the limit is {limit:,}. {remedy}".rstrip())
+        cause = f"{subject} {count:,} {units}; the limit is {limit:,}."
+        raise InputError(cause, " " * bool(remedy), remedy)
 
 
 def check_terms(subject: str, terms: int, rows: int) -> None:

@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Phrasing, Row
 from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import did_you_mean, listed
 from wdro_core.tables._levels import Categories
@@ -90,9 +90,9 @@ class Table:
                 values[code] = float(categories.labels[code])
             except (TypeError, ValueError):
                 raise InputError(
-                    f"The column {name!r} must hold numbers, but row "
-                    f"{np.argmax(categories.codes == code)} (counting from 0) holds "
-                    f"{categories.labels[code]!r:.60}."
+                    f"The column {name!r} must hold numbers, but ",
+                    Row(np.argmax(categories.codes == code)),
+                    f" holds {categories.labels[code]!r:.60}.",
                 ) from None
         return values.take(categories.codes)
 
@@ -116,7 +116,9 @@ class Table:
             if (gaps := categories.codes < 0).any():
                 raise InputError(
                     f"The column {names!r} must name a group for every row, but is empty in "
-                    f"{gaps.sum()} of them, first in row {gaps.argmax()} (counting from 0)."
+                    f"{gaps.sum()} of them, first in ",
+                    Row(gaps.argmax()),
+                    ".",
                 )
             used = np.bincount(categories.codes, minlength=len(categories.labels)) > 0
             labels = tuple(categories.labels[code] for code in np.flatnonzero(used))
@@ -135,8 +137,12 @@ class Table:
         array = np.asarray(values)
         if array.shape[:1] != (self.rows,):
             raise InputError(
-                f"{argument} must have {self.rows} values, one for each row, but has the shape "
-                f"{array.shape}."
+                Phrasing(
+                    f"{argument} must have {self.rows} values, one for each row, but has the shape "
+                    f"{array.shape}.",
+                    f"Several columns were given as the {argument}, which is one. Repeat the "
+                    "statistic for each.",
+                )
             )
         return array
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Phrasing, Row
 from wdro_core.inference.steps import Domains
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.limits import check_limit
@@ -210,7 +210,9 @@ def read_numbers(table: Table, spec: Mapping[str, Any]) -> tuple[Vector, Mask]:
     column = spec["column"]
     numbers, codes = table.numbers(column), table.value_labels(column)
     if np.isinf(numbers).any():
-        raise InputError(f"The column {column!r} is infinite in row {np.isinf(numbers).argmax()}.")
+        raise InputError(
+            f"The column {column!r} is infinite in ", Row(np.isinf(numbers).argmax()), "."
+        )
     given = as_list(spec.get("exclude", []))
     places = match_levels(given, codes.values())
     dropped = [
@@ -240,7 +242,10 @@ def read_filter(table: Table, weights: Vector, where: Any) -> tuple[Mask, str]:
         is_condition = column not in table.names and words == "yes"  # such as age>=18
         phrases.append(str(column) if is_condition else f"{column} is {words}")
     if not chosen.any():
-        raise InputError(f"No row with a weight meets where={where!r:.100}.")
+        raise InputError(
+            "No row with a weight meets ",
+            Phrasing(f"where={where!r:.100}.", "all the conditions of `where`."),
+        )
     return chosen, " and ".join(phrases)
 
 

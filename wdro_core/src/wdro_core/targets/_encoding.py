@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Row
 from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
 from wdro_core.tables import Table
@@ -92,7 +92,7 @@ def _values(table: Table, target: Target, rows: Codes | None) -> NDArray[Any]:
         return codes
     if (infinite := np.isinf(values)).any():
         first = infinite.argmax() if rows is None else rows[infinite.argmax()]
-        raise InputError(f"{target.name} is infinite in row {first} (counting from 0).")
+        raise InputError(f"{target.name} is infinite in ", Row(first), ".")
     return values
 
 

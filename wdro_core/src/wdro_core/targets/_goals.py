@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from wdro_core.errors import InputError, WdroError
+from wdro_core.errors import Argument, InputError, Message, WdroError
 from wdro_core.numerics import Vector, as_positive
 from wdro_core.registry import has_hooks, make
 from wdro_core.targets._target import Target
@@ -141,8 +141,9 @@ def _sums(targets: Iterable[Target]) -> list[tuple[float, str]]:
 
 def _common_sum(sums: list[tuple[float, str]], given: object = None) -> float | None:
     if given is not None:
-        size = as_positive("population_size", given)
-        sums.append((size, "population_size is"))
+        name = Message(Argument("population_size"))
+        size = as_positive(name, given)
+        sums.append((size, Message(name, " is")))
     elif sums:
         size = statistics.mode(total for total, _ in sums)
     else:
@@ -150,9 +151,12 @@ def _common_sum(sums: list[tuple[float, str]], given: object = None) -> float | 
     (least, of_least), (most, of_most) = min(sums), max(sums)
     if most > least * (1 + ROUNDING):
         raise InputError(
-            f"The targets describe populations of different sizes: {of_least} {least:.10g}, but "
-            f"{of_most} {most:.10g}. Only differences of up to {ROUNDING:.0%} are rescaled. "
-            'Correct one of them, or give it as "shares".'
+            "The targets describe populations of different sizes: ",
+            of_least,
+            f" {least:.10g}, but ",
+            of_most,
+            f" {most:.10g}. Only differences of up to {ROUNDING:.0%} are rescaled. "
+            'Correct one of them, or give it as "shares".',
         )
     return size
 

@@ -60,14 +60,14 @@ def shared_unit(
     names = {tuple(each) if isinstance(each, list | tuple) else (each,) for each in units}
     if len(names) > 1:
         raise InputError(
-            'Every "per", and same_within if it is given, must name the same units, but they name '
-            f"{listed(sorted(map(level_text, names)))}."
+            'Every "per", and `same_within` if it is given, must name the same units, but they '
+            f"name {listed(sorted(map(level_text, names)))}."
         )
     unit = level_text(own[0].per)
     if population_size is None and not any(target.implies_size for target in targets):
         raise InputError(
             f"The targets per {unit} do not say how many people, or whatever the rows are, the "
-            'population has. Give population_size, or some "totals" without "per".'
+            'population has. Give `population_size`, or some "totals" without "per".'
         )
     relative = [target for target in own if target.ignores_missing]
     if relative and not any(target.counts_units for target in own):

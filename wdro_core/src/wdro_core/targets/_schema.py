@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from wdro_core.display import level_text
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Phrasing
 from wdro_core.numerics import Vector
 from wdro_core.numerics.limits import MAX_LEVELS, check_limit
 from wdro_core.phrases import did_you_mean
@@ -186,7 +186,11 @@ def _with_errors(target: Target, content: Any, se: object, where: str) -> Target
         if se is not None or any(map(uncertainty_of, written)):
             raise InputError(
                 f"The quantiles of {where} cannot carry standard errors. Give the shares of bands, "
-                "with theirs; or take the quantiles from the reference sample with targets_from."
+                "with theirs; or ",
+                Phrasing(
+                    "take the quantiles from the reference sample with targets_from.",
+                    "leave out se.",
+                ),
             )
         written = sorted(dict(_items(content, where)), key=float)
     if any(uncertainties := tuple(map(uncertainty_of, written))):

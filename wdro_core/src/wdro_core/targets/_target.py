@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from wdro_core.display import level_text
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Phrasing
 from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
 from wdro_core.tables import Categories
@@ -124,8 +124,15 @@ class Target:
             zero = "puts those rows in no level" if self.levels else "counts each gap as 0"
             raise InputError(
                 f"{self.name} has no value in {count} of its rows, so the meaning of its "
-                f'{self.kind} is unclear. Add "missing": "ignore" to the target, which lets the '
-                f'rows with a value stand for the rest, or "missing": "zero", which {zero}.'
+                f"{self.kind} is unclear. ",
+                Phrasing(
+                    'Add "missing": "ignore" to the target',
+                    "In a column called missing of the targets sheet, or that key of a target, "
+                    "write ignore",
+                ),
+                ", which lets the rows with a value stand for the rest, or ",
+                Phrasing('"missing": "zero"', "zero"),
+                f", which {zero}.",
             )
 
     def pooled(self, pools: Codes, levels: Sequence[Any]) -> Self:

@@ -7,7 +7,7 @@ import attrs
 
 from wdro_core.convex import OPEN
 from wdro_core.display import level_text
-from wdro_core.errors import InfeasibleError, WdroError
+from wdro_core.errors import Argument, InfeasibleError, Message, WdroError
 from wdro_core.phrases import listed
 from wdro_core.weighting._conflicts import Conflict
 from wdro_core.weighting._fit import CalibrationFit, WeighOptions
@@ -39,19 +39,26 @@ def infeasible(
         sentences.append(f"The targets of {listed(others)} cannot be met either.")
     bounds = _working_bounds(trials, options)
     if suggested := bounds or _wider_limits([own for _, own in failed]):
-        sentences.append(f"All the targets can be met with {suggested}.")
+        sentences.append(Message("All the targets can be met with ", suggested.written, "."))
     nearest: Any = None
     if all(own.nearest for _, own in failed):
         moved = {trial.group: own.specs(trial.specs) for trial, own in failed}
         nearest = moved[None] if grouped is None else grouped | moved
         kept = conflict.posed.problem.bounds
         sentences.append(
-            f"The nearest targets that can be met{f' within {kept}' * bool(kept.given)}"
-            f"{f' in {level_text(first.group)}' * bool(others)} have {conflict.changes}. To "
-            'accept those, set on_infeasible="nearest".'
+            Message(
+                "The nearest targets that can be met",
+                *(" within ", kept.written) * bool(kept.given),
+                f"{f' in {level_text(first.group)}' * bool(others)} have {conflict.changes}. To "
+                "accept those, set ",
+                Argument("on_infeasible", "nearest"),
+                ".",
+            )
         )
     return InfeasibleError(
-        in_group(first.group) + " ".join(sentences),
+        in_group(first.group),
+        sentences[0],
+        *(Message(" ", each) for each in sentences[1:]),
         conflict=conflict.names,
         nearest=nearest,
         ratio_bounds=None if bounds is None or bounds.ratio == OPEN else bounds.ratio,

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from wdro_core.errors import Argument, Message
 from wdro_core.numerics import Vector
 from wdro_core.phrases import listed
 from wdro_core.targets import as_published, rewritten
@@ -178,13 +179,14 @@ class Conflict:
     def sentences(self) -> list[str]:
         """Say what conflicts, and the likely causes."""
         diagnosis, names = self.diagnosis, self.names
-        within = f" within {self.posed.problem.bounds}" * diagnosis.bounds_matter
+        within = (" within ", self.posed.problem.bounds.written) * diagnosis.bounds_matter
         if diagnosis.nearest is None:
-            sentences = [f"No weights{within} sum to the population size, {self.size:.10g}."]
+            unmet = f" sum to the population size, {self.size:.10g}."
         elif len(names) > 1:
-            sentences = [f"No weights{within} meet the targets on {listed(names, 30)} together."]
+            unmet = f" meet the targets on {listed(names, 30)} together."
         else:
-            sentences = [f"No weights{within} meet the target on {listed(names)}."]
+            unmet = f" meet the target on {listed(names)}."
+        sentences: list[str] = [Message("No weights", *within, unmet)]
         if empty := self._empty_levels():
             sentences.append(
                 f"There is a positive target but no row for {listed(empty)}: check the spelling, "
@@ -197,9 +199,9 @@ class Conflict:
                 f"The rows without a value of {listed(incomplete)} keep their share of the weight."
             )
         if self.size_is_estimated and any(target.kind == "total" for target in targets.values()):
+            cause = f"Nothing gave the population size, so it was taken to be {self.size:.10g}."
             sentences.append(
-                f"Nothing gave the population size, so it was taken to be {self.size:.10g}. If "
-                "that is wrong, set population_size."
+                Message(cause, " If that is wrong, set ", Argument("population_size"), ".")
             )
         return sentences
 

@@ -9,7 +9,7 @@ import attrs
 import dask
 import numpy as np
 
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError
 from wdro_core.inference.partitioned import (
     CHANGED,
     DaskSample,
@@ -129,7 +129,7 @@ def weigh_partitions(
 ) -> DaskWeighting:
     """Do the work of `weigh`, on the current Dask client or else on Dask's default scheduler."""
     if same_within is not None:
-        refuse("same_within")
+        refuse(Argument("same_within"))
     if by is not None:
         refuse("by", "Filter the table to each group, and weigh those one at a time.")
     start, targets = _starting_sample(given, base_weight), parse_targets(specs, options.collapse)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from wdro_core.convex import DUAL_HOOKS
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError, Message
 from wdro_core.inference.partitioned import (
     CHANGED,
     NamedWeights,
@@ -55,7 +55,7 @@ class PartitionReader:
             sample = self.sample(partition)
             return _PartitionSummary(sample.summary(), [fingerprint(sample, len(partition))])
         except InputError as error:
-            raise InputError(f"In partition {number}: {error}") from None
+            raise InputError(f"In partition {number}: ", error) from None
 
     def fingerprints(self, partition: Any) -> list[int]:
         return [fingerprint(self.sample(partition), len(partition))]
@@ -166,7 +166,11 @@ class Partitions:
 
     def prior(self) -> Vector:
         refuse(
-            'ADMM, which method="admm" and regularizers with only a prox need,',
+            Message(
+                "ADMM, which ",
+                Argument("method", "admm"),
+                " and regularizers with only a prox need,",
+            ),
             f"Use a regularizer with the hooks {', '.join(DUAL_HOOKS)}, such as "
             '"kl", "chi-square", "logit" or "entropy".',
         )

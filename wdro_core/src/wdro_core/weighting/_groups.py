@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from wdro_core.display import level_text
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError, Message
 from wdro_core.numerics import Codes, Vector, as_positive
 from wdro_core.phrases import listed
 from wdro_core.tables import Columns, Table, match_levels
@@ -42,7 +42,7 @@ def populations_of(
     labels = [label for label, _ in groups]
     sizes: list[Any] = [None] * len(groups)
     if isinstance(size, Mapping):
-        sizes = _for_each_group(size, labels, "population_size", lambda key: _is_zero(size[key]))
+        sizes = _for_each_group(size, labels, "`population_size`", lambda key: _is_zero(size[key]))
     specs = [targets] * len(groups)
     if isinstance(targets, Mapping):
         known = size if isinstance(size, Mapping) else {}
@@ -58,7 +58,9 @@ def populations_of(
     if size is not None and not isinstance(size, Mapping):
         parts = np.array([len(rows) if base is None else base[rows].sum() for _, rows in groups])
         parts[empty] = 0
-        sizes = (as_positive("population_size", size) * parts / (parts.sum() or 1)).tolist()
+        sizes = (
+            as_positive(Message(Argument("population_size")), size) * parts / (parts.sum() or 1)
+        ).tolist()
     return list(map(Subpopulation, labels, (rows for _, rows in groups), specs, sizes, empty))
 
 

@@ -122,7 +122,7 @@ def _in_group(population: Subpopulation) -> Iterator[None]:
         yield
     except WdroError as error:
         if population.positions is not None:
-            error.args = (in_group(population.group) + str(error),)
+            error.restate(in_group(population.group), error)
             vars(error)["group"] = population.group
         raise
 
@@ -161,7 +161,7 @@ def _check_units(
         label = table.groups(same_within).labels[split[0]]
         raise InputError(
             f"The rows with {same_within} {level_text(label)} are to share one weight, but lie in "
-            f"different groups of {by}. Give same_within both columns, or drop `by`."
+            f"different groups of {by}. Give `same_within` both columns, or drop `by`."
         )
     if base is None or not len(mixed := differing(base, base > 0)):
         return []

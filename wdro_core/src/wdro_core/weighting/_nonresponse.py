@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 from wdro_core.display import level_text
-from wdro_core.errors import InfeasibleError, InputError
+from wdro_core.errors import InfeasibleError, InputError, Row
 from wdro_core.inference import WeightedSample
 from wdro_core.inference.steps import (
     FAMILIES,
@@ -59,8 +59,9 @@ def nonresponse(
     flags = read_flags(Column.read(table, responded, "responded"), "responded")
     if (gaps := np.isnan(flags) & (incoming > 0)).any():
         raise InputError(
-            f"responded is empty in {gaps.sum():,} rows, first in row {gaps.argmax()} (counting "
-            "from 0). Say whether each responded, or give those that are ineligible the weight 0."
+            f"responded is empty in {gaps.sum():,} rows, first in ",
+            Row(gaps.argmax()),
+            ". Say whether each responded, or give those that are ineligible the weight 0.",
         )
     flags = np.nan_to_num(flags)
     if classes is not None:
@@ -75,7 +76,9 @@ def nonresponse(
         row = (everyone.inside & ~complete.inside).argmax()
         raise InputError(
             f"The chance of responding needs {names} in every row, but {complete.missing[0]:,} "
-            f"rows have a gap, first row {row} (counting from 0). Fill the gaps, or use classes."
+            f"rows have a gap, first ",
+            Row(row),
+            ". Fill the gaps, or use classes.",
         )
     description = f"nonresponse adjustment by propensity on {names}"
     return start.then(_ByPropensity(description, flags, incoming, matrix))
@@ -159,6 +162,6 @@ class _ByPropensity:
             try:
                 return incoming * self.responded / self._chances(self._fitted(incoming, self._fit))
             except InputError as error:
-                raise InfeasibleError(str(error)) from None
+                raise InfeasibleError(error) from None
 
         return replay

@@ -203,7 +203,7 @@ class _ByOdds:
             try:
                 fit = self._fitted(incoming, self._fit)
             except InputError as error:
-                raise InfeasibleError(str(error)) from None
+                raise InfeasibleError(error) from None
             if moves is None or not len(moves):
                 return self._weighed(incoming, fit.coefficients)
             moved = fit.coefficients + fit.inverse_information @ (self._sizes[1] * moves[:-1])

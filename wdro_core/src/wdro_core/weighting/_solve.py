@@ -220,11 +220,11 @@ def _duality_gap(
 
 def _explain(problem: DualProblem, centres: Vector, scales: Vector) -> InfeasibleError:
     diagnosis = diagnose(problem)
-    within = f" within {problem.bounds}" * diagnosis.bounds_matter
+    within = f" within {problem.bounds.written}" * diagnosis.bounds_matter
     names = listed([f"losses[{owner}]" for owner in diagnosis.conflict])
     message, nearest = f"No weights{within} sum to 1{f' and meet {names}' * bool(names)}.", None
     if diagnosis.bounds_matter and (better := tightest_bounds(problem, ["limits"])):
-        message += f" Some do with {better}."
+        message += f" Some do with {better.written}."
     if diagnosis.nearest is not None:
         nearest = centres + scales * diagnosis.nearest.means[1:]
         shown = np.array2string(nearest, precision=7, threshold=12, max_line_width=1000)

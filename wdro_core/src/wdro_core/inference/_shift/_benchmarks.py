@@ -35,7 +35,7 @@ def benchmark_evidence(sample: Any, model: ShiftModel, given: object) -> list[Ev
         try:
             found += [_of_target(sample, model, target) for target in parse_targets([each])]
         except InputError as error:
-            raise InputError(f"In benchmark {number}, which is read as a target: {error}") from None
+            raise InputError(f"In benchmark {number}, which is read as a target: ", error) from None
     return found
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from scipy import sparse
 
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Row
 from wdro_core.inference._columns import Column, Domains, Variable, check_count, read_flags
 from wdro_core.inference._estimator import EstimateOptions, Estimator
 from wdro_core.inference._glm import FAMILIES, Family, GlmFit, fit_glm
@@ -124,6 +124,8 @@ def _outcome(column: Column, family: str, level: object, domains: Domains) -> Ve
         advice = " Name the level to model with `level`." * (family == "logistic")
         raise InputError(
             f"The outcome of a {family} regression must lie from {lower:g} to {upper:g}, but "
-            f"{column.name!r} is {values[wrong.argmax()]:g} in row {wrong.argmax()}.{advice}"
+            f"{column.name!r} is {values[wrong.argmax()]:g} in ",
+            Row(wrong.argmax()),
+            f".{advice}",
         )
     return values

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError
 from wdro_core.inference._columns import Column, Domains, Variable
 from wdro_core.inference._estimator import Estimator, with_design
 from wdro_core.inference._statistic import Influence, Statistic
@@ -46,6 +46,8 @@ def total(
     if missing is None and domains.missing.any():
         raise InputError(
             f"{domains.missing.sum()} rows have no value of {read.name!r}, so its total would be "
-            'too low. Fill them in, or pass missing="zero" to count them as 0.'
+            "too low. Fill them in, or pass ",
+            Argument("missing", "zero"),
+            " to count them as 0.",
         )
     return self.estimates(Total(f"total of {read.name}", domains, values), given)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import dask
 
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Message, Phrasing
 
 _FAN_IN = 8
 
@@ -15,13 +15,14 @@ CHANGED = (
     "not fit them. Its files may be being written, or a step may be random or depend on the time. "
     "Write it to Parquet or persist() it, and use that."
 )
+ON_DASK = Phrasing("on a Dask DataFrame", "on a folder of Parquet files")
+COLLECT = Message(
+    "If the table fits in memory, ", Phrasing("pass table.compute().", "give it as a single file.")
+)
 
 
-def refuse(what: str, remedy: str = "") -> NoReturn:
-    raise InputError(
-        f"{what} cannot run on a Dask DataFrame, and wdro never collects one. "
-        + (remedy or "If the table fits in memory, pass table.compute().")
-    )
+def refuse(what: object, remedy: str = COLLECT) -> NoReturn:
+    raise InputError(what, " cannot run ", ON_DASK, ", and wdro never collects one. ", remedy)
 
 
 def add(*parts: Any) -> Any:

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from wdro_core.display import shown
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Message
 from wdro_core.inference._columns import Domains
 from wdro_core.inference._estimator import EstimateOptions, Estimator, check_options
 from wdro_core.inference._figures import Figures
@@ -19,7 +19,7 @@ from wdro_core.inference._statistics import STATISTICS
 from wdro_core.inference.partitioned._cells import CellDomains, Cells
 from wdro_core.inference.partitioned._figures import RowFigures, SummedFigures, total_over
 from wdro_core.inference.partitioned._method import SummedLinearisation
-from wdro_core.inference.partitioned._passes import refuse
+from wdro_core.inference.partitioned._passes import COLLECT, refuse
 from wdro_core.inference.partitioned._pieces import (
     ImpliedWeights,
     NamedWeights,
@@ -84,8 +84,8 @@ class DaskSample(LinearisedSample):
     def __getattr__(self, name: str) -> Callable[..., NoReturn]:
         if name not in _ONLY_IN_MEMORY:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        remedy = "mean, total and proportion can. If the table fits in memory, use table.compute()."
-        return lambda *_, **__: refuse(name, f"Only {remedy}")
+        remedy = Message("Only mean, total and proportion can. ", COLLECT)
+        return lambda *_, **__: refuse(name, remedy)
 
     def with_shift(self, benchmarks: object = None, size: float | None = None) -> Self:
         """As in memory, but each benchmark is a pair of an estimate and its known value."""

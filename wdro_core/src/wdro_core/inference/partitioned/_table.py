@@ -118,7 +118,7 @@ class _StampedPass:
                 )
                 found = add(found, self.function(rows))
         except InputError as error:
-            raise InputError(f"In partition {number}: {error}") from None
+            raise InputError(f"In partition {number}: ", error) from None
         return table.rows, _stamped(table, self.groups), found
 
 

@@ -3,7 +3,6 @@
 The readers of designs and of statistics then run on those lines, as on a table in memory.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
@@ -12,8 +11,8 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from wdro_core.errors import InputError
-from wdro_core.inference.partitioned._passes import CHANGED
+from wdro_core.errors import InputError, Row
+from wdro_core.inference.partitioned._passes import CHANGED, ON_DASK
 from wdro_core.inference.partitioned._table import Names
 from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
@@ -30,7 +29,9 @@ def _check_lines(count: int, names: Names) -> None:
     if count > MAX_LINES:
         raise InputError(
             f"There are over {MAX_LINES:,} combinations of {listed([repr(n) for n in names])}, "
-            "which is the limit on a Dask DataFrame. Use columns with fewer levels."
+            "which is the limit ",
+            ON_DASK,
+            ". Use columns with fewer levels.",
         )
 
 
@@ -113,5 +114,5 @@ def without_row_numbers() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        error.args = (re.sub(r" in row \d+(?=\.$| of )", " in a row", str(error)),)
+        error.restate(*("a row" if isinstance(part, Row) else part for part in error.parts))
         raise

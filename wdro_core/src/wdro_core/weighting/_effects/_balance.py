@@ -200,7 +200,7 @@ class Balancing(ReportedSample):
         try:
             return Balancing(self._start, attrs.evolve(self._step, groups=groups), ())
         except InfeasibleError as error:
-            error.args = (f"Among the rows with a value of {outcome}: {error}",)
+            error.restate(f"Among the rows with a value of {outcome}: ", error)
             raise
 
     def bounds(

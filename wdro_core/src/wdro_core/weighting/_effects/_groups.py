@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdro_core.display import level_text, shown
-from wdro_core.errors import InfeasibleError, InputError
+from wdro_core.errors import InfeasibleError, InputError, Row
 from wdro_core.inference.steps import Column, read_flags
 from wdro_core.numerics import Vector
 from wdro_core.phrases import listed
@@ -46,8 +46,9 @@ class TwoGroups:
         codes, labels = column.categories().codes, column.categories().labels
         if (missing := inside & (codes < 0)).any():
             raise InputError(
-                f"{column.name} is empty in {missing.sum():,} rows, first in row "
-                f"{missing.argmax()} (counting from 0). Say which group each is in, or leave them out."
+                f"{column.name} is empty in {missing.sum():,} rows, first in ",
+                Row(missing.argmax()),
+                ". Say which group each is in, or leave them out.",
             )
         used = [repr(labels[code]) for code in np.unique(codes[inside]).tolist()]
         if len(used) != 2:
@@ -73,8 +74,10 @@ class TwoGroups:
     def no_overlap(self, group: int, why: str, **details: Any) -> InfeasibleError:
         return InfeasibleError(
             f"The groups of {self.name} do not overlap enough: no weights make {_CALLED[group]} "
-            f"like {ESTIMANDS[self.estimand]}. {why} Keep to the rows that both groups could have "
-            "had, choose another estimand, or use fewer or coarser columns.",
+            f"like {ESTIMANDS[self.estimand]}. ",
+            why,
+            " Keep to the rows that both groups could have had, choose another estimand, or use "
+            "fewer or coarser columns.",
             **details,
         )
 

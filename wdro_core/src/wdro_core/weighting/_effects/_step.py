@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.errors import InfeasibleError
+from wdro_core.errors import Argument, InfeasibleError, Message
 from wdro_core.inference import WeightedSample
 from wdro_core.inference.steps import Derivative, Design, Margins, Replay, quotient
 from wdro_core.numerics import Vector
@@ -55,7 +55,8 @@ class BalancingStep:
         except InfeasibleError as error:
             group, details = vars(error).pop("group"), vars(error)
             if bounds := details.get("ratio_bounds"):
-                why = f"That is so within the bounds, and ratio_bounds={bounds} would do."
+                wider = Argument("ratio_bounds", bounds, f"ratio_bounds={bounds}")
+                why: str = Message("That is so within the bounds, and ", wider, " would do.")
             else:
                 why = f"They cannot be matched on {listed(details['conflict'])} at once."
             details.pop("nearest")

@@ -20,7 +20,7 @@ def starting_sample(given: object, base_weight: object) -> tuple[WeightedSample,
         if given.weights.min() < 0:
             raise InputError(
                 "The sample has negative weights, which no further step can start from. Weigh it "
-                "without allow_negative."
+                "without `allow_negative`."
             )
         return given, given.weights if given.is_weighted else None
     table = as_table(given)

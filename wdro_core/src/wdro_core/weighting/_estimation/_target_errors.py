@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError, Message
 from wdro_core.inference import Estimate
 from wdro_core.inference.steps import published
 from wdro_core.numerics import Vector
@@ -38,7 +38,7 @@ class TargetErrors:
         if not count:
             return None
         units = "numbers that may have sampling errors"
-        remedy = 'If they are known counts, say so: weight_is="counts".'
+        remedy = Message("If they are known counts, say so: ", Argument("weight_is", "counts"), ".")
         check_limit("The targets have", count, units, MAX_ESTIMATED, remedy)
         shared: dict[Hashable, list[Estimate]] = {}
         estimates: list[Estimate] = []

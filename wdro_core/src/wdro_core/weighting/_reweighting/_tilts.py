@@ -49,7 +49,7 @@ class Reweighting:
         if self.weights.min() < 0:
             raise InputError(
                 "Some weights are negative, and no divergence is measured from those. Weigh the "
-                "sample without allow_negative."
+                "sample without `allow_negative`."
             )
         return np.asarray(self.weights[self.rows] / self.weights.sum())
 

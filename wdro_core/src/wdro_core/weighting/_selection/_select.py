@@ -175,7 +175,7 @@ def _term(goal: Goal, data: NDArray[Any], k: int) -> Term:
     if np.isnan(goal.unit):
         raise InputError(
             f"The {target.kind} of {target.name} cannot be matched without the population's size. "
-            "Pass population_size, or give a mean or shares instead."
+            "Pass `population_size`, or give a mean or shares instead."
         )
     missing = data == len(target.levels) if target.levels else np.isnan(data)
     if missing.all():

@@ -7,7 +7,7 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from wdro_core.errors import InputError
+from wdro_core.errors import InputError, Row
 from wdro_core.inference import WeightedSample
 from wdro_core.numerics import Vector, effective_size
 from wdro_core.tables import (
@@ -63,7 +63,7 @@ class Side:
     def numbers(self, name: Hashable) -> Vector:
         values = np.where(self.weights != 0, self.table.numbers(name), np.nan)
         if (infinite := np.isinf(values)).any():
-            raise InputError(f"{name} is infinite in row {infinite.argmax()} (counting from 0).")
+            raise InputError(f"{name} is infinite in ", Row(infinite.argmax()), ".")
         return values
 
 

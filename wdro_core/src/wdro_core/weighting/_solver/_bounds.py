@@ -7,18 +7,11 @@ import attrs
 import numpy as np
 
 from wdro_core.convex import OPEN, Pair
-from wdro_core.errors import InputError
+from wdro_core.errors import Argument, InputError, Message
 from wdro_core.numerics import Vector
-from wdro_core.phrases import listed
 
 PerUnit: TypeAlias = Vector | float
 """A number for each unit, or one that serves them all."""
-
-_NAMES = {
-    "ratio": "ratio_bounds=",
-    "weight": "weight_bounds=",
-    "limits": "the regularizer's limits ",
-}
 
 
 @attrs.frozen
@@ -47,13 +40,16 @@ class Bounds:
             if lower > self.floor or upper < math.inf
         }
 
-    def __str__(self) -> str:
-        """Write the bounds as the arguments that would set them."""
-        pairs = []
-        for name, pair in self.given.items():
+    @property
+    def written(self) -> Message:
+        """The bounds as the arguments that would set them."""
+        parts: list[object] = []
+        for at, (name, pair) in enumerate(self.given.items(), 1):
             ends = ", ".join(f"{end:.10g}" if np.isfinite(end) else "None" for end in pair)
-            pairs.append(f"{_NAMES[name]}({ends})")
-        return listed(pairs) or "no bounds"
+            argument = Argument(f"{name}_bounds", pair, f"{name}_bounds=({ends})")
+            parts += [" and " if at == len(self.given) else ", "]
+            parts += [f"the regularizer's limits ({ends})" if name == "limits" else argument]
+        return Message(*parts[1:] or ["no bounds"])
 
     def within(self, limits: Pair) -> "Bounds":
         """Add a regularizer's own limits."""
@@ -73,7 +69,11 @@ def read_bounds(name: str, pair: Any, allow_negative: bool) -> Pair:
     if not (lower <= upper and upper > 0 and lower < math.inf):
         raise InputError(f"{name} needs lower ≤ upper, with upper above 0, not {pair!r}.")
     if -math.inf < lower < 0 and not allow_negative:
-        raise InputError(f"The lower end of {name} is negative, which needs allow_negative=True.")
+        raise InputError(
+            f"The lower end of {name} is negative, which needs ",
+            Argument("allow_negative", True),
+            ".",
+        )
     return lower, upper
 
 
