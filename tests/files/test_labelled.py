@@ -6,8 +6,8 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from wdro_core import InputError
-from wdro_core.files import TableFile, read_table, with_columns, with_rows, write_table
+from wdro_core import InputError, weigh
+from wdro_core.files import TableFile, read_sample, read_table, with_columns, with_rows, write_table
 from wdro_core.files._labelled import _add_characteristics, _notes_as_stored
 
 
@@ -106,3 +106,16 @@ def test_stata_comes_back_as_it_was(tmp_path, version):
     assert (as_csv.day[1], as_csv.height[1]) == ("1850-03-01", 1.7)
     as_spss = pyreadstat.read_sav(weighed(source, tmp_path / "o.sav"))[0]
     assert as_spss.day[1] == datetime.date(1850, 3, 1)
+
+
+def test_targets_in_python_may_list_codes_unless_they_could_be_labels(tmp_path):
+    cells = pd.DataFrame({"score": [2.0, 3, 3, 1], "reversed": [1.0, 2, 2, 2]})
+    labels = {"score": {1: "0", 2: "1", 3: "2"}, "reversed": {1: "2", 2: "1"}}
+    pyreadstat.write_sav(cells, tmp_path / "s.sav", variable_value_labels=labels)
+    table = read_sample(tmp_path / "s.sav")
+    for levels in ([1, 2, 3], [0, 1, 2]):
+        totals = dict(zip(levels, [1, 2, 6], strict=True))
+        weights = weigh(table, [{"column": "score", "totals": totals}]).weights
+        assert weights == pytest.approx([2, 3, 3, 1])
+    with pytest.raises(InputError, match="could be codes or labels"):
+        weigh(table, [{"column": "reversed", "shares": {1: 0.2, 2: 0.8}}])

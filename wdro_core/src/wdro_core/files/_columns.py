@@ -1,7 +1,7 @@
 """A file's table for weighting and estimation, which read each column as they need it."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import pandas as pd
 
 from wdro_core.errors import InputError
 from wdro_core.files._conditions import ORDERINGS, Condition, parse_condition
+from wdro_core.files._levels import cell_text
+from wdro_core.files._matching import listed_positions
 from wdro_core.files._names import choices, quoted
 from wdro_core.files._numbers import Numerals
 from wdro_core.files._table import FileTable
@@ -56,6 +58,16 @@ class FileColumns(Table):
 
     def value_labels(self, name: Hashable) -> Mapping[Any, str]:
         return {} if self.condition(name) else self.source.answers(str(name))
+
+    def matched(self, name: Hashable, levels: Sequence[Any]) -> list[int | None]:
+        codes = {label: code for code, label in self.value_labels(name).items()}
+        labels = list(self.categories(name).labels)
+        if not codes or labels != self.source.spellings(str(name)):  # or spelt as listed already
+            return super().matched(name, levels)
+        shown = list(dict.fromkeys([*labels, *codes]))  # unused codes help to tell which is listed
+        cells = [codes.get(label, label) for label in shown]
+        texts = list(map(cell_text, cells))
+        return listed_positions(self.source, str(name), cells, texts, shown, levels)[: len(labels)]
 
     def label_numbers(self, name: Hashable) -> Vector:
         labels = pd.Series(self.categories(name).labels, dtype=object)

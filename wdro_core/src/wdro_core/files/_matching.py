@@ -1,5 +1,6 @@
 """Matches a column's cells with listed levels, by their labels or by their codes."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from wdro_core.errors import InputError
@@ -10,18 +11,18 @@ if TYPE_CHECKING:
     from wdro_core.files._table import FileTable
 
 
-def listed_levels(
+def listed_positions(
     table: "FileTable",
     column: str,
     cells: list[Any],
     texts: list[str],
     shown: list[str],
-    listed: list[str],
-) -> list[str | None]:
-    """The listed level of each cell. A labelled column may be listed by label or by code."""
+    listed: Sequence[Any],
+) -> list[int | None]:
+    """Each cell's place in `listed`. A labelled column may be listed by label or by code."""
     by_code = match_levels(texts, listed)
     if texts == shown:
-        return [None if at is None else listed[at] for at in by_code]
+        return by_code
     by_label = match_levels(shown, listed)
     labels = [table.variable(column).value_labels.get(cell) for cell in cells]
     for label, own, at in zip(labels, by_label, match_levels(labels, listed), strict=True):
@@ -42,5 +43,4 @@ def listed_levels(
                     "labels. Change or remove that variable's labels."
                 )
     taken = set(first)
-    merged = [other if one is None and other not in taken else one for one, other in pairs]
-    return [None if at is None else listed[at] for at in merged]
+    return [other if one is None and other not in taken else one for one, other in pairs]

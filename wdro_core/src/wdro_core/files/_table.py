@@ -16,7 +16,7 @@ from wdro_core.files._codebook import Codebook, Variable
 from wdro_core.files._decimals import marks_proven_by, parse_numbers
 from wdro_core.files._gaps import MISSING_WORDS, SOFTWARE_MARKS, column_and_cell, could_be_a_code
 from wdro_core.files._levels import categorical, cell_text
-from wdro_core.files._matching import listed_levels
+from wdro_core.files._matching import listed_positions
 from wdro_core.files._names import choices, find_name, quoted
 from wdro_core.files._numbers import Numerals
 from wdro_core.files._source import TableFile, format_of
@@ -144,7 +144,8 @@ class FileTable:
         displays = variable.displays(cells)
         shown = [displays.get(cell, text) for cell, text in zip(cells, texts, strict=True)]
         known = [] if listed is None else list(dict.fromkeys(listed))
-        found = listed_levels(self, column, cells, texts, shown, known)
+        places = listed_positions(self, column, cells, texts, shown, known)
+        found = [None if at is None else known[at] for at in places]
         blanked = self._blanked(column, codes, cells, by_value=False)
         counts = np.bincount(codes[codes >= 0], minlength=len(cells))
         levels = [None if gap else level for gap, level in zip(blanked, found, strict=True)]
@@ -165,7 +166,9 @@ class FileTable:
 
     def spellings(self, column: str) -> list[str]:
         """A column's levels, for another file's to be matched with."""
-        return list(attrs.evolve(self, notes=[]).levels(column, ask=False).categories)
+        noted, levels = len(self.notes), self.levels(column, ask=False)
+        del self.notes[noted:]
+        return list(levels.categories)
 
     def levels_in_any_case(self, column: str) -> pd.Categorical:
         """Read a column as categories, where `male` and `Male` take the commoner spelling."""
@@ -262,10 +265,10 @@ class FileTable:
         return list(map(arrow_text, self.columns))
 
     def _column(self, column: str) -> pd.Series:
-        return self.variable(column).dated(self.columns[self.position(column)])
+        return self.variable(column).dated(self.cells[self.position(column)])
 
     def _has_an_order(self, column: str) -> bool:
-        kind = getattr(self.columns[self.position(column)].dtype, "pyarrow_dtype", pa.null())
+        kind = getattr(self.cells[self.position(column)].dtype, "pyarrow_dtype", pa.null())
         return bool(self.variable(column).value_labels or pa.types.is_dictionary(kind))
 
     def _distinct(self, column: str) -> tuple[NDArray[np.intp], list[Any]]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from numbers import Real
@@ -14,7 +14,7 @@ from wdro_core.errors import InputError
 from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
 from wdro_core.tables._band_labels import Band, read_band
-from wdro_core.tables._levels import Categories, match_levels
+from wdro_core.tables._levels import Categories
 from wdro_core.tables._table import Table
 
 _SINGLE_PRECISION = 1e-7
@@ -59,8 +59,7 @@ def locate(
         bands.refuse_codes(values)
         return bands.place(values[taken]).astype(kind)
     own = table.categories(column)
-    matched = _by_label_or_code(own.labels, table.value_labels(column), levels)
-    found = [gap + 1 if at is None else at for at in matched]
+    found = [gap + 1 if at is None else at for at in table.matched(column, levels)]
     lookup = np.array([*found, gap], dtype=kind)
     if gap + 1 in found and _has_ranges(levels):
         used = np.unique(own.codes[taken])
@@ -71,19 +70,6 @@ def locate(
             for code in strays[np.isnan(numbers[strays])]:
                 lookup[code] = bands.around(read_band(own.labels[code]))
     return Categories(own.codes[taken], own.labels).recoded(lookup)
-
-
-def _by_label_or_code(
-    labels: Sequence[Any], value_labels: Mapping[Any, str], levels: Sequence[Any]
-) -> list[int | None]:
-    """Match labels. One that fits no level may be listed by its SPSS or Stata code."""
-    found = match_levels(labels, levels)
-    if not value_labels or None not in found:
-        return found
-    taken = {*found, *match_levels(value_labels.values(), levels)}
-    by_code = dict(zip(value_labels.values(), match_levels(value_labels, levels), strict=True))
-    spare = {label: at for label, at in by_code.items() if at not in taken}
-    return [spare.get(label) if at is None else at for label, at in zip(labels, found, strict=True)]
 
 
 def _has_ranges(levels: Sequence[Any]) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from wdro_core.errors import InputError, Phrasing, Row
 from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import did_you_mean, listed
-from wdro_core.tables._levels import Categories
+from wdro_core.tables._levels import Categories, match_levels
 
 Columns: TypeAlias = Hashable | Sequence[Hashable]
 """A column's name, or a list of names."""
@@ -66,6 +66,10 @@ class Table:
     def value_labels(self, name: Hashable) -> Mapping[Any, str]:
         """Return the label of each code that a file lists as an answer, in the codes' order."""
         return {}
+
+    def matched(self, name: Hashable, levels: Sequence[Any]) -> list[int | None]:
+        """Return the position among `levels` of each label of `categories`, or None."""
+        return match_levels(self.categories(name).labels, levels)
 
     def label_numbers(self, name: Hashable) -> Vector:
         """Return the number that each label of `categories` is, or NaN for a word."""
