@@ -96,17 +96,10 @@ def minimiser(convex, table, targets, options, held):
     w = weights / base.sum()
     cost, constraints = convex.regularizer(options["regularizer"], w, base / base.sum())
     cost, constraints = options["lam"] * cost, [*constraints, cp.sum(w) == 1]
-    for name, scale in ("ratio_bounds", base), ("weight_bounds", 1):
-        if name in options:
-            constraints += [
-                weights >= options[name][0] * scale,
-                weights <= options[name][1] * scale,
-            ]
-    if np.isfinite(options.get("limits", [np.inf])).all():
-        constraints += [
-            weights >= options["limits"][0] * base,
-            weights <= options["limits"][1] * base,
-        ]
+    for name, scale in ("ratio_bounds", base), ("weight_bounds", 1), ("limits", base):
+        if np.isfinite(options.get(name, np.inf)).all():
+            lower, upper = options[name]
+            constraints += [weights >= lower * scale, weights <= upper * scale]
     if "same_within" in options:
         constraints.append(weights[1::2] == weights[:-1:2])
     for target in targets:

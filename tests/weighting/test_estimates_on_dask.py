@@ -1,6 +1,7 @@
 """Estimates from a Dask DataFrame equal those in memory, which are tested against R."""
 
 import pickle
+from functools import cache
 from itertools import pairwise
 
 import dask
@@ -78,11 +79,15 @@ def compare(samples, ask):
     assert_same(*map(ask, samples))
 
 
+@cache
+def raked():
+    return both(lambda table: weigh(table, [SEX, AGE, X], "base"))
+
+
 @pytest.mark.parametrize("design", [{"strata": "stratum", "fpc": "size"}, CLUSTERS], ids=str)
 @pytest.mark.parametrize("variance", ["adjusted", "classic"])
 def test_each_statistic(design, variance):
-    samples = both(lambda table: weigh(table, [SEX, AGE, X], "base"))
-    given = design | {"variance": variance}
+    samples, given = raked(), design | {"variance": variance}
     compare(samples, lambda s: s.mean("gappy", by=["sex", "vote"], confidence=0.9, **given))
     compare(samples, lambda s: s.total("gappy", missing="zero", where="flag", **given))
     compare(samples, lambda s: s.proportion("vote", by="age", where={"sex": "f"}, **given))
@@ -183,9 +188,7 @@ def test_only_other_rows_count_as_independent():
 
 def test_a_population_table_that_may_be_a_sample_is_refused_as_in_memory():
     with pytest.raises(InputError, match="weight_is"):
-        weigh(FRAME, targets_from(drawn(1, 60), [{"column": "x", "kind": "mean"}], "base")).mean(
-            "y"
-        )
+        weigh(FRAME, targets_from(drawn(1, 60), ["x"], "base")).mean("y")
 
 
 @pytest.mark.parametrize(
@@ -215,7 +218,7 @@ def test_a_population_table_that_may_be_a_sample_is_refused_as_in_memory():
 )
 def test_refusals_name_their_cause(ask, message):
     with pytest.raises(InputError, match=message):
-        ask(weigh(FRAME, [SEX], "base"))
+        ask(raked()[0])
 
 
 def test_too_many_clusters_are_refused(monkeypatch):

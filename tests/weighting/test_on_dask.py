@@ -104,7 +104,10 @@ def test_only_small_arrays_reach_the_client(client, data, monkeypatch):
 def test_infeasible_targets_are_named(client, data):
     _, frame, targets = data
     with pytest.raises(InfeasibleError, match="the mean of x = ") as caught:
-        weigh(frame[["v0", "x"]], [targets[0], {"column": "x", "mean": 2e9}])
+        weigh(
+            frame[["v0", "x"]].repartition(npartitions=2),
+            [targets[0], {"column": "x", "mean": 2e9}],
+        )
     assert caught.value.conflict == ("x",)
 
 

@@ -27,10 +27,8 @@ def proportional_fitting(table, shares, base=1.0):
     total = weights.sum()
     for _ in range(60):
         for name, wanted in shares.items():
-            codes = table[name].cat.codes.to_numpy()
-            weights *= (total * np.array(list(wanted.values())) / np.bincount(codes, weights))[
-                codes
-            ]
+            codes, totals = table[name].cat.codes.to_numpy(), total * np.array([*wanted.values()])
+            weights *= (totals / np.bincount(codes, weights))[codes]
     return weights
 
 

@@ -38,7 +38,12 @@ class Encoded:
 
     def missing_counts(self) -> Codes:
         """Count those rows, for each target."""
-        return np.array([np.count_nonzero(self.is_missing(at)) for at in range(len(self.targets))])
+        counts = np.zeros(len(self.targets), dtype=np.int64)
+        for at, (target, column) in enumerate(zip(self.targets, self.columns, strict=True)):
+            # The greatest code shows that none is missing, several times faster than counting.
+            if not target.levels or column.max(initial=0) == len(target.levels):
+                counts[at] = np.count_nonzero(self.is_missing(at))
+        return counts
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Serve where a sum over pieces of the rows is asked for, as the only piece."""

@@ -20,6 +20,7 @@ from wdro_core.inference.steps import (
     fit_glm,
 )
 from wdro_core.numerics import Vector, effective_size
+from wdro_core.numerics.gram import gram
 from wdro_core.phrases import listed
 from wdro_core.tables import Columns
 from wdro_core.weighting._display import BalanceTable
@@ -123,7 +124,7 @@ class _ByOdds:
     def _model(self) -> tuple[Vector, list[str]]:
         """Terms × stacked rows, without the terms that follow from others; and their names."""
         stacked = np.vstack([self.matrix.sample, self.matrix.population]).T
-        left = (stacked * self._stacked_weights(self.incoming)) @ stacked.T
+        left = gram(stacked.T, self._stacked_weights(self.incoming))
         sizes, kept = left.diagonal().copy(), []
         for at in range(len(left)):
             if left[at, at] > _REDUNDANT * sizes[at]:

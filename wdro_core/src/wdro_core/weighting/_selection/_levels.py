@@ -1,6 +1,6 @@
 """A selection's targets on the shares of levels."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from wdro_core.weighting._selection._programs import Cuts
 from wdro_core.weighting._selection._terms import ROUNDING, SLACK, Term
 
 _FEW_LEVELS = 50  # with more, a tangent one row away in each level costs more than it tightens
+_REMEMBERED = 128  # counts; enough for every swap among ten levels
 
 
 class LevelTerm(Term):
@@ -22,6 +23,14 @@ class LevelTerm(Term):
         self.codes = codes
         self.supply = np.bincount(codes, minlength=len(probed.anchor) + 1)
         super().__init__(probed, k, int(self.supply[-1]) * ignores_missing, len(codes))
+
+    def pin(self, missing: int) -> None:
+        super().pin(missing)
+        # A search meets the same counts many times, and a loss with only `prox` is slow to value.
+        self._loss_of = lru_cache(_REMEMBERED)(lambda sums: Term.loss(self, np.frombuffer(sums)))
+
+    def loss(self, sums: Vector) -> float:
+        return self._loss_of(sums.tobytes())
 
     def _box_per_row(self) -> tuple[Vector, Vector]:
         return self.probed.lower - SLACK, self.probed.upper + SLACK

@@ -7,7 +7,7 @@ to its bounds. A pass returns the weighted column sums and their derivative in y
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, Protocol, Self, TypeVar
 
 import attrs
@@ -16,7 +16,7 @@ from scipy import sparse
 
 from wdro_core.convex import Distance
 from wdro_core.numerics import Vector
-from wdro_core.numerics.gram import MAX_DENSE
+from wdro_core.numerics.gram import MAX_DENSE, gram
 from wdro_core.weighting._solver._bounds import Bounds, WeightUnits
 
 T = TypeVar("T")
@@ -158,5 +158,9 @@ class MatrixBlock(UnitBlock):
 
     def gram(self, slopes: Vector) -> Any:
         """Return F diag(slopes) Fᵀ."""
-        gram = (self.matrix * slopes) @ self.matrix.T
-        return gram.toarray() if sparse.issparse(gram) and gram.shape[0] <= MAX_DENSE else gram
+        found = gram(self._by_unit, slopes)
+        return found.toarray() if sparse.issparse(found) and found.shape[0] <= MAX_DENSE else found
+
+    @cached_property
+    def _by_unit(self) -> Any:
+        return sparse.csr_array(self.matrix.T) if sparse.issparse(self.matrix) else self.matrix.T
