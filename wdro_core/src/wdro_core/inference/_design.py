@@ -85,7 +85,7 @@ class Stage:
 
     def totals(self, weights: Vector, columns: sparse.csr_array) -> sparse.csr_array:
         if self.unit_of_row is None:
-            return scaled_rows(weights, columns)
+            return columns if (weights == 1).all() else scaled_rows(weights, columns)
         return summed(self.unit_of_row, self.units, weights, columns)
 
     def support(self, present: sparse.csr_array) -> tuple[Codes, Codes]:

@@ -97,6 +97,9 @@ def _centring(
 ) -> Vector:
     """Return what centring adds to each unit's ‖totals · root‖², keeping `totals` sparse."""
     norms = _norms(centres, root)[centre_of_unit]
+    if centres.shape[0] * totals.shape[0] <= totals.nnz:  # few strata: take every row with each
+        products = totals @ (root @ (root.T @ centres.toarray().T))
+        return np.asarray(norms - 2 * products[np.arange(len(norms)), centre_of_unit])
     entries = totals.tocoo()
     centre = centre_of_unit[entries.row]
     step = max(1, CHUNK // totals.shape[1])

@@ -110,6 +110,8 @@ class Linearisation:
     @cached_property
     def gram(self) -> sparse.csr_array:
         """That of the regressors, under the shares."""
+        if len(self.steps) == 1 and (quicker := self.derivatives[0].gram):
+            return quicker(self.shares)
         return weighted_gram(self.regressors, self.shares, self.regressors)
 
     @cached_property

@@ -43,6 +43,7 @@ class Derivative:
         response: For a step that adjusts for nonresponse.
         chance: Where the step's aims come from the same rows, gives the variance by chance of each
             regressor's miss.
+        gram: A quicker way to the regressors' Gram matrix under any weights, if there is one.
     """
 
     loadings: sparse.csr_array
@@ -53,6 +54,7 @@ class Derivative:
     target_effects: Callable[[Vector, Vector], Vector] | None = None
     response: Response | None = None
     chance: Callable[[], Vector] | None = None
+    gram: Callable[[Vector], sparse.csr_array] | None = None
 
 
 @attrs.frozen(eq=False)

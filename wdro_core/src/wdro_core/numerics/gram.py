@@ -39,8 +39,10 @@ def has_one_per_row(matrix: sparse.csr_array) -> bool:
 def scaled_rows(scale: Vector, matrix: sparse.csr_array) -> sparse.csr_array:
     """Return diag(scale) · matrix."""
     matrix.sum_duplicates()  # the two share their indices, which SciPy may later sort in place
-    repeated = scale if has_one_per_row(matrix) else scale.repeat(np.diff(matrix.indptr))
-    return sparse.csr_array((matrix.data * repeated, matrix.indices, matrix.indptr), matrix.shape)
+    scale = np.asarray(scale, dtype=float)
+    entries = scale.copy() if has_one_per_row(matrix) else scale.repeat(np.diff(matrix.indptr))
+    entries *= matrix.data
+    return sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
 
 
 def weighted_gram(

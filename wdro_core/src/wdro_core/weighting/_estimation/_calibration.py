@@ -1,5 +1,6 @@
 """What a result keeps of each weighting problem, for standard errors and replicates."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from scipy import sparse
 from wdro_core.convex import LINEAR, OPEN, Distance, distance_from_prox
 from wdro_core.errors import InfeasibleError
 from wdro_core.numerics import Codes, Vector
+from wdro_core.numerics.gram import weighted_gram
 from wdro_core.targets import Goal
 from wdro_core.weighting._estimation._nearby import NearbySolver
 from wdro_core.weighting._fit import CalibrationFit
@@ -104,8 +106,7 @@ class Calibration:
             return DualProblem(LocalBlocks([block]), aims, Bounds(), mixing).confined()
         blocks = list(sample.blocks(self._fit.plan))
         if not kept.all():
-            ends = np.cumsum([block.length for block in blocks])[:-1]
-            blocks = list(map(_with_rows, blocks, np.split(kept, ends)))
+            blocks = list(map(_with_rows, blocks, by_block(blocks, kept)))
         return DualProblem(LocalBlocks(blocks), aims, Bounds(), mixing).confined()
 
     def weights_without(self, name: str) -> Vector:
@@ -126,6 +127,19 @@ class Calibration:
         matrix = self._matrix.matrix
         mixed = matrix if self._stated[1] is None else self._mixing @ matrix
         return self._by_row(sparse.csr_array(mixed.T))
+
+    def gram(self, columns: sparse.csr_array, weights: Vector) -> sparse.csr_array:
+        """Return X′ diag(weights) X, given `columns`. Counting coded rows is many times quicker."""
+        (aims, mixing), blocks = self._stated, self._blocks
+        if mixing is not None or not isinstance(blocks[0], CodedBlock):
+            return weighted_gram(columns, weights, columns)
+        pieces = zip(blocks, by_block(blocks, weights), strict=True)
+        counted = LocalBlocks(
+            [attrs.evolve(block, units=WeightUnits(1.0, own)) for block, own in pieces]
+        )
+        # It is the Hessian of linear calibration from these weights.
+        query = DualProblem(counted, aims, Bounds(), None).query(LINEAR, np.zeros(columns.shape[1]))
+        return sparse.csr_array(counted.total(moments, query, True).hessian)
 
     def estimated_shares(self) -> Codes:
         """Return the columns whose wanted mean is an estimate: their own mean in the sample.
@@ -206,7 +220,7 @@ class Calibration:
             return np.zeros(len(aims.lower))
         growth = self._mixing @ fit.optimum.means
         for owner, (demand, place) in enumerate(zip(fit.demands, fit.plan.places, strict=True)):
-            if demand.goal.target.kind in ("total", "totals"):
+            if demand.goal.target.is_total:
                 growth[(aims.owner == owner) & ~aims.is_held] = -place.centre / place.scale
         return np.asarray(growth)
 
@@ -233,9 +247,7 @@ class Calibration:
             ratios = solver.ratios(own / size, growing + (means - growing) / growth)
             if ratios is not None:
                 return own * ratios
-        ends = np.cumsum([block.length for block in self._blocks])[:-1]
-        pieces = zip(self._blocks, np.split(counts / growth, ends), strict=True)
-        blocks = [_counted(block, piece) for block, piece in pieces]
+        blocks = list(map(_counted, self._blocks, by_block(self._blocks, counts / growth)))
         demands = fit.demands if growth == 1 else [demand.grown(growth) for demand in fit.demands]
         posed = Posed.of(LocalBlocks(blocks), fit.layout, demands, fit.bounds, fit.stages)
         distance, start = self._dual.query.distance, self._dual.y
@@ -363,6 +375,10 @@ class Calibration:
         if self._sample.groups is None and self._fit.regularization.distance is not None:
             return list(self._sample.blocks(self._fit.plan)) or [self._matrix]
         return [self._matrix]
+
+
+def by_block(blocks: Sequence[UnitBlock], values: Any) -> list[Any]:
+    return np.split(values, np.cumsum([block.length for block in blocks])[:-1])
 
 
 def _with_rows(block: CodedBlock, kept: Any) -> CodedBlock:

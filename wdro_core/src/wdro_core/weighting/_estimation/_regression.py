@@ -19,7 +19,7 @@ from scipy import sparse, special
 
 from wdro_core.inference.steps import TINY, Design, placed
 from wdro_core.numerics import Codes, Vector
-from wdro_core.numerics.gram import least_norm_solver, weighted_gram
+from wdro_core.numerics.gram import least_norm_solver
 from wdro_core.weighting._estimation._calibration import Calibration
 
 # A row at a bound keeps this much slope, so that a level with all its rows there is still fitted.
@@ -95,10 +95,13 @@ class CalibratedRows:
         columns = sparse.csr_array(calibration.columns())
         return CalibratedRows(calibration, own, columns, np.where(np.abs(own) > TINY, slopes, 0))
 
+    def gram(self, weights: Vector) -> sparse.csr_array:
+        return self.calibration.gram(self.columns, weights)
+
     def sums(self) -> tuple[sparse.csr_array, Vector]:
         """Return X′SX and the columns' weighted means, which add up over parts of the rows."""
         means = self.columns.T @ self.weights / self.calibration.population_size
-        return weighted_gram(self.columns, self.slopes, self.columns), means
+        return self.gram(self.slopes), means
 
 
 @attrs.frozen(eq=False)
@@ -178,8 +181,6 @@ class LinearCalibration(CalibratedRows):
         drift = self.regression.contrasts.T @ (columns.T @ (shares * (factors - 1)))
         miss = (columns.T @ (shares - replicate / size))[self.intervals] + self.survival * drift
         basis = np.abs(replicate) / size
-        regression = TargetRegression(
-            weighted_gram(columns, basis, columns), self.softness, self.intervals
-        )
+        regression = TargetRegression(self.gram(basis), self.softness, self.intervals)
         step = regression.contrasts @ regression.on_intervals(miss[:, None])
         return np.asarray(replicate + size * basis * (columns @ step[:, 0]))

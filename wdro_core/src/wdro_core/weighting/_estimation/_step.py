@@ -14,7 +14,6 @@ from wdro_core.inference.steps import (
     Design,
     Margins,
     Replay,
-    one_per_row,
     placed,
     quotient,
 )
@@ -114,6 +113,9 @@ class CalibrationStep:
             regressors=regressors,
             softness=sparse.block_diag(softness, format="csr"),
             target_effects=target_effects,
+            gram=lambda weights: sparse.block_diag(
+                [part.gram(weights[part.calibration.rows]) for part in parts], format="csr"
+            ),
         )
 
     def replay(self, design: Design) -> Replay:
@@ -151,25 +153,28 @@ class CalibrationStep:
 def row_matrices(parts: Sequence[CalibratedRows], length: int) -> list[sparse.csr_array]:
     """Return the loadings, gauges and regressors of a `Derivative`, for a table of this length."""
     rows = [part.calibration.rows for part in parts]
-    makers = (_loadings, _gauges, lambda part: part.columns)
-    return [placed([make(part) for part in parts], rows, length) for make in makers]
+    by_kind = zip(*((*_loadings_and_gauges(part), part.columns) for part in parts), strict=True)
+    return [placed(blocks, rows, length) for blocks in by_kind]
 
 
-def _beside(matrix: sparse.csr_array, column: Vector) -> sparse.csr_array:
-    return sparse.hstack([matrix, one_per_row(np.zeros(len(column), int), 1, column)], format="csr")
-
-
-def _loadings(part: CalibratedRows) -> sparse.csr_array:
-    base = part.calibration.base_weights
-    base = base * part.calibration.population_size / part.calibration.base_sum
-    loadings = scaled_rows(part.weights, part.columns)
-    if len(held := part.calibration.estimated_shares()):
-        shares = part.calibration.share_weights() * part.columns[:, held].toarray()
-        aims = sparse.csr_array(shares) @ part.calibration.share_effects()
-        loadings -= part.calibration.population_size * aims
-    return _beside(loadings, base)
-
-
-def _gauges(part: CalibratedRows) -> sparse.csr_array:
-    per_weight = quotient(part.slopes, part.weights, 0)
-    return _beside(scaled_rows(per_weight, part.columns), np.ones(len(per_weight)))
+def _loadings_and_gauges(part: CalibratedRows) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Both scale the rows of X and add a last column, for the size, so they share their indices."""
+    calibration, columns, size = part.calibration, part.columns, part.calibration.population_size
+    columns.sum_duplicates()  # sorted once, for the regressors too
+    (rows, width), ends = columns.shape, columns.indptr[1:]
+    entries = np.insert(columns.data, ends, 1), np.insert(columns.indices, ends, width)
+    starts = columns.indptr + np.arange(rows + 1, dtype=ends.dtype)
+    wide = sparse.csr_array((*entries, starts), (rows, width + 1))
+    loadings, gauges = (
+        scaled_rows(part.weights, wide),
+        scaled_rows(quotient(part.slopes, part.weights, 0), wide),
+    )
+    last = wide.indptr[1:] - 1
+    loadings.data[last] = calibration.base_weights * size / calibration.base_sum
+    gauges.data[last] = 1
+    if len(held := calibration.estimated_shares()):
+        shares = calibration.share_weights() * columns[:, held].toarray()
+        aims = sparse.csr_array(shares) @ calibration.share_effects()
+        aims.resize(wide.shape)
+        loadings -= size * aims
+    return loadings, gauges

@@ -99,7 +99,7 @@ def _jacobian(
 
 
 def _is_divided(goal: Goal) -> bool:
-    return goal.target.kind in ("total", "totals") and not goal.target.implies_size
+    return goal.target.is_total and not goal.target.implies_size
 
 
 def _on_wanted(goal: Goal) -> Vector:

@@ -16,7 +16,7 @@ from wdro_core.convex import Regularization, ScaledProx, Tilt, checked_prox, dis
 from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.numerics import Vector
 from wdro_core.registry import has_hooks, make, require_hooks
-from wdro_core.weighting._estimation._calibration import Calibration
+from wdro_core.weighting._estimation._calibration import Calibration, by_block
 from wdro_core.weighting._solver._admm import run_admm
 from wdro_core.weighting._solver._aims import Aims
 from wdro_core.weighting._solver._blocks import LocalBlocks, MatrixBlock, Moments, Query, UnitBlock
@@ -117,7 +117,7 @@ class Reweighting:
             blocks = _with_reference(blocks, self._reference * distance.ratio(scores)[0])
             solved = [block.merged(keep_row_weights=False) for block in blocks]
         else:
-            solved = blocks = list(map(_TiltedBlock, blocks, _pieces(blocks, scores)))
+            solved = blocks = list(map(_TiltedBlock, blocks, by_block(blocks, scores)))
         tilted = attrs.evolve(problem, blocks=LocalBlocks(solved))
         attempt = run_dual(tilted, distance, start, patience=_PATIENCE)
         if attempt.status == "infeasible" and not steepness:
@@ -162,12 +162,8 @@ def _matrix_of(block: CodedBlock | MatrixBlock) -> Any:
     return block.matrix if isinstance(block, MatrixBlock) else block.matrix()
 
 
-def _pieces(blocks: Sequence[UnitBlock], values: Vector) -> list[Vector]:
-    return np.split(values, np.cumsum([block.length for block in blocks])[:-1])
-
-
 def _with_reference(blocks: Sequence[Any], reference: Vector) -> list[Any]:
-    pieces = zip(blocks, _pieces(blocks, reference), strict=True)
+    pieces = zip(blocks, by_block(blocks, reference), strict=True)
     return [attrs.evolve(block, units=WeightUnits(piece, 1.0)) for block, piece in pieces]
 
 
