@@ -1,8 +1,10 @@
 import copy
 import pickle
+import re
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,7 +25,8 @@ from wdro_core import (
     unregister,
 )
 from wdro_core.extras import MissingExtraError, needs_extra
-from wdro_core.registry import _discovery, accepts, make, require_hooks
+from wdro_core.hookspecs import OFFERED
+from wdro_core.registry import KINDS, _discovery, accepts, make, require_hooks
 
 GOOD = """
 class Thing:
@@ -85,6 +88,16 @@ def test_a_name_a_mapping_a_class_and_an_object_give_the_same_component(pull):
     ]
     assert [loss.prox(0.0, 1.0) for loss in made] == [1.5] * 4
     assert made[-1] is ready
+
+
+def test_only_the_documented_names_are_offered(pull):
+    assert make("loss", "pull", offered={"fdes": 1.0, "strength": 5.0}).strength != 5.0
+    page = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
+    section = page.partition("## What a constructor is offered")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| ([a-z, ]+) \| (`.*?`) \|", section, re.MULTILINE)
+    for kind in KINDS:
+        cells = " ".join(names for kinds, names in rows if kind.singular in kinds)
+        assert tuple(re.findall(r"\w+", cells)) == OFFERED[kind.plural]
 
 
 def test_offered_values_fill_only_what_is_named_and_unset(pull):

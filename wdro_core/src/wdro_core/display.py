@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from html import escape
 
 MAX_ROWS = 30  # about a screen
-_EXACT = 1e15  # a float holds every whole number below this
+EXACT_WHOLE = 1e15  # a float holds every whole number below this
 Cells = list[list[str]]
 
 
 def shown(number: float, digits: int = 6) -> str:
-    whole = 10 ** (digits - 1) <= abs(number) < _EXACT
+    whole = 10 ** (digits - 1) <= abs(number) < EXACT_WHOLE
     return f"{number:,.0f}" if whole else f"{number:,.{digits}g}"
 
 

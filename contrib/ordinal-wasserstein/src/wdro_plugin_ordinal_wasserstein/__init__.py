@@ -35,10 +35,10 @@ class OrdinalWassersteinLoss:
                 f"This loss takes the shares of 2 to {MAX_LEVELS} ordered levels, not {levels}."
             )
         places = range(levels) if positions is None else positions
-        gaps = np.diff(as_vector("positions", places, size=levels))
-        if np.any(gaps <= 0):
+        spacings = np.diff(as_vector("positions", places, size=levels))
+        if np.any(spacings <= 0):
             raise InputError("positions must increase from each level to the next.")
-        self._prices = as_positive("scale", scale) * gaps
+        self._prices = as_positive("scale", scale) * spacings
         self._cumulate = np.tri(levels - 1, levels)
 
     def value(self, f: Vector) -> float:

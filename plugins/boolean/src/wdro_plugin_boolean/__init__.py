@@ -3,7 +3,7 @@
 import numpy as np
 
 from wdro_core import InputError
-from wdro_core.numerics import Vector, indicator
+from wdro_core.numerics import Vector, as_count, indicator
 
 __all__ = ["BooleanRegularizer"]
 
@@ -20,9 +20,7 @@ class BooleanRegularizer:
     examples = ({"k": 3},)
 
     def __init__(self, k: int) -> None:
-        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
-            raise InputError(f"k must be a whole number of at least 1, not {k!r}.")
-        self.k = int(k)
+        self.k = as_count("k", k, least=1)
 
     def prox(self, w: Vector, lam: float) -> Vector:
         if self.k > len(w):

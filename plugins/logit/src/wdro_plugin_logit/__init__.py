@@ -11,6 +11,9 @@ from wdro_core.numerics import Vector, as_prior, indicator
 
 __all__ = ["LogitRegularizer"]
 
+_MAX_STEPS = 100  # far out in a tail, a step gains only about 1 in the logit
+_ROUNDING = 1e-15
+
 
 class LogitRegularizer:
     """Logit calibration: keeps each ratio g = w / prior between L and U, smoothly.
@@ -44,10 +47,10 @@ class LogitRegularizer:
         goal = w - self.prior * self.lower + tilt * self._offset
         # From the inflection point, Newton's method approaches the root from one side.
         s = np.zeros(len(w))
-        for _ in range(100):
+        for _ in range(_MAX_STEPS):
             place = expit(s)
             excess = span * place + tilt * s - goal
-            if np.all(np.abs(excess) <= 1e-15 * (span + np.abs(goal))):
+            if np.all(np.abs(excess) <= _ROUNDING * (span + np.abs(goal))):
                 break
             s -= excess / (span * place * expit(-s) + tilt)
         return np.asarray(self.prior * self.lower + span * expit(s))

@@ -8,7 +8,7 @@ with needs_extra("files", "Reading table files"):
     from wdro_core.files._editing import with_columns, with_rows
     from wdro_core.files._folder import read_folder
     from wdro_core.files._formats import check_format, read_table, write_table
-    from wdro_core.files._gaps import MISSING_WORDS
+    from wdro_core.files._missing import MISSING_WORDS
     from wdro_core.files._names import find_name, split_columns
     from wdro_core.files._replicates import (
         coefficients_path,

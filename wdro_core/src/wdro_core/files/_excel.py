@@ -30,9 +30,9 @@ from wdro_core.files._source import TableFile
 from wdro_core.files._table import FileTable
 from wdro_core.numerics.limits import check_limit
 
-MAX_SHEET_CELLS = 50_000_000
+MAX_SHEET_CELLS = 50_000_000  # each is a Python object: some 4 GB
 
-_MAX_ROWS, _MAX_COLUMNS, _MAX_CELL_LENGTH = 1_048_575, 16_384, 32_767
+_MAX_ROWS, _MAX_COLUMNS, _MAX_CELL_LENGTH = 1_048_575, 16_384, 32_767  # Excel's own
 _FIRST_TRUE_DAY = (1900, 3, 1)  # Excel has no day before 1900, and takes 1900 for a leap year
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].')
 _NUMBER_FORMATS = {
@@ -162,11 +162,9 @@ def _repeat_merged(
 ) -> set[int]:
     """Give each row the value of a cell that is merged down it. Returns those cells' columns."""
     numbers, repeated = list(rows), set()
+    place = functools.partial(bisect.bisect, numbers)
     spans = [
-        (
-            cells,
-            numbers[bisect.bisect(numbers, cells.min_row) : bisect.bisect(numbers, cells.max_row)],
-        )
+        (cells, numbers[place(cells.min_row) : place(cells.max_row)])
         for cells in ranges
         if cells.min_col in rows.get(cells.min_row, ())
     ]

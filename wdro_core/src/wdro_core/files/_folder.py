@@ -22,7 +22,7 @@ _PARTITION_BYTES = 256 * 2**20  # Dask's own default
 
 
 @attrs.frozen
-class _Piece:
+class _RowGroups:
     """Some row groups of one file.
 
     Attributes:
@@ -42,7 +42,7 @@ def read_folder(folder: Path) -> tuple[Any, dict[bytes, bytes]]:
         import dask
         import dask.dataframe as dd
 
-    pieces: list[_Piece] = []
+    pieces: list[_RowGroups] = []
     schemas: dict[Any, Path] = {}
     metadata: dict[bytes, bytes] = {}
     for path in _parts(folder):
@@ -95,7 +95,7 @@ def _keys(path: Path) -> dict[str, str | None]:
 
 def _pieces(
     path: Path, footer: Any, keys: Mapping[str, str | None], index: Mapping[str, range]
-) -> Iterator[_Piece]:
+) -> Iterator[_RowGroups]:
     groups: list[int] = []
     size = start = stop = 0
     for number in range(footer.num_row_groups):
@@ -104,7 +104,9 @@ def _pieces(
         stop += footer.row_group(number).num_rows
         if stop > start and (size >= _PARTITION_BYTES or number == footer.num_row_groups - 1):
             own = {name: values[start:stop] for name, values in index.items()}
-            yield _Piece(path.absolute(), groups, keys, own)  # workers have other working folders
+            yield _RowGroups(
+                path.absolute(), groups, keys, own
+            )  # workers have other working folders
             groups, size, start = [], 0, stop
 
 
@@ -118,7 +120,7 @@ def _unified(schemas: Mapping[Any, Path]) -> Any:
     return pa.schema(field.with_nullable(True) for field in unified)
 
 
-def _with_keys(schema: Any, pieces: Sequence[_Piece]) -> Any:
+def _with_keys(schema: Any, pieces: Sequence[_RowGroups]) -> Any:
     """Add the folders' columns: whole numbers if all are plainly so, and else text, as 00501 is."""
     for name in dict.fromkeys(name for piece in pieces for name in piece.keys):
         if name not in schema.names:
@@ -128,7 +130,9 @@ def _with_keys(schema: Any, pieces: Sequence[_Piece]) -> Any:
     return schema
 
 
-def _read_piece(piece: _Piece, schema: Any, columns: Sequence[str] | None = None) -> pd.DataFrame:
+def _read_piece(
+    piece: _RowGroups, schema: Any, columns: Sequence[str] | None = None
+) -> pd.DataFrame:
     names = schema.names if columns is None else list(columns)
     with pq.ParquetFile(piece.path) as file:
         stored = [name for name in names if name in file.schema_arrow.names]

@@ -11,7 +11,7 @@ import attrs
 from wdro_core.errors import InputError, WdroError
 from wdro_core.extras import needs_extra
 from wdro_core.files._editing import only_columns
-from wdro_core.files._gaps import column_and_cell
+from wdro_core.files._missing import column_and_cell
 from wdro_core.files._names import choices, quoted
 from wdro_core.files._respondents import refuse_notes, refuse_summaries, without_extra_headers
 from wdro_core.files._source import TableFile, format_of

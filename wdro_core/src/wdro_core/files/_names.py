@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from wdro_core.phrases import did_you_mean
 from wdro_core.tables import fold, tidy
 
-_SHOWN = 12
-_SHOWN_LENGTH = 60
+MISSPELT = 0.8  # difflib's ratio: so alike a header is taken for a slip of the finger
+_SHOWN, _SHOWN_LENGTH = 12, 60  # names in a message, and characters of each
 
 
 def find_name(name: str, names: Iterable[str]) -> list[int]:

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from wdro_core.files._gaps import MISSING_WORDS
+from wdro_core.files._missing import MISSING_WORDS
 
 
 def _pattern(decimal: str, thousands: str) -> str:

@@ -35,8 +35,8 @@ def read_sample(
         decimal: "." or ",", where the numbers can be read both ways.
         sheet: The worksheet, if it is not the first.
     """
-    gaps = _texts(missing), _texts(not_missing)
-    file = TableFile(Path(path), encoding, separator, quote, decimal, sheet, *gaps)
+    entries = _texts(missing), _texts(not_missing)
+    file = TableFile(Path(path), encoding, separator, quote, decimal, sheet, *entries)
     return FileColumns(read_table(file), identifiers=_texts(identifiers))
 
 

@@ -1,6 +1,5 @@
 """The targets sheet: a row for each level's total or share, and for each mean or quantile."""
 
-import difflib
 import math
 import re
 from collections.abc import Iterable
@@ -10,13 +9,14 @@ import attrs
 
 from wdro_core.errors import InputError
 from wdro_core.files._formats import read_table
-from wdro_core.files._names import choices, cross_in, find_name, quoted, split_columns
+from wdro_core.files._names import MISSPELT, choices, cross_in, find_name, quoted, split_columns
 from wdro_core.files._sheet_recodings import Recoded, recoded
 from wdro_core.files._source import TableFile
-from wdro_core.files._summaries import SUMMARY_WORDS
+from wdro_core.files._summaries import ROUNDED_SUM, names_a_sum
 from wdro_core.files._table import FileTable
 from wdro_core.files._wide_sheet import names_in_headers, wide_rows
 from wdro_core.numerics.limits import MAX_LEVELS, check_limit
+from wdro_core.phrases import did_you_mean
 from wdro_core.tables import fold, read_band, tidy
 
 _TEXTS = ("column", "level", "group", "loss", "missing", "per", "merge", "free")
@@ -28,7 +28,6 @@ _YES = ("yes", "y", "true", "1", "x", "free")
 _NAMES_A_DEVIATION = re.compile(r"s\.d\.?|(std?|standard).{0,2}dev.*|std")
 _NAMES_AN_ERROR = re.compile(r"s\.e\.?|moe|se\W.*|(std?|standard|margin).{0,4}err(ors?)?\b.*")
 _ROUNDED_SHARE = 0.0051  # how far a share in whole percents can be from the true one
-_ROUNDED_SUM = 0.02  # and how far, in proportion, a sum of rounded figures
 
 
 @attrs.frozen
@@ -71,8 +70,8 @@ def read_targets(file: TableFile, by: str | None = None) -> FileTable:
                 f"The column {quoted(name)} of {file.path.name} was not used. To match standard "
                 "deviations, call it 'sd'."
             )
-        if near := difflib.get_close_matches(fold(name)[:100], spelt_out, n=1, cutoff=0.8):
-            raise InputError(f"{file.path} has a column {quoted(name)}. Did you mean {near[0]!r}?")
+        if hint := did_you_mean(name, spelt_out, cutoff=MISSPELT, key=fold):
+            raise InputError(f"{file.path} has a column {quoted(name)}.{hint}")
     sheet.position("column")
     if set(_VALUES) <= set(absent):
         raise InputError(f"{file.path} needs a column called total, share, mean or quantile.")
@@ -135,11 +134,8 @@ def targets_in(
         for rows in _by_unit(block):
             own = [rule for row in rows for rule in _rules(row, columns)]
             made = {rule.into for rule in (*rules, *own)}
-            if (
-                kind == "levels"
-                and not area
-                and (sums := _line_of_sums(columns, rows, sample, made))
-            ):
+            may_have_sums = kind == "levels" and not area
+            if may_have_sums and (sums := _line_of_sums(columns, rows, sample, made)):
                 rows.remove(sums)
                 sheet.notes.append(
                     f"{quoted(sums.cells['level'])} in {sheet.file.path.name} is the sum of the "
@@ -156,9 +152,8 @@ def targets_in(
 
 def _by_unit(rows: list[_Row]) -> list[list[_Row]]:
     """Keep a column's households apart from its people, where the sheet counts both."""
-    if len(
-        {(row.cells["level"], row.cells["quantile"], row.cells["sd"] is None) for row in rows}
-    ) == len(rows):
+    stated = {(row.cells["level"], row.cells["quantile"], row.cells["sd"] is None) for row in rows}
+    if len(stated) == len(rows):
         return [rows]
     units = dict.fromkeys(row.cells["per"] for row in rows)
     return [[row for row in rows if row.cells["per"] == unit] for unit in units]
@@ -191,11 +186,11 @@ def _line_of_sums(
     whole = sum(row.cells[name] for row in rows)
     for row in (rows[-1], rows[0]):
         level, value = row.cells["level"], row.cells[name]
-        if not math.isclose(value, whole - value, rel_tol=_ROUNDED_SUM):
+        if not math.isclose(value, whole - value, rel_tol=ROUNDED_SUM):
             continue
         if level in made or row.cells["merge"] or _is_one_of_the_bands(row, rows):
             continue
-        named = fold(level).rstrip(":") in SUMMARY_WORDS
+        named = names_a_sum(level)
         if sample is None or len(columns) > 1:
             if named:
                 return row

@@ -23,6 +23,8 @@ from wdro_core.tables import fold
 SUMMARY_WORDS = frozenset({"total", "totals", "grand total", "sum"})
 """These never make a row a summary. They only lend weight to its arithmetic."""
 
+ROUNDED_SUM = 0.02  # how far, in proportion, published figures may miss their sum by rounding
+
 EDGE_ROWS = 5
 """Sums, averages and counts may stand one under another, at either end of the table."""
 
@@ -40,6 +42,10 @@ _MOST_SUBTOTALS_TRIED = 20
 _SUMMING_ERROR, _FLOAT_ERROR = 1e-9, 1e-12  # relative: of a running total, and of one number
 _HALF = 0.501  # of a last decimal: what rounding can move a number by, and a little for floats
 _BLOCK_CELLS = 2**18  # columns are judged together, in blocks that bound the memory
+
+
+def names_a_sum(text: str) -> bool:
+    return fold(text).rstrip(":") in SUMMARY_WORDS
 
 
 def summary_row(table: FileTable) -> tuple[int, str] | None:
@@ -172,7 +178,7 @@ def _step(lines: Vector) -> Vector:
 def _chance_of_its_looks(table: FileTable, row: int, others: slice) -> float:
     """How often a respondent would be called Total, or lack a cell that everybody else has."""
     cells = [column.array[row] for column in table.columns]
-    if any(isinstance(cell, str) and fold(cell).rstrip(":") in SUMMARY_WORDS for cell in cells):
+    if any(isinstance(cell, str) and names_a_sum(cell) for cell in cells):
         return _CHANCE_OF_A_WORD
     empty = np.flatnonzero(~filled_cells([arrow_text(pd.Series(cells, dtype=object))]))
     rest = filled_cells([arrow_text(table.columns[at])[others] for at in empty])

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from wdro_core.errors import InputError
 from wdro_core.files._codebook import Codebook, Variable
 from wdro_core.files._decimals import marks_proven_by, parse_numbers
-from wdro_core.files._gaps import MISSING_WORDS, SOFTWARE_MARKS, column_and_cell, could_be_a_code
 from wdro_core.files._levels import categorical, cell_text
 from wdro_core.files._matching import listed_positions
+from wdro_core.files._missing import MISSING_WORDS, SOFTWARE_MARKS, column_and_cell, could_be_a_code
 from wdro_core.files._names import choices, find_name, quoted
 from wdro_core.files._numbers import Numerals
 from wdro_core.files._source import TableFile, format_of
@@ -148,8 +148,8 @@ class FileTable:
         found = [None if at is None else known[at] for at in places]
         blanked = self._blanked(column, codes, cells, by_value=False)
         counts = np.bincount(codes[codes >= 0], minlength=len(cells))
-        levels = [None if gap else level for gap, level in zip(blanked, found, strict=True)]
-        words = self._gap_words(column, texts, shown, listed is not None)
+        levels = [None if blanked[at] else level for at, level in enumerate(found)]
+        words = self._missing_words(column, texts, shown, listed is not None)
         for at, word in enumerate(shown):
             if not word or blanked[at] or found[at] or variable.declares_missing(cells[at]):
                 continue
@@ -320,8 +320,10 @@ class FileTable:
             blanked |= hits
         return blanked
 
-    def _gap_words(self, column: str, texts: list[str], shown: list[str], listed: bool) -> set[str]:
-        """The words that mean a gap here. Parquet, SPSS and Stata have true gaps, and need none."""
+    def _missing_words(
+        self, column: str, texts: list[str], shown: list[str], listed: bool
+    ) -> set[str]:
+        """The words that mean no value here. Parquet, SPSS and Stata mark that, and need none."""
         words = {word for word in shown if word.casefold() in MISSING_WORDS}
         if words - {""} and not (listed or _all_numbers(texts)):
             as_text = self.style or format_of(self.file.path) == ".xlsx"

@@ -1,6 +1,5 @@
 """The wide targets sheet: a row for each area, and a column for each control."""
 
-import difflib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,17 +9,16 @@ import attrs
 import numpy as np
 
 from wdro_core.errors import InputError
-from wdro_core.files._names import find_name, quoted, split_columns
-from wdro_core.files._summaries import SUMMARY_WORDS
+from wdro_core.files._names import MISSPELT, find_name, quoted, split_columns
+from wdro_core.files._summaries import ROUNDED_SUM, SUMMARY_WORDS, names_a_sum
 from wdro_core.files._table import FileTable
 from wdro_core.numerics import Vector
 from wdro_core.numerics.limits import check_limit
-from wdro_core.phrases import listed
+from wdro_core.phrases import did_you_mean, listed
 from wdro_core.tables import fold, match_levels, tidy
 
-MAX_CELLS = 1_000_000
+MAX_CELLS = 1_000_000  # each becomes a row of the long sheet
 _MOST_LEVELS = 100  # a column with more is not searched for a header that is a bare level
-_ROUNDED_SUM = 0.02
 
 _STATISTIC = re.compile(
     r"(?i)(mean|sd|total)(?: of)?[ _:.(]+(.+?)\)?|(.+?)[ _:.(]+(mean|sd|total)\)?"
@@ -85,15 +83,14 @@ def _numbers(
 ) -> Vector:
     # Only among counts could 12.500 be thousands.
     counts &= not any(re.match(r"0[.,]", text) for each in headers for text in sheet.text(each))
-    return np.array([sheet.numbers(each, percent=percent, counts=counts) for each in headers]).T[
-        rows
-    ]
+    columns = [sheet.numbers(each, percent=percent, counts=counts) for each in headers]
+    return np.array(columns).T[rows]
 
 
 def _are_shares(numbers: Vector) -> bool:
     sums = numbers.sum(axis=1)
     sums = sums[sums > 0]
-    return bool(len(sums)) and any(np.allclose(sums, one, _ROUNDED_SUM) for one in (1, 100))
+    return bool(len(sums)) and any(np.allclose(sums, one, ROUNDED_SUM) for one in (1, 100))
 
 
 def _areas(sheet: FileTable, area: str, sample: FileTable | None) -> dict[int, str]:
@@ -111,7 +108,7 @@ def _areas(sheet: FileTable, area: str, sample: FileTable | None) -> dict[int, s
         areas[text] = row
     known = sample.spellings(area) if sample and sample.has(area) else []
     for text in dict.fromkeys([*list(areas)[:1], *list(areas)[-1:]]):
-        if fold(text).rstrip(":") in SUMMARY_WORDS and match_levels([text], known) == [None]:
+        if names_a_sum(text) and match_levels([text], known) == [None]:
             del areas[text]
             sheet.notes.append(f"The row {quoted(text)} of {sheet.file.path.name} was left out.")
     return {row: text for text, row in areas.items()}
@@ -146,13 +143,12 @@ def _controls(
 def _refuse_misspelt(sheet: FileTable, unused: list[str], names: Sequence[str]) -> None:
     """Stop at unknown headers that look like controls, which a note would not be enough for."""
     stems = {header: re.split(r"[\s_:=]", fold(header))[0] for header in unused}
-    uses, by_case = Counter(stems.values()), {fold(name): name for name in names}
+    uses, folded = Counter(stems.values()), set(map(fold, names))
     for header, stem in stems.items():
-        if "=" not in header and stem in (fold(header), *SUMMARY_WORDS, *by_case):
+        if "=" not in header and stem in (fold(header), *SUMMARY_WORDS, *folded):
             continue
-        near = difflib.get_close_matches(stem[:100], by_case, n=1, cutoff=0.8)
-        if near or uses[stem] > 1 or "=" in header or ":" in header:
-            hint = f" Did you mean {quoted(by_case[near[0]])}?" if near else ""
+        hint = did_you_mean(stem, names, cutoff=MISSPELT, key=fold)
+        if hint or uses[stem] > 1 or "=" in header or ":" in header:
             raise InputError(
                 f"The header {quoted(header)} of {sheet.file.path} names no column of the "
                 f"sample.{hint} {_FORMS} Remove a column that is no control."

@@ -41,6 +41,9 @@ _SCALE, _PAGE_COLUMNS, _LANDSCAPE, _PORTRAIT = 72, 10, 680, 950
 _MAX_ROWS, _MAX_LINKS = 1_048_576, 65_530
 # A share is stored to 0.01 of a point. Further digits would tell the weights of single rows.
 _SHARE_DIGITS = 4
+_CAPITALS = 0.8  # a line holds this share as many capitals as ordinary letters
+_AT_A_HALF, _SAME_FLOAT = 1e-6, 1e-13  # of the last digit shown; and relative
+_MARGINS = (0.4, 0.4, 0.5, 0.7)  # inches: left, right, top and, with the footer, bottom
 
 
 def write_workbook(tables: Tabulation, path: Path, decimals: int = 0) -> None:
@@ -69,15 +72,15 @@ def _lines(text: str, width: float) -> int:
     if len(text) < width / 2 and "\n" not in text:
         return 1
     wide = "".join(c * (1 + (unicodedata.east_asian_width(c) in "WF")) for c in text)
-    room = int(width * (0.8 if text.isupper() else 1))
+    room = int(width * (_CAPITALS if text.isupper() else 1))
     return sum(len(textwrap.wrap(part, room)) or 1 for part in wide.split("\n"))
 
 
 def _stored(figure: float, shown: int, kept: int) -> float:
     """Round to `kept` decimals, but never up to a half, which the sheet would round up again."""
     stored = round(figure, kept)
-    at_half = math.isclose(abs(stored) * 10**shown % 1, 0.5, abs_tol=1e-6)
-    if at_half and abs(figure) < abs(stored) and not math.isclose(figure, stored, rel_tol=1e-13):
+    at_half = math.isclose(abs(stored) * 10**shown % 1, 0.5, abs_tol=_AT_A_HALF)
+    if at_half and abs(figure) < abs(stored) * (1 - _SAME_FLOAT):
         return round(stored - math.copysign(10**-kept, stored), kept)
     return stored
 
@@ -102,7 +105,7 @@ class _Sheet:
         sheet.hide_gridlines(2)
         sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
         sheet.set_paper(9)  # A4
-        sheet.set_margins(0.4, 0.4, 0.5, 0.7)
+        sheet.set_margins(*_MARGINS)
 
     @property
     def row(self) -> int:
@@ -302,13 +305,8 @@ class _BannerSheet(_TableSheet):
             self.label("Largest margin of error", "base")
             for column, margin in enumerate(table.largest_margins.tolist()):
                 blank = WITHHELD if table.withheld[:, column].all() else NO_FIGURE
-                self.number(
-                    column + 1,
-                    _stored(margin, 3, _SHARE_DIGITS),
-                    "base",
-                    f'"±"{_percent(1)}',
-                    blank,
-                )
+                stored = _stored(margin, 3, _SHARE_DIGITS)
+                self.number(column + 1, stored, "base", f'"±"{_percent(1)}', blank)
 
 
 def _fill_contents(page: _Sheet, tables: Tabulation, starts: dict[str, list[int]]) -> None:

@@ -10,6 +10,7 @@ from wdro_core.errors import InputError
 from wdro_core.outputs._staging import staged
 
 _MARK = b"wdro.part"
+_SAME_SUM = 1e-7  # relative: partitions are added up in another order
 
 
 def write_folder(
@@ -78,12 +79,12 @@ def _write_parts(
         *(write(part, path, column, about) for part, path in zip(partitions, paths, strict=True))
     )
     written = {path: report for path, report in zip(paths, reports, strict=True) if report}
-    if not math.isclose(sum(weight for weight, _ in written.values()), total, rel_tol=1e-7):
+    if not math.isclose(sum(weight for weight, _ in written.values()), total, rel_tol=_SAME_SUM):
         raise InputError(
             f"The weights no longer sum to {total:.10g}: the table's rows have changed since it "
             "was weighed. Weigh it again."
         )
-    # A partition of nothing but gaps, or with fewer categories, can get a type of its own.
+    # A partition with no values, or with fewer categories, can get a type of its own.
     try:
         schemas = [own for _, own in written.values()]
         schema = pa.unify_schemas(schemas, promote_options="permissive")

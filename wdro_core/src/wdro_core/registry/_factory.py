@@ -21,16 +21,16 @@ _signature = lru_cache(maxsize=256)(inspect.signature)
 
 
 @attrs.frozen
-class _Recipe:
+class _Construction:
     label: str
     factory: Factory
     parameters: dict[str, Any]
 
 
-def _recipe(kind: Kind, spec: Spec) -> _Recipe | None:
-    """Read a spec; a finished component has no recipe."""
+def _construction(kind: Kind, spec: Spec) -> _Construction | None:
+    """Read a spec; a finished component needs no construction."""
     if inspect.isclass(spec):
-        return _Recipe(f"{kind.singular} {spec.__name__}", spec, {})
+        return _Construction(f"{kind.singular} {spec.__name__}", spec, {})
     if not isinstance(spec, str | Mapping):
         return None
     parameters = {"name": spec} if isinstance(spec, str) else dict(spec)
@@ -41,7 +41,7 @@ def _recipe(kind: Kind, spec: Spec) -> _Recipe | None:
             f"this one has the keys {list(spec)}."
         )
     source = source_of(kind.plural, name)
-    return _Recipe(str(source), source.load(), parameters)
+    return _Construction(str(source), source.load(), parameters)
 
 
 def _named_parameters(factory: Factory) -> dict[str, inspect.Parameter]:
@@ -54,8 +54,8 @@ def _named_parameters(factory: Factory) -> dict[str, inspect.Parameter]:
 
 def accepts(kind: str, spec: Spec, parameter: str) -> bool:
     """Say whether the spec's constructor names a parameter. A finished component takes none."""
-    recipe = _recipe(kind_named(kind), spec)
-    return recipe is not None and parameter in _named_parameters(recipe.factory)
+    plan = _construction(kind_named(kind), spec)
+    return plan is not None and parameter in _named_parameters(plan.factory)
 
 
 def make(
@@ -74,8 +74,8 @@ def make(
     """
     of = kind_named(kind)
     parameters = dict(parameters or {})
-    recipe = _recipe(of, spec)
-    if recipe is None:
+    plan = _construction(of, spec)
+    if plan is None:
         check_hooks(kind, spec)
         if arguments or parameters:
             raise PluginError(
@@ -83,37 +83,37 @@ def make(
                 f"{', '.join(parameters) or 'arguments'}. Give them to its constructor."
             )
         return spec
-    if twice := sorted(parameters.keys() & recipe.parameters.keys()):
-        raise PluginError(f"The {recipe.label} was given {', '.join(twice)} twice.")
-    parameters |= recipe.parameters
-    for name in list(_named_parameters(recipe.factory))[len(arguments) :]:
+    if twice := sorted(parameters.keys() & plan.parameters.keys()):
+        raise PluginError(f"The {plan.label} was given {', '.join(twice)} twice.")
+    parameters |= plan.parameters
+    for name in list(_named_parameters(plan.factory))[len(arguments) :]:
         if offered and name in offered and name in OFFERED[of.plural]:
             parameters.setdefault(name, offered[name])
-    _check_parameters(recipe, arguments, parameters)
+    _check_parameters(plan, arguments, parameters)
     try:
-        component = recipe.factory(*arguments, **parameters)
+        component = plan.factory(*arguments, **parameters)
     except WdroError:
         raise
     except (ValueError, TypeError) as error:
-        raise InputError(f"The {recipe.label} refused its parameters: {error}") from error
+        raise InputError(f"The {plan.label} refused its parameters: {error}") from error
     except (Exception, SystemExit) as error:
-        raise PluginError(f"The {recipe.label} failed while being made: {error!r}") from error
-    check_hooks(kind, component, recipe.label)
+        raise PluginError(f"The {plan.label} failed while being made: {error!r}") from error
+    check_hooks(kind, component, plan.label)
     return component
 
 
 def _check_parameters(
-    recipe: _Recipe, arguments: tuple[Any, ...], parameters: dict[str, Any]
+    plan: _Construction, arguments: tuple[Any, ...], parameters: dict[str, Any]
 ) -> None:
-    signature = _signature(recipe.factory)
+    signature = _signature(plan.factory)
     try:
         signature.bind_partial(*arguments, **parameters)  # names a misspelling first
         signature.bind(*arguments, **parameters)
     except TypeError as error:
-        accepted = list(_named_parameters(recipe.factory))
+        accepted = list(_named_parameters(plan.factory))
         hints = "".join(did_you_mean(name, accepted) for name in parameters if name not in accepted)
         raise PluginError(
-            f"Wrong parameters for the {recipe.label}: {error}.{hints} "
+            f"Wrong parameters for the {plan.label}: {error}.{hints} "
             f"It accepts: {', '.join(accepted) or 'no parameters'}."
         ) from None
 

@@ -14,7 +14,7 @@ from wdro_core.registry._kinds import kind_named
 from wdro_core.registry._validation import check_hooks, has_hooks
 
 
-class _Call:
+class _DirectCall:
     @hookimpl
     def call_hook(self, component: Any, hook: str, arguments: dict[str, Any]) -> Any:
         return getattr(component, hook)(*arguments.values())
@@ -28,7 +28,7 @@ class Instrumented:
         self._component = component
         self._manager = pluggy.PluginManager(PROJECT)
         self._manager.add_hookspecs(WrapperHooks)
-        for plugin in (_Call(), *wrappers):
+        for plugin in (_DirectCall(), *wrappers):
             self._manager.register(plugin)
         self._manager.check_pending()
         for hook, names in kind_named(kind).hooks.items():

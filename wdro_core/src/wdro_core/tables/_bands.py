@@ -20,6 +20,8 @@ from wdro_core.tables._table import Table
 _SINGLE_PRECISION = 1e-7
 """Stored in 32 bits, 0.7 is this much short of itself, and must still be in "0.7 or more"."""
 
+_ONE_DIGIT = 1e-4  # relative: a difference of two printed ends is not exact in floats
+
 _HIGH_CODE = re.compile(r"9+[6-9]|7{3,}|8{3,}")
 _LOW_CODE = re.compile(r"-([1-9]|9+[6-9]|6{2,}|7{2,}|8{2,})")
 
@@ -47,23 +49,23 @@ def locate(
     rows: Codes | None = None,
     literal: Collection[int] = (),
 ) -> Codes:
-    """Code the L levels as 0 to L − 1, gaps as L, and labels that fit no level as L + 1.
+    """Code the L levels as 0 to L − 1, missing as L, and labels that fit no level as L + 1.
 
     A value that is itself listed has that level. Other numbers, and labels that are narrower
     bands, go to the band that holds them. The levels at the positions `literal` are not bands.
     """
     taken = slice(None) if rows is None else rows
-    gap, kind = len(levels), np.min_scalar_type(len(levels) + 1)
+    missing, kind = len(levels), np.min_scalar_type(len(levels) + 1)
     if (values := _plain_numbers(table, column, levels)) is not None:
         bands = _Bands(column, levels, literal)
         bands.refuse_codes(values)
         return bands.place(values[taken]).astype(kind)
     own = table.categories(column)
-    found = [gap + 1 if at is None else at for at in table.matched(column, levels)]
-    lookup = np.array([*found, gap], dtype=kind)
-    if gap + 1 in found and _has_ranges(levels):
+    found = [missing + 1 if at is None else at for at in table.matched(column, levels)]
+    lookup = np.array([*found, missing], dtype=kind)
+    if missing + 1 in found and _has_ranges(levels):
         used = np.unique(own.codes[taken])
-        if (strays := used[lookup[used] > gap]).size:
+        if (strays := used[lookup[used] > missing]).size:
             bands, numbers = _Bands(column, levels, literal), table.label_numbers(column)
             bands.refuse_codes(np.append(numbers, np.nan)[own.codes])
             lookup[strays] = bands.place(numbers[strays])
@@ -143,7 +145,7 @@ class _Bands:
     def _complete_last_digits(self) -> None:
         """Let "18-24" run up to 25 where "25-34" follows, as ages in completed years do."""
         pairs = pairwise(self._bands)
-        if not any(math.isclose(b.low - a.high, a.digit, rel_tol=1e-4) for a, b in pairs):
+        if not any(math.isclose(b.low - a.high, a.digit, rel_tol=_ONE_DIGIT) for a, b in pairs):
             return
         following = [*self._lows[1:], math.inf]
         for rank, (band, low) in enumerate(zip(self._bands, following, strict=True)):
@@ -175,11 +177,11 @@ class _Bands:
             nearest = np.searchsorted(numbers, values).clip(max=len(numbers) - 1)
             is_listed = numbers[nearest] == values
             positions, inside = np.where(is_listed, own[nearest], positions), inside | is_listed
-        gaps = np.isnan(values)
-        if not (inside | gaps).all():
-            rank = ranks[~(inside | gaps)].min()
-            self._refuse_outside(values[~(inside | gaps) & (ranks == rank)], int(rank))
-        positions[gaps] = len(self._levels)
+        missing = np.isnan(values)
+        if not (inside | missing).all():
+            rank = ranks[~(inside | missing)].min()
+            self._refuse_outside(values[~(inside | missing) & (ranks == rank)], int(rank))
+        positions[missing] = len(self._levels)
         return positions
 
     def around(self, band: Band | None) -> int:

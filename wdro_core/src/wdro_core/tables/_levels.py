@@ -31,10 +31,10 @@ def fold(text: str) -> str:
 
 
 def level_key(value: object) -> str | None:
-    """Return the text that identifies a level, or None for a gap.
+    """Return the text that identifies a level, or None for a missing value.
 
     `1`, `1.0`, `"1"` and `" 1.0"` share a key. `"01"` and `"1.10"` keep their own, since codes
-    that differ in this way can be different things. Blank text is a gap.
+    that differ in this way can be different things. Blank text is missing.
     """
     if isinstance(value, str):
         text = value.strip() if value.isascii() else tidy(value)
@@ -73,8 +73,8 @@ def match_levels(labels: Iterable[Any], levels: Iterable[Any]) -> list[int | Non
     """Find each label of the data among the listed levels, and give its position or None.
 
     A label is sought by its `level_key`, then whatever its case and spacing, then by its value,
-    since a spreadsheet turns 00501 into 501. A step that fits two levels fits neither. A gap
-    matches only a level that is a gap.
+    since a spreadsheet turns 00501 into 501. A step that fits two levels fits neither. A
+    missing label matches only a missing level.
     """
     listed, keys = list(map(level_key, levels)), list(map(level_key, labels))
     exact = dict(zip(reversed(listed), reversed(range(len(listed))), strict=True))
@@ -101,7 +101,7 @@ class Categories:
     """A column as integer codes.
 
     Attributes:
-        codes: For each row, the position of its label, or −1 for a gap.
+        codes: For each row, the position of its label, or −1 where it is missing.
         labels: The distinct levels. Some may have no rows.
     """
 
@@ -110,7 +110,7 @@ class Categories:
 
     @classmethod
     def merged(cls, codes: Codes, labels: Iterable[Any]) -> "Categories":
-        """Join the labels that share a `level_key`, and turn blank ones into gaps."""
+        """Join the labels that share a `level_key`, and make blank ones missing."""
         labels = tuple(labels)
         keys = [level_key(label) for label in labels]
         if len({*keys, None}) > len(labels):
@@ -124,7 +124,7 @@ class Categories:
         return cls(lookup[codes], tuple(first.values()))
 
     def recoded(self, lookup: Codes) -> Codes:
-        """Return `lookup[code]` for each row. The last entry of `lookup` serves the gaps."""
+        """Return `lookup[code]` for each row. The last entry of `lookup` serves the missing."""
         if self.codes.itemsize == lookup.itemsize == 1:
             if (lookup[:-1] == np.arange(len(lookup) - 1)).all() and self.codes.min(initial=0) >= 0:
                 return self.codes.view(lookup.dtype)

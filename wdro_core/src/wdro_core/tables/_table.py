@@ -81,7 +81,7 @@ class Table:
         return values
 
     def numbers(self, name: Hashable) -> Vector:
-        """Return a column as floats, with NaN for gaps. Do not write to the result."""
+        """Return a column as floats, with NaN where missing. Do not write to the result."""
         column = self._column(name)
         if self.is_numeric(name):
             if not isinstance(column, np.ndarray):
@@ -113,15 +113,15 @@ class Table:
     def groups(self, names: Columns) -> Categories:
         """Return the groups formed by one column, or by several, whose labels are then tuples.
 
-        Every label has rows. A gap is an `InputError`.
+        Every label has rows. A missing value is an `InputError`.
         """
         if not isinstance(names, list | tuple):
             categories = self.categories(names)
-            if (gaps := categories.codes < 0).any():
+            if (missing := categories.codes < 0).any():
                 raise InputError(
                     f"The column {names!r} must name a group for every row, but is empty in "
-                    f"{gaps.sum()} of them, first in ",
-                    Row(gaps.argmax()),
+                    f"{missing.sum()} of them, first in ",
+                    Row(missing.argmax()),
                     ".",
                 )
             used = np.bincount(categories.codes, minlength=len(categories.labels)) > 0
@@ -278,7 +278,7 @@ def _from_mapping(table: Mapping[Any, Any]) -> Table:
 
 
 def _own_column(name: Hashable, values: Any) -> Any:
-    """Copy a column. A Series stays one: as an array, whole numbers with gaps would be floats."""
+    """Copy a column. A Series stays one: in an array, a missing value makes floats of integers."""
     if nw.dependencies.is_pandas_series(values):
         values = values.copy()
     if isinstance(series := nw.from_native(values, series_only=True, pass_through=True), nw.Series):

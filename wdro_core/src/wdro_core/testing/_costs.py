@@ -7,7 +7,16 @@ from torch import Tensor
 
 from wdro_core.registry import make_sampler
 from wdro_core.testing._batches import SIGMA, centre, require_draws
-from wdro_core.testing._subject import NotApplicable, Subject, require
+from wdro_core.testing._subject import (
+    DERIVED,
+    DIFFERENCED,
+    ROUNDING,
+    NotApplicable,
+    Subject,
+    require,
+)
+
+_SHORT_MOVES = (1e-3, 1e-2)  # too short to reach another level of a category
 
 
 def _normal(*shape: int) -> Tensor:
@@ -28,7 +37,7 @@ def _power(cost: Any, xi: Tensor, moves: Tensor) -> Tensor:
 def _continuous(cost: Any, xi: Tensor) -> Tensor:
     """Mark the features for which a shorter move has a lower price."""
     units = torch.eye(xi.shape[1], dtype=xi.dtype)[:, None]
-    short, long = (_price(cost, xi, length * units)[:, 0] for length in (1e-3, 1e-2))
+    short, long = (_price(cost, xi, length * units)[:, 0] for length in _SHORT_MOVES)
     return short < 0.5 * long
 
 
@@ -65,7 +74,7 @@ def staying_is_free(subject: Subject) -> None:
     cost, (xi, _, labels, _) = subject.make(), _arguments(subject)
     for pair in ((labels, labels[None].clone()), (None, None)):
         most = cost.cost(xi, xi[None].clone(), *pair).abs().max()
-        require(most <= 1e-12, f"a row that does not move costs {most:.3g}")
+        require(most <= ROUNDING, f"a row that does not move costs {most:.3g}")
 
 
 def the_rows_are_left_alone(subject: Subject) -> None:
@@ -80,7 +89,7 @@ def power_is_how_the_price_grows(subject: Subject) -> None:
         raise NotApplicable("it states no power")
     measured = _power(cost, xi, _moves(cost, xi))
     require(
-        (measured - cost.power).abs().max() <= 1e-6,
+        (measured - cost.power).abs().max() <= DERIVED,
         f"power is {cost.power:g}, but the price grows to the power {measured.median():.3g}",
     )
 
@@ -98,7 +107,7 @@ def metric_agrees_with_cost(subject: Subject) -> None:
     moves = _moves(cost, xi)
     stated = (moves @ cost.metric().to(moves) * moves).sum(-1) ** (_power(cost, xi, moves) / 2)
     require(
-        torch.allclose(stated, _price(cost, xi, moves), rtol=1e-5),
+        torch.allclose(stated, _price(cost, xi, moves), rtol=DIFFERENCED),
         "the price of a move δ is not (δᵀAδ)^(power/2)",
     )
 
@@ -109,9 +118,9 @@ def steepest_agrees_with_cost(subject: Subject) -> None:
     gradient = rivals[0]
     best = cost.steepest(gradient.clone())
     require(not best[gradient == 0].any(), "an entry whose gradient is 0 moves")
-    moves = torch.cat([best[None], rivals, best + 0.1 * rivals * best.norm(dim=-1, keepdim=True)])
+    moves = torch.cat([best[None], rivals, best + rivals * best.norm(dim=-1, keepdim=True) / 10])
     gains = (moves * gradient).sum(-1) / _price(cost, xi, moves) ** (1 / _power(cost, xi, moves))
-    require((gains <= gains[0] + 1e-6).all(), "another direction gains more for the same price")
+    require((gains <= gains[0] + DERIVED).all(), "another direction gains more for the same price")
 
 
 def norm_prices_agree_with_cost(subject: Subject) -> None:
@@ -123,16 +132,3 @@ def norm_prices_agree_with_cost(subject: Subject) -> None:
         torch.allclose(moves.norm(stated.p, dim=-1) ** stated.power, _price(cost, xi, moves)),
         "the price of a move is not its norm to that power",
     )
-
-
-RULES = (
-    there_is_one_price_for_each_drawn_row,
-    prices_are_not_negative,
-    staying_is_free,
-    the_rows_are_left_alone,
-    power_is_how_the_price_grows,
-    default_sampler_draws_allowed_moves,
-    metric_agrees_with_cost,
-    steepest_agrees_with_cost,
-    norm_prices_agree_with_cost,
-)

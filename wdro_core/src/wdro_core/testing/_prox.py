@@ -4,66 +4,35 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-import attrs
 import numpy as np
 from scipy.optimize import minimize
 
 from wdro_core.numerics import Vector
 from wdro_core.registry import has_hooks
-from wdro_core.testing._subject import NotApplicable, Subject, require
+from wdro_core.testing._subject import (
+    CLOSED_FORM,
+    DERIVED,
+    ITERATED,
+    NotApplicable,
+    Subject,
+    require,
+)
+from wdro_core.testing._trials import ProxTrial, show, size_of, trials
 
-SHARES = np.array([0.1, 0.3, 0.15, 0.25, 0.2])
-STEPS = (0.03, 0.4, 5.0)
-
-
-def offers() -> dict[str, Any]:
-    return {"fdes": SHARES.copy(), "prior": SHARES.copy()}
-
-
-@attrs.frozen(eq=False)
-class Trial:
-    """One call of a prox."""
-
-    point: Vector
-    lam: float
-    answer: Vector
-
-    @property
-    def subgradient(self) -> Vector:
-        return (self.point - self.answer) / self.lam
-
-    def __str__(self) -> str:
-        return f"prox({show(self.point)}, {self.lam:g}) is {show(self.answer)}"
-
-
-def show(vector: Vector) -> str:
-    return f"[{', '.join(f'{entry:.4g}' for entry in np.ravel(vector))}]"
-
-
-def _size(subject: Subject) -> int:
-    given = subject.parameters
-    return int(np.size(given.get("fdes", given.get("prior", SHARES))))
-
-
-def trials(subject: Subject, component: Any) -> list[Trial]:
-    """Call the prox near the shares and far from them, with short steps and long."""
-    size, rng = _size(subject), np.random.default_rng(0)
-    calls = [
-        (1 / size + spread * rng.standard_normal(size), lam)
-        for lam, spread in itertools.product(STEPS, (0.03, 0.15, 0.6, 3.0))
-    ]
-    return [Trial(point, lam, np.array(component.prox(point.copy(), lam))) for point, lam in calls]
+_SCALES = (1e-12, 1e-3, 1.0, 1e6)  # of points and steps: the range that ADMM can reach
+_NUDGES = (0.01, 0.1, 1.0)  # how far a second point lies from the first
+_SHORTEST_CHORD = 1e-4
 
 
 def prox_returns_a_finite_vector(subject: Subject) -> None:
-    component, direction = subject.make(), np.linspace(-1, 1.5, _size(subject))
-    for scale, lam in itertools.product((1e-12, 1e-3, 1.0, 1e6), repeat=2):
+    component, direction = subject.make(), np.linspace(-1, 1.5, size_of(subject))
+    for scale, lam in itertools.product(_SCALES, repeat=2):
         answer = component.prox(scale * direction, lam)
         require(
             isinstance(answer, np.ndarray) and answer.shape == direction.shape,
             f"prox must return an array of its input's shape, not {answer!r:.80}",
         )
-        require(np.isfinite(answer).all(), str(Trial(scale * direction, lam, answer)))
+        require(np.isfinite(answer).all(), str(ProxTrial(scale * direction, lam, answer)))
 
 
 def prox_leaves_its_input_alone(subject: Subject) -> None:
@@ -80,7 +49,7 @@ def prox_repeats_its_answers(subject: Subject) -> None:
     held = [component.prox(trial.point.copy(), trial.lam) for trial in first]
     for trial, again in zip(first, held, strict=True):
         require(
-            np.allclose(trial.answer, again, rtol=1e-7, atol=1e-9),
+            np.allclose(trial.answer, again, rtol=ITERATED, atol=CLOSED_FORM),
             f"{trial}, and later {show(again)}: it keeps state or reuses its output array",
         )
 
@@ -90,14 +59,14 @@ def prox_minimises_value(subject: Subject) -> None:
     tried = trials(subject, component)
     for trial in tried:
 
-        def objective(x: Vector, trial: Trial = trial) -> float:
+        def objective(x: Vector, trial: ProxTrial = trial) -> float:
             return float(component.value(x) + np.sum((x - trial.point) ** 2) / (2 * trial.lam))
 
         claimed = objective(trial.answer)
         require(np.isfinite(claimed), f"{trial}, where value is {claimed}")
         rival = _search(objective, [trial.point, *(other.answer for other in tried)])
         require(
-            objective(rival) >= claimed - 1e-7 * (1 + abs(claimed)),
+            objective(rival) >= claimed - ITERATED * (1 + abs(claimed)),
             f"{trial} with objective {claimed:.8g}, but {show(rival)} has {objective(rival):.8g}. "
             "prox must minimise value(x) + ‖x − point‖² / (2 lam): check the factor ½",
         )
@@ -107,7 +76,8 @@ def _search(objective: Callable[[Vector], float], starts: list[Vector]) -> Vecto
     """Minimise with no derivatives, since a value may have kinks or be infinite."""
     best = min(starts, key=objective)
     # Chords between points of a convex domain stay inside it, however thin it is.
-    chords = (best + part * (end - best) for end in starts for part in np.geomspace(1e-4, 1, 9))
+    parts = np.geomspace(_SHORTEST_CHORD, 1, 9)
+    chords = (best + part * (end - best) for end in starts for part in parts)
     best = min(chords, key=objective)
     with np.errstate(invalid="ignore"):
         found = minimize(objective, best, method="Nelder-Mead", options={"maxfev": 500})
@@ -124,12 +94,12 @@ def _convex(subject: Subject) -> Any:
 def prox_is_firmly_non_expansive(subject: Subject) -> None:
     component = _convex(subject)
     rng = np.random.default_rng(1)
-    for trial, spread in itertools.product(trials(subject, component), (0.01, 0.1, 1.0)):
+    for trial, spread in itertools.product(trials(subject, component), _NUDGES):
         point = trial.point + spread * rng.standard_normal(trial.point.size)
-        other = Trial(point, trial.lam, component.prox(point.copy(), trial.lam))
+        other = ProxTrial(point, trial.lam, component.prox(point.copy(), trial.lam))
         moved = other.answer - trial.answer
         require(
-            moved @ moved <= moved @ (point - trial.point) + 1e-8,
+            moved @ moved <= moved @ (point - trial.point) + ITERATED / 10,
             f"{trial} and {other}, which no convex function gives",
         )
 
@@ -140,18 +110,8 @@ def prox_uses_lam_consistently(subject: Subject) -> None:
     for trial in trials(subject, component):
         lam = trial.lam / 3
         point = trial.answer + lam * trial.subgradient
-        other = Trial(point, lam, component.prox(point.copy(), lam))
+        other = ProxTrial(point, lam, component.prox(point.copy(), lam))
         require(
-            np.allclose(other.answer, trial.answer, rtol=1e-6, atol=1e-7),
+            np.allclose(other.answer, trial.answer, rtol=DERIVED, atol=ITERATED),
             f"{trial}, but {other}; any one convex function gives both the same answer",
         )
-
-
-RULES = (
-    prox_returns_a_finite_vector,
-    prox_leaves_its_input_alone,
-    prox_repeats_its_answers,
-    prox_minimises_value,
-    prox_is_firmly_non_expansive,
-    prox_uses_lam_consistently,
-)

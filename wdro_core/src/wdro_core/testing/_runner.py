@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import attrs
@@ -27,8 +28,7 @@ def check(kind: str, component: Spec, /, **parameters: Any) -> list[Check]:
     Args:
         kind: `"loss"`, `"regularizer"`, `"sampler"` or `"cost"`.
         component: A name, a mapping or a class.
-        **parameters: For its constructor. The kit itself supplies `fdes` and `prior` (5 entries),
-            `xi` (4 features, coded ±1), `xi_labels` (one column of ±1), `sigma`, `seed` and `cost`.
+        **parameters: For its constructor, beside the offered names that the kit supplies.
             With none given, each mapping in the class's `examples` attribute is checked in turn.
     """
     of = kind_named(kind)
@@ -84,13 +84,19 @@ def can_be_made(subject: Subject) -> None:
 
 def _rules_for(kind: Kind) -> tuple[Sequence[Rule], Callable[[], dict[str, Any]]]:
     if "prox" in kind.required:
-        from wdro_core.testing import _prox, _shortcuts
+        from wdro_core.testing import _prox, _shortcuts, _trials
 
         shortcuts = _shortcuts.LOSS_RULES if kind.plural == "losses" else _shortcuts.DISTANCE_RULES
-        return (*_prox.RULES, *shortcuts), _prox.offers
+        return (*_rules_in(_prox), *shortcuts), _trials.offers
     with needs_extra("torch", f"Checking a {kind.singular}"):
         from wdro_core.testing import _batches, _costs, _samplers
-    return (_samplers if kind.plural == "samplers" else _costs).RULES, _batches.offers
+    return _rules_in(_samplers if kind.plural == "samplers" else _costs), _batches.offers
+
+
+def _rules_in(module: ModuleType) -> list[Rule]:
+    """A module's own public functions, in their order."""
+    public = (each for name, each in vars(module).items() if not name.startswith("_"))
+    return [each for each in public if getattr(each, "__module__", None) == module.__name__]
 
 
 def _apply(rule: Rule, subject: Subject, suffix: str) -> Check:

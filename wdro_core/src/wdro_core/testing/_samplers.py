@@ -14,6 +14,8 @@ from wdro_core.testing._batches import centre, require_draws
 from wdro_core.testing._subject import NotApplicable, Subject, require
 
 MANY = 2000
+# With that many draws, chance stays well inside each of these.
+_MISSED_MOVE, _CHANGED_SPREAD, _MISSED_RATE = 0.25, 0.15, 0.02
 
 
 def _flat(draws: tuple[Tensor, Tensor | None]) -> Tensor:
@@ -55,7 +57,7 @@ def reset_mean_recentres(subject: Subject) -> None:
         miss = (drawn.contiguous().median(0).values - after).abs().double().mean()
         travelled = (before[: len(after)] - after).abs().double().mean()
         require(
-            miss <= 0.25 * travelled,
+            miss <= _MISSED_MOVE * travelled,
             f"the median drawn {name} lie {miss:.3g} from a centre that moved by {travelled:.3g}",
         )
 
@@ -67,7 +69,7 @@ def reset_mean_keeps_the_spread(subject: Subject) -> None:
     sampler.reset_mean(xi, labels)
     after = (sampler.sample(MANY)[0] - xi).abs().tanh().mean()
     require(
-        (after - before).abs() <= 0.15 * before,
+        (after - before).abs() <= _CHANGED_SPREAD * before,
         f"the typical move went from {before:.3g} to {after:.3g}",
     )
 
@@ -145,7 +147,7 @@ def noise_and_jumps_describe_the_draws(subject: Subject) -> None:
                 hits = (flat[:, None, :, jump.entries] == jump.values).all(-1)
                 seen = hits.double().mean((0, 2)).tolist()
                 require(
-                    np.allclose(seen, jump.probabilities, atol=0.02),
+                    np.allclose(seen, jump.probabilities, atol=_MISSED_RATE),
                     f"the jump at entry {jump.start} takes its options at the rates "
                     f"{np.round(seen, 3)}, not {np.round(jump.probabilities, 3)}",
                 )
@@ -178,17 +180,3 @@ def _require_noise(moves: Tensor, noise: Noise | None) -> None:
             distance <= 3 / len(column) ** 0.5,
             f"the draws' distribution is {distance:.3g} away from what noise describes",
         )
-
-
-RULES = (
-    draws_have_the_shape_of_the_centre,
-    draws_follow_the_dtype_of_the_centre,
-    reset_mean_recentres,
-    reset_mean_keeps_the_spread,
-    the_centre_is_left_alone,
-    noise_is_fresh_even_after_reset_mean,
-    the_stream_is_private,
-    the_seed_fixes_the_draws,
-    reseed_restarts_the_stream,
-    noise_and_jumps_describe_the_draws,
-)

@@ -9,10 +9,21 @@ from scipy.optimize import brentq
 from wdro_core.numerics import Vector
 from wdro_core.registry import has_hooks
 from wdro_core.testing._divergences import works_as_a_divergence
-from wdro_core.testing._prox import STEPS, show, trials
-from wdro_core.testing._subject import NotApplicable, Subject, require
+from wdro_core.testing._subject import (
+    CLOSED_FORM,
+    DERIVED,
+    DIFFERENCED,
+    ITERATED,
+    ROUNDING,
+    NotApplicable,
+    Subject,
+    require,
+)
+from wdro_core.testing._trials import STEPS, show, trials
 
 SLOPES = np.array([-0.9, -0.3, 0.05, 0.4, 1.1])
+_STEP = 1e-6  # of a central difference
+_FAR = 1e3  # beyond any constant that a slope is shifted by
 
 
 def conjugate_agrees_with_prox(subject: Subject) -> None:
@@ -22,7 +33,7 @@ def conjugate_agrees_with_prox(subject: Subject) -> None:
     for trial, height in zip(tried, heights, strict=True):
         found = f"{trial}, but conjugate({show(trial.subgradient)}) is {height:.8g}"
         require(np.isfinite(height), found)
-        slack = 1e-6 * (1 + abs(height))
+        slack = DERIVED * (1 + abs(height))
         if has_hooks(loss, "value"):
             expected = trial.subgradient @ trial.answer - loss.value(trial.answer)
             require(abs(height - expected) <= slack, f"{found}, not {expected:.8g}")
@@ -36,7 +47,9 @@ def interval_agrees_with_prox(subject: Subject) -> None:
     lower, upper = loss.interval()
     for trial in trials(subject, loss):
         require(
-            np.allclose(np.clip(trial.point, lower, upper), trial.answer, rtol=1e-9, atol=1e-12),
+            np.allclose(
+                np.clip(trial.point, lower, upper), trial.answer, rtol=CLOSED_FORM, atol=ROUNDING
+            ),
             f"{trial}, not the nearest point from {show(lower)} to {show(upper)}",
         )
 
@@ -56,28 +69,30 @@ def ratio_agrees_with_prox(subject: Subject) -> None:
     reference = _reference(subject, regularizer)
     # r may differ from its distance by a multiple of Σ w, which shifts every slope alike.
     shift = brentq(
-        lambda c: np.sum(regularizer.prox(reference + c, 1.0) - reference), -1e3, 1e3, xtol=1e-13
+        lambda c: np.sum(regularizer.prox(reference + c, 1.0) - reference),
+        -_FAR,
+        _FAR,
+        xtol=ROUNDING / 10,
     )
-    for lam, stretch in itertools.product(STEPS, (0.0, 1.0, 5.0)):
+    for lam, stretch in itertools.product(STEPS, (0, 1, 5)):
         slopes = stretch * np.resize(SLOPES, reference.size)
         ratio = np.clip(regularizer.ratio(slopes.copy())[0], *regularizer.ratio_limits())
         weights = reference * ratio
         answer = regularizer.prox(weights + lam * (slopes + shift), lam)
         require(
-            np.allclose(answer, weights, rtol=1e-6, atol=1e-9),
+            np.allclose(answer, weights, rtol=DERIVED, atol=CLOSED_FORM),
             f"at u = {show(slopes)} ratio and ratio_limits give the weights {show(weights)}, "
             f"but prox gives {show(answer)}",
         )
 
 
 def ratio_returns_its_derivative(subject: Subject) -> None:
-    regularizer, step = subject.make_with("ratio"), 1e-6
-    measured = (
-        (regularizer.ratio(SLOPES + step)[0] - regularizer.ratio(SLOPES - step)[0]) / 2 / step
-    )
+    regularizer = subject.make_with("ratio")
+    above, below = (regularizer.ratio(SLOPES + step)[0] for step in (_STEP, -_STEP))
+    measured = (above - below) / 2 / _STEP
     claimed = regularizer.ratio(SLOPES.copy())[1]
     require(
-        np.allclose(claimed, measured, rtol=1e-5, atol=1e-8),
+        np.allclose(claimed, measured, rtol=DIFFERENCED, atol=ITERATED / 10),
         f"at u = {show(SLOPES)} the derivative is {show(measured)}, not {show(claimed)}",
     )
 

@@ -7,6 +7,13 @@ import attrs
 
 from wdro_core.registry import Kind, Spec, accepts, has_hooks, make
 
+# How far two figures may differ. Each is the error of that way of getting them, with room to spare.
+ROUNDING = 1e-12  # by the same arithmetic
+CLOSED_FORM = 1e-9  # by two formulas
+ITERATED = 1e-7  # by a prox that iterates
+DERIVED = 1e-6  # through several such steps
+DIFFERENCED = 1e-5  # by finite differences, or through float32
+
 
 class Violation(Exception):
     """The component breaks the rule."""

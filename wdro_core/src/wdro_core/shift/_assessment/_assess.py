@@ -9,16 +9,16 @@ import numpy as np
 from wdro_core.errors import InputError
 from wdro_core.numerics import Codes, Vector, as_count, as_number, effective_size
 from wdro_core.phrases import listed
-from wdro_core.shift._assessment._features import Part, Population, binned, read_feature
+from wdro_core.shift._assessment._features import Part, UnlabelledRows, binned, read_feature
 from wdro_core.shift._assessment._metrics import DEFAULT_METRICS, Kind, read_metric, row_scores
 from wdro_core.shift._assessment._models import (
     MAX_FEATURES,
+    InputRows,
     Predictor,
-    Rows,
     column_values,
     given_values,
 )
-from wdro_core.shift._assessment._outputs import confidence, gaps_in, read_output
+from wdro_core.shift._assessment._outputs import confidence, missing_in, read_output
 from wdro_core.shift._assessment._result import Assessment
 from wdro_core.shift._assessment._scored import ScoredRows
 from wdro_core.shift._assessment._transfer import transfer
@@ -48,7 +48,7 @@ def assess(
             themselves: an array, or the name of a column of X.
         X: Rows that the model was not fitted on: a table or an array. A model that knows the
             names of its columns is given only those.
-        y: The true labels or values: an array, or a column's name. Rows with a gap are left out.
+        y: The true labels or values: an array, or a column's name. Rows with none are left out.
         metric: "log-loss", "brier", "error-rate", "accuracy", "squared-error", "absolute-error",
             or a function from y and the predictions to each row's loss. By default it is the log
             loss of probabilities, the error rate of labels, or the squared error of numbers.
@@ -67,32 +67,32 @@ def assess(
     random = np.random.default_rng(as_count("seed", seed))
     size = None if shift_size is None else as_number("shift_size", shift_size)
     wanted = None if metric is None else read_metric(metric)
-    rows, notes = Rows.read(X, "X"), list[str]()
+    rows, notes = InputRows.read(X, "X"), list[str]()
     table = rows.table
     named = [each for each in (y, sample_weight, cluster, model) if isinstance(each, str)]
     names = _feature_names(table, features, named)
     truth = column_values(table, y) if isinstance(y, str) else given_values(table, y, "y")
     weights = _weights(table, sample_weight, "sample_weight")
-    unlabelled = (weights > 0) & gaps_in(truth)
+    unlabelled = (weights > 0) & missing_in(truth)
     used = np.flatnonzero((weights > 0) & ~unlabelled)
     if len(used) < LEAST_ROWS:
         raise InputError(
             f"An assessment needs at least {LEAST_ROWS} rows with a label and a weight, but there "
             f"are {len(used)}."
         )
-    if (worth := effective_size(weights[used])) < LEAST_ROWS / 2:
+    if (effective := effective_size(weights[used])) < LEAST_ROWS / 2:
         raise InputError(
-            f"A few rows hold nearly all of sample_weight: the sample is worth {worth:.1f} rows of "
-            f"equal weight, and an assessment needs {LEAST_ROWS // 2}."
+            f"A few rows hold nearly all of sample_weight: the sample is worth {effective:.1f} "
+            f"rows of equal weight, and an assessment needs {LEAST_ROWS // 2}."
         )
     if unlabelled.any():
         notes.append(f"{unlabelled.sum():,} of the rows have no label, and were left out.")
     predictor = Predictor.read(model, wanted, rows, named)
     output = predictor.output(rows)[used]
-    if (gaps := gaps_in(output)).any():
+    if (missing := missing_in(output)).any():
         raise InputError(
-            f"{gaps.sum():,} of the labelled rows have no prediction, first row "
-            f"{used[gaps.argmax()]} (counting from 0)."
+            f"{missing.sum():,} of the labelled rows have no prediction, first row "
+            f"{used[missing.argmax()]} (counting from 0)."
         )
     predictions = read_output(predictor, output, truth[used], wanted, classes, notes)
     wanted = wanted or DEFAULT_METRICS[predictions.kind]
@@ -108,7 +108,7 @@ def assess(
     )
     sample, found = Part(table, used), None
     if population is not None:
-        others = Rows.read(population, "population")
+        others = InputRows.read(population, "population")
         target = _population(others.table, population_weight, random)
         shared = _shared_names(names, others, rows, notes)
         columns = [read_feature(name, [sample, target.part]) for name in shared]
@@ -117,8 +117,8 @@ def assess(
     elif population_weight is not None or size is not None:
         raise InputError("population_weight and shift_size need a population.")
     observed = attrs.evolve(scored.mean(), missing=int(unlabelled.sum()))
-    sureness = confidence(output, predictions.kind)
-    return Assessment(scored, observed, sample, names, sureness, found, notes)
+    summaries = confidence(output, predictions.kind)
+    return Assessment(scored, observed, sample, names, summaries, found, notes)
 
 
 def _feature_names(table: Table, features: Any, named: Sequence[str]) -> list[Hashable]:
@@ -160,18 +160,20 @@ def _lots(count: Any, random: np.random.Generator) -> Vector:
     return np.asarray((random.permutation(count) + 0.5) / count)
 
 
-def _population(table: Table, weight: Any, random: np.random.Generator) -> Population:
+def _population(table: Table, weight: Any, random: np.random.Generator) -> UnlabelledRows:
     weights = _weights(table, weight, "population_weight")
     used = np.flatnonzero(weights)
     if len(used) < LEAST_ROWS:
         raise InputError(
             f"The population needs at least {LEAST_ROWS} rows with a weight, but has {len(used)}."
         )
-    return Population(Part(table, used), weights[used] / weights.sum(), _lots(len(used), random))
+    return UnlabelledRows(
+        Part(table, used), weights[used] / weights.sum(), _lots(len(used), random)
+    )
 
 
 def _shared_names(
-    names: Sequence[Hashable], others: Rows, rows: Rows, notes: list[str]
+    names: Sequence[Hashable], others: InputRows, rows: InputRows, notes: list[str]
 ) -> list[Hashable]:
     if others.is_array and len(others.table.names) != len(rows.table.names):
         raise InputError(
@@ -193,7 +195,7 @@ def _confidences(
     predictor: Predictor,
     output: np.ndarray,
     kind: Kind,
-    others: Rows,
+    others: InputRows,
     used: Codes,
     notes: list[str],
 ) -> list[Vector]:

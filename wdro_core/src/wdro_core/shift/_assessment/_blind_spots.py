@@ -11,9 +11,9 @@ from scipy import special
 from wdro_core.numerics import Codes, Vector
 from wdro_core.shift._assessment._features import (
     LEAST_LEVEL_ROWS,
-    Feature,
+    BinnedColumn,
     Part,
-    Population,
+    UnlabelledRows,
     joint_levels,
 )
 from wdro_core.shift._assessment._rules import LevelCondition, Rule
@@ -65,7 +65,7 @@ class Overlap:
 
 
 def find_overlap(
-    features: Sequence[Feature], sample: Part, population: Population, lots: Vector
+    features: Sequence[BinnedColumn], sample: Part, population: UnlabelledRows, lots: Vector
 ) -> Overlap:
     """The features and lots run over the sample and then the population."""
     count, shares = len(sample.rows), population.shares
@@ -79,7 +79,7 @@ def find_overlap(
     for feature in features:
         if feature.cuts is None:
             codes, labels = joint_levels(feature.name, [sample, population.part])
-        else:  # among numbers, only a gap can be a new level
+        else:  # among numbers, only "missing" can be a new level
             codes, labels = -(feature.codes == feature.size - 1).astype(np.intp), [0]
         new, unforeseen = _new_levels(codes + 1, len(labels) + 1, shares)
         levels = {labels[code - 1] if code else None: share for code, share in new.items()}

@@ -32,7 +32,7 @@ class Part:
 
 
 @attrs.frozen(eq=False)
-class Population:
+class UnlabelledRows:
     """The unlabelled rows, with each one's share of the weight and its lot for splits."""
 
     part: Part
@@ -41,8 +41,8 @@ class Population:
 
 
 @attrs.frozen(eq=False)
-class Feature:
-    """A column of one or more tables, end to end, in bins. The last bin holds the gaps.
+class BinnedColumn:
+    """A column of one or more tables, end to end, in bins. The last bin holds the missing.
 
     Attributes:
         name: The column's name.
@@ -63,14 +63,14 @@ class Feature:
     spread: float = 1.0
     is_date: bool = False
 
-    def take(self, rows: Any) -> "Feature":
+    def take(self, rows: Any) -> "BinnedColumn":
         return attrs.evolve(self, codes=self.codes[rows])
 
     def totals(self, weights: Vector | None = None) -> Vector:
         return np.asarray(np.bincount(self.codes, weights, self.size), dtype=float)
 
 
-def read_feature(name: Hashable, parts: Sequence[Part]) -> Feature:
+def read_feature(name: Hashable, parts: Sequence[Part]) -> BinnedColumn:
     """Bin a column of the sample, and perhaps the population. The sample decides its type."""
     first = parts[0].table
     is_date = holds_dates(first, name)
@@ -89,11 +89,11 @@ def read_feature(name: Hashable, parts: Sequence[Part]) -> Feature:
     common = np.sort(common[counts[common] >= LEAST_LEVEL_ROWS])
     bins = np.full(len(labels) + 1, len(common), dtype=np.uint8)
     bins[common], bins[-1] = np.arange(len(common)), len(common) + 1
-    return Feature(name, bins[codes], len(common) + 2, levels=tuple(labels[i] for i in common))
+    return BinnedColumn(name, bins[codes], len(common) + 2, levels=tuple(labels[i] for i in common))
 
 
 def joint_levels(name: Hashable, parts: Sequence[Part]) -> tuple[Codes, list[Any]]:
-    """Return the codes of the rows, −1 for a gap, and the levels, matched across the tables."""
+    """Return the codes of the rows, −1 where missing, and the levels, matched across the tables."""
     labels: list[Any] = []
     codes = []
     for part in parts:
@@ -131,7 +131,7 @@ def date_of(days: float) -> datetime.date:
     return moment.date() if moment.time() == datetime.time() else moment
 
 
-def binned(name: Hashable, parts: Sequence[Vector], *, is_date: bool = False) -> Feature:
+def binned(name: Hashable, parts: Sequence[Vector], *, is_date: bool = False) -> BinnedColumn:
     values = np.concatenate(parts)
     finite: Mask = np.isfinite(values)
     seen = values[finite]
@@ -148,7 +148,7 @@ def binned(name: Hashable, parts: Sequence[Vector], *, is_date: bool = False) ->
     codes[np.isnan(values)] = len(cuts) + 1
     trimmed = len(seen) // 100
     spread = float(seen[trimmed : len(seen) - trimmed].std()) if len(seen) else 0.0
-    return Feature(name, codes, len(cuts) + 2, cuts, levels, spread or 1.0, is_date)
+    return BinnedColumn(name, codes, len(cuts) + 2, cuts, levels, spread or 1.0, is_date)
 
 
 def _round_cuts(ordered: Vector, marked: Vector | None) -> Vector:

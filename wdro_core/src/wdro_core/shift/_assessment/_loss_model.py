@@ -6,7 +6,7 @@ import numpy as np
 
 from wdro_core.extras import needs_extra
 from wdro_core.numerics import Codes, Vector
-from wdro_core.shift._assessment._features import Feature
+from wdro_core.shift._assessment._features import BinnedColumn
 from wdro_core.shift._assessment._scored import ScoredRows, without_outliers
 from wdro_core.shift._assessment._search import searched_rows
 
@@ -24,7 +24,7 @@ def folds_of(lots: Vector) -> Codes:
     return (lots * FOLDS).astype(np.intp)
 
 
-def forecast_losses(scored: ScoredRows, features: Sequence[Feature], folds: Codes) -> Vector:
+def forecast_losses(scored: ScoredRows, features: Sequence[BinnedColumn], folds: Codes) -> Vector:
     """Forecast the loss of each row of the features, of which the scored rows come first.
 
     Each fold is forecast by boosted trees fitted to the next two. With the usual four, any two
@@ -60,7 +60,7 @@ def forecast_losses(scored: ScoredRows, features: Sequence[Feature], folds: Code
     return forecasts
 
 
-def _bin_values(feature: Feature, losses: Vector) -> Vector:
+def _bin_values(feature: BinnedColumn, losses: Vector) -> Vector:
     """Put the bins in an order that trees can split: levels go by their mean loss."""
     if feature.cuts is not None:
         return np.arange(feature.size, dtype=float)

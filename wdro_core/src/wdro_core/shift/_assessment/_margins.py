@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from wdro_core.numerics import Codes, Vector, effective_size
-from wdro_core.shift._assessment._features import Feature
+from wdro_core.shift._assessment._features import BinnedColumn
 from wdro_core.shift._assessment._scored import spread_of
 from wdro_core.weighting import weigh
 
@@ -37,7 +37,7 @@ class Margin:
         p_value: Of Pearson's test that none has moved.
     """
 
-    sample: Feature
+    sample: BinnedColumn
     own: Vector
     wanted: Vector
     bands: Codes
@@ -61,7 +61,7 @@ class Margin:
             yield values[self.sample.codes], {"mean": float(self.wanted @ values)}
 
 
-def compare(feature: Feature, weights: Vector, shares: Vector) -> Margin | None:
+def compare(feature: BinnedColumn, weights: Vector, shares: Vector) -> Margin | None:
     """Compare the rows with the weights and the rest, with the shares. None if it is constant."""
     sample, population = feature.take(slice(len(weights))), feature.take(slice(len(weights), None))
     sizes = np.array([effective_size(weights), effective_size(shares)])
@@ -90,7 +90,7 @@ def calibrated(weights: Vector, margins: Sequence[Margin]) -> Vector:
     return weigh(table, targets, weights, ratio_bounds=bounds).weights if targets else weights
 
 
-def _bands(feature: Feature, own: Vector, wanted: Vector, rows: float) -> Codes:
+def _bands(feature: BinnedColumn, own: Vector, wanted: Vector, rows: float) -> Codes:
     """Return the band of each bin. A number's bands hold about equal shares of both tables."""
     count = int(np.clip(rows // _ROWS_A_BAND, *_BANDS))
     present = (own + wanted)[:-1] * (own[:-1] > 0)

@@ -10,15 +10,16 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.errors import InputError
+from wdro_core.numerics.limits import check_limit
 from wdro_core.shift._assessment._metrics import Kind, Metric
 from wdro_core.tables import Table, as_table
 
-MAX_FEATURES = 2000
+MAX_FEATURES = 2000  # more are pixels or tokens, in which no rule can be read
 _TORCH_BATCH = 4096  # rows; bounds the memory of a network's activations
 
 
 @attrs.frozen(eq=False)
-class Rows:
+class InputRows:
     """X or the population: as the user gave it, for the model, and as a table."""
 
     given: Any
@@ -26,7 +27,7 @@ class Rows:
     is_array: bool
 
     @classmethod
-    def read(cls, given: Any, argument: str) -> "Rows":
+    def read(cls, given: Any, argument: str) -> "InputRows":
         if sparse.issparse(given):
             shape = given.shape
         elif isinstance(given, np.ndarray | list | tuple) or _is_torch(given, "Tensor"):
@@ -36,11 +37,8 @@ class Rows:
         else:
             return cls(given, as_table(given), False)
         width = int(np.prod(shape[1:]))
-        if width > MAX_FEATURES:
-            raise InputError(
-                f"{argument} has {width:,} numbers in each row, and the limit is {MAX_FEATURES:,}. "
-                "Pass the model's predictions in its place, with a table that describes the rows."
-            )
+        remedy = "Pass the model's predictions in its place, with a table that describes the rows."
+        check_limit(f"{argument} has", width, "numbers in each row", MAX_FEATURES, remedy)
         flat = (given.toarray() if sparse.issparse(given) else array).reshape(shape[0], width)
         return cls(given, as_table({f"x{j}": flat[:, j] for j in range(width)}), True)
 
@@ -73,7 +71,7 @@ class Predictor:
 
     @classmethod
     def read(
-        cls, model: Any, metric: Metric | None, rows: Rows, others: Sequence[Hashable]
+        cls, model: Any, metric: Metric | None, rows: InputRows, others: Sequence[Hashable]
     ) -> "Predictor":
         """`others` are the columns that hold labels, weights or clusters."""
         if isinstance(model, type):
@@ -102,7 +100,7 @@ class Predictor:
     def is_torch(self) -> bool:
         return _is_torch(self.method, "nn", "Module")
 
-    def output(self, rows: Rows) -> np.ndarray:
+    def output(self, rows: InputRows) -> np.ndarray:
         """Return a value, or a row of numbers, for each row."""
         if isinstance(self.model, str):
             return column_values(rows.table, self.model)
@@ -114,17 +112,14 @@ class Predictor:
             made = self.method(rows.only(self.inputs))
         return given_values(rows.table, made, "the predictions")
 
-    def reaches(self, rows: Rows) -> bool:
+    def reaches(self, rows: InputRows) -> bool:
         """Say whether there is any way to predict for other rows than X."""
-        return (
-            self.model in rows.table.names
-            if isinstance(self.model, str)
-            else bool(self.method is not None)
-        )
+        is_column = isinstance(self.model, str) and self.model in rows.table.names
+        return is_column or self.method is not None
 
 
 def column_values(table: Table, name: Hashable) -> np.ndarray:
-    """Return a column as floats, or else as objects with None for gaps."""
+    """Return a column as floats, or else as objects with None where missing."""
     if table.is_numeric(name):
         return table.numbers(name)
     column = table.categories(name)
@@ -175,7 +170,7 @@ def _as_array(given: Any) -> np.ndarray:
     return np.asarray(given)
 
 
-def _torch_output(module: Any, rows: Rows, inputs: Sequence[Hashable]) -> np.ndarray:
+def _torch_output(module: Any, rows: InputRows, inputs: Sequence[Hashable]) -> np.ndarray:
     torch = sys.modules["torch"]
     if rows.is_array:
         array = _as_array(rows.given)

@@ -18,9 +18,9 @@ _ROUNDING = 0.02  # how far from 1 probabilities may sum, when saved with two de
 _PAIRS = ((0, 1), (-1, 1), ("no", "yes"))
 
 
-def gaps_in(values: np.ndarray) -> np.ndarray:
-    gaps = np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
-    return np.asarray(gaps.any(axis=1) if gaps.ndim > 1 else gaps)
+def missing_in(values: np.ndarray) -> np.ndarray:
+    missing = np.equal(values, np.array(None)) if values.dtype == object else np.isnan(values)
+    return np.asarray(missing.any(axis=1) if missing.ndim > 1 else missing)
 
 
 def read_output(
@@ -31,7 +31,7 @@ def read_output(
     classes: Sequence[Any] | None,
     notes: list[str],
 ) -> Predictions:
-    """Pair the output with y, neither of which has gaps. Add a note on whatever was guessed."""
+    """Pair the output with y, both without missing values. Add a note on whatever was guessed."""
     if classes is None:
         classes = getattr(predictor.model, "classes_", None)
     kind = predictor.kind or _guessed_kind(predictor, output, y, metric, classes is not None)

@@ -13,7 +13,7 @@ from wdro_core.inference import Estimate
 from wdro_core.numerics import Vector
 from wdro_core.phrases import listed
 from wdro_core.shift._assessment._blind_spots import BlindSpot
-from wdro_core.shift._assessment._features import Feature, Part, binned, read_feature
+from wdro_core.shift._assessment._features import BinnedColumn, Part, binned, read_feature
 from wdro_core.shift._assessment._metrics import Metric
 from wdro_core.shift._assessment._scored import ScoredRows
 from wdro_core.shift._assessment._slices import Slice, weak_slices
@@ -124,7 +124,7 @@ class Assessment:
         return "".join(as_html(cells or [[]], lines) for lines, cells in self._blocks())
 
     @cached_property
-    def _features(self) -> list[Feature]:
+    def _features(self) -> list[BinnedColumn]:
         return [read_feature(name, [self._sample]) for name in self._names]
 
     @cached_property

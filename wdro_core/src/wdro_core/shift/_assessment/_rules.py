@@ -7,8 +7,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from wdro_core.shift._assessment._features import Feature, date_of, days_of, numbers_or_days
-from wdro_core.shift._assessment._models import Rows
+from wdro_core.display import EXACT_WHOLE
+from wdro_core.shift._assessment._features import BinnedColumn, date_of, days_of, numbers_or_days
+from wdro_core.shift._assessment._models import InputRows
 from wdro_core.shift._assessment._scored import Mask
 from wdro_core.tables import Table, match_levels
 
@@ -42,7 +43,7 @@ class RangeCondition:
 
 @attrs.frozen
 class LevelCondition:
-    """The value is one of some levels or, if `negated`, none of them. The level None is a gap."""
+    """The value is one of some levels or, if `negated`, none of them. None stands for missing."""
 
     column: Hashable
     levels: tuple[Any, ...]
@@ -75,7 +76,7 @@ class Rule:
 
     def matches(self, X: object) -> Mask:
         """Say which rows of a table, or of an array, meet the rule."""
-        table = Rows.read(X, "X").table
+        table = InputRows.read(X, "X").table
         return np.asarray(np.all([each.holds(table) for each in self.conditions], axis=0))
 
     def __str__(self) -> str:
@@ -86,7 +87,7 @@ def _name(column: Hashable) -> str:
     return column if isinstance(column, str) else f"column {column}"
 
 
-def condition_of(feature: Feature, bins: Mask) -> RangeCondition | LevelCondition:
+def condition_of(feature: BinnedColumn, bins: Mask) -> RangeCondition | LevelCondition:
     """Put a choice of a feature's bins in words."""
     chosen = np.flatnonzero(bins).tolist()
     if chosen == [feature.size - 1]:
@@ -98,13 +99,9 @@ def condition_of(feature: Feature, bins: Mask) -> RangeCondition | LevelConditio
         return LevelCondition(feature.name, tuple(levels[i] for i in named), negated)
     if len(values := [feature.levels[i] for i in chosen if i < len(feature.levels)]) == 1:
         return LevelCondition(feature.name, tuple(values))
-    cuts = [
-        date_of(cut)
-        if feature.is_date
-        else int(cut)
-        if cut.is_integer() and abs(cut) < 1e15
-        else cut
-        for cut in feature.cuts.tolist()
-    ]
-    ends = [None, *cuts, None]
+    ends = [None, *map(date_of if feature.is_date else _as_written, feature.cuts.tolist()), None]
     return RangeCondition(feature.name, ends[chosen[0]], ends[chosen[-1] + 1])
+
+
+def _as_written(cut: float) -> float:
+    return int(cut) if cut.is_integer() and abs(cut) < EXACT_WHOLE else cut

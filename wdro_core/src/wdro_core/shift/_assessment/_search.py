@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from wdro_core.numerics import Codes, Vector
-from wdro_core.shift._assessment._features import Feature
+from wdro_core.shift._assessment._features import BinnedColumn
 from wdro_core.shift._assessment._rules import Rule, condition_of
 from wdro_core.shift._assessment._scored import Mask
 
@@ -37,22 +37,22 @@ class Choice:
 
 
 @attrs.frozen(eq=False)
-class Candidate:
+class BinRule:
     """A rule in terms of bins."""
 
     choices: tuple[Choice, ...] = ()
     merit: float = -np.inf
 
-    def worth(self, price: float) -> float:
+    def penalised(self, price: float) -> float:
         return self.merit - price * sum(choice.length for choice in self.choices)
 
-    def covers(self, features: Sequence[Feature]) -> Mask:
+    def covers(self, features: Sequence[BinnedColumn]) -> Mask:
         inside = np.ones(len(features[0].codes), dtype=bool)
         for choice in self.choices:
             inside &= choice.bins.take(features[choice.feature].codes)
         return inside
 
-    def rule(self, features: Sequence[Feature]) -> Rule:
+    def rule(self, features: Sequence[BinnedColumn]) -> Rule:
         ordered = sorted(self.choices, key=lambda choice: choice.feature)
         return Rule(tuple(condition_of(features[each.feature], each.bins) for each in ordered))
 
@@ -69,49 +69,49 @@ class RuleSearch:
         least_width: Of a range with two ends, in the feature's standard deviations.
     """
 
-    features: Sequence[Feature]
+    features: Sequence[BinnedColumn]
     quantities: Vector
     merit: Merit
     price: float
     least_width: float = 0.0
 
-    def best(self) -> Candidate:
-        return max((self.polished(beam[0]) for beam in self._beams()), key=self._worth)
+    def best(self) -> BinRule:
+        return max((self.polished(beam[0]) for beam in self._beams()), key=self._penalised)
 
-    def best_guided(self, guide: "RuleSearch") -> Candidate:
+    def best_guided(self, guide: "RuleSearch") -> BinRule:
         """Return the best of the rules that a search with other quantities finds promising."""
         rules = (guide.polished(each) for beam in guide._beams() for each in beam)
-        return max(map(self.polished, rules), key=self._worth)
+        return max(map(self.polished, rules), key=self._penalised)
 
-    def _beams(self) -> Iterator[list[Candidate]]:
+    def _beams(self) -> Iterator[list[BinRule]]:
         """Yield the best few rules of each length, best first."""
-        beam = [Candidate()]
+        beam = [BinRule()]
         for _ in range(min(_MAX_CONDITIONS, len(self.features))):
-            found: dict[frozenset[int], Candidate] = {}
+            found: dict[frozenset[int], BinRule] = {}
             children = [child for parent in beam for child in self._children(parent)]
-            for child in sorted(children, key=self._worth, reverse=True):
+            for child in sorted(children, key=self._penalised, reverse=True):
                 found.setdefault(frozenset(choice.feature for choice in child.choices), child)
             yield (beam := list(found.values())[:_BEAM])
 
-    def polished(self, candidate: Candidate) -> Candidate:
+    def polished(self, candidate: BinRule) -> BinRule:
         """Choose each condition again, given the others, and drop those that do not pay."""
         candidate = self._judged(candidate.choices)
         for feature in 2 * [choice.feature for choice in candidate.choices]:
             others = tuple(choice for choice in candidate.choices if choice.feature != feature)
             if len(others) < len(candidate.choices):
-                rest = self._judged(others) if others else Candidate()
+                rest = self._judged(others) if others else BinRule()
                 options = [rest] * bool(others) + [candidate, *self._children(rest, [feature])]
-                candidate = max(options, key=self._worth)
+                candidate = max(options, key=self._penalised)
         return candidate
 
-    def _judged(self, choices: tuple[Choice, ...]) -> Candidate:
-        totals = self.quantities @ Candidate(choices).covers(self.features)
-        return Candidate(choices, float(self.merit(totals[:, None])[0]))
+    def _judged(self, choices: tuple[Choice, ...]) -> BinRule:
+        totals = self.quantities @ BinRule(choices).covers(self.features)
+        return BinRule(choices, float(self.merit(totals[:, None])[0]))
 
-    def _worth(self, candidate: Candidate) -> float:
-        return candidate.worth(self.price)
+    def _penalised(self, candidate: BinRule) -> float:
+        return candidate.penalised(self.price)
 
-    def _children(self, parent: Candidate, only: Sequence[int] | None = None) -> list[Candidate]:
+    def _children(self, parent: BinRule, only: Sequence[int] | None = None) -> list[BinRule]:
         """Return the best rule that adds a condition on each feature not yet used."""
         rows = np.flatnonzero(parent.covers(self.features))
         quantities = self.quantities.take(rows, axis=1)
@@ -131,7 +131,7 @@ class RuleSearch:
                 merits[_widths(feature) < self.least_width] = -np.inf
             pick = int(np.argmax(merits - self.price * lengths))
             choice = Choice(index, options[:, pick] > 0, float(lengths[pick]))
-            children.append(Candidate((*parent.choices, choice), float(merits[pick])))
+            children.append(BinRule((*parent.choices, choice), float(merits[pick])))
         return children
 
     def _level_sets(self, totals: Vector) -> tuple[Vector, Vector]:
@@ -153,7 +153,7 @@ class RuleSearch:
         return options, np.concatenate([lengths, lengths + _EXTRA_TERM / 10])
 
 
-def _widths(feature: Feature) -> Vector:
+def _widths(feature: BinnedColumn) -> Vector:
     """Return the width of each of `_ranges`, in standard deviations."""
     assert feature.cuts is not None
     first, last = _runs(feature.size)
@@ -169,7 +169,7 @@ def _runs(size: int) -> tuple[Codes, Codes]:
 
 @cache
 def _ranges(size: int) -> tuple[Vector, Vector]:
-    """Return bins × options, which are the gaps and each run of the other bins, and lengths."""
+    """Return bins × options, which are the missing and each run of other bins, and lengths."""
     first, last = _runs(size)
     bins = np.arange(size)[:, None]
     runs = (first <= bins) & (bins <= last)

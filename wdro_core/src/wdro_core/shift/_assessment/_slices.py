@@ -9,7 +9,7 @@ from scipy import special
 
 from wdro_core.inference import Estimate
 from wdro_core.numerics import Vector, effective_size
-from wdro_core.shift._assessment._features import Feature
+from wdro_core.shift._assessment._features import BinnedColumn
 from wdro_core.shift._assessment._rules import Rule
 from wdro_core.shift._assessment._scored import (
     Mask,
@@ -17,7 +17,7 @@ from wdro_core.shift._assessment._scored import (
     spread_of,
     without_outliers,
 )
-from wdro_core.shift._assessment._search import Candidate, RuleSearch, searched_rows
+from wdro_core.shift._assessment._search import BinRule, RuleSearch, searched_rows
 
 _MAX_SLICES = 8
 _LEAST_ROWS = 10  # in each part
@@ -54,7 +54,7 @@ class Slice:
         return f"{self.rule} ({self.share:.1%} of the sample): {self.estimate!r}"
 
 
-def weak_slices(scored: ScoredRows, features: Sequence[Feature]) -> list[Slice]:
+def weak_slices(scored: ScoredRows, features: Sequence[BinnedColumn]) -> list[Slice]:
     """Return the confirmed slices, worst first."""
     searched = scored.lots < min(0.5, searched_rows(len(features)) / len(scored))
     if not features or min(searched.sum(), (~searched).sum()) < 2 * _LEAST_ROWS:
@@ -77,7 +77,7 @@ def weak_slices(scored: ScoredRows, features: Sequence[Feature]) -> list[Slice]:
     return sorted(slices, key=lambda each: each.estimate.value, reverse=worst_first)
 
 
-def _suggested(scored: ScoredRows, features: Sequence[Feature]) -> list[Candidate]:
+def _suggested(scored: ScoredRows, features: Sequence[BinnedColumn]) -> list[BinRule]:
     """Find the rule with the clearest excess of loss, set its rows aside, and repeat."""
     weights, losses = scored.weights, without_outliers(scored.losses)
     if np.ptp(losses) == 0:
@@ -87,7 +87,7 @@ def _suggested(scored: ScoredRows, features: Sequence[Feature]) -> list[Candidat
     quantities = np.array([weights * excess, weights**2, np.ones(len(weights))])
     if np.ptp(weights) == 0:
         quantities = np.array([excess, quantities[-1]])
-    found: list[Candidate] = []
+    found: list[BinRule] = []
     while len(found) < _MAX_SLICES:
         material = quantities.copy()
         material[0] -= margin * weights * quantities[-1]
@@ -107,12 +107,12 @@ def _suggested(scored: ScoredRows, features: Sequence[Feature]) -> list[Candidat
 
 
 def _pruned(
-    candidate: Candidate, features: Sequence[Feature], losses: Vector, weights: Vector
-) -> Candidate:
+    candidate: BinRule, features: Sequence[BinnedColumn], losses: Vector, weights: Vector
+) -> BinRule:
     """Drop any condition whose excluded rows are not clearly better than the rule's."""
     choices, inside = candidate.choices, candidate.covers(features)
     for choice in choices if len(choices) > 1 else ():
-        rest = Candidate(tuple(other for other in choices if other is not choice))
+        rest = BinRule(tuple(other for other in choices if other is not choice))
         wider = weights * rest.covers(features)
         kept, excluded = wider * inside, wider * ~inside
         if excluded.any():

@@ -10,7 +10,7 @@ from scipy import special
 from wdro_core.inference import Estimate, survey
 from wdro_core.numerics import Vector, effective_size
 from wdro_core.shift._assessment._blind_spots import Overlap, find_overlap
-from wdro_core.shift._assessment._features import Feature, Part, Population
+from wdro_core.shift._assessment._features import BinnedColumn, Part, UnlabelledRows
 from wdro_core.shift._assessment._loss_model import folds_of, forecast_losses
 from wdro_core.shift._assessment._margins import calibrated, compare
 from wdro_core.shift._assessment._metrics import Metric
@@ -43,7 +43,7 @@ class Transfer:
         shift_size: The unseen shift that was allowed for.
     """
 
-    population: Population
+    population: UnlabelledRows
     overlap: Overlap
     estimate: Estimate
     weights: Vector
@@ -54,9 +54,9 @@ class Transfer:
 def transfer(
     scored: ScoredRows,
     sample: Part,
-    population: Population,
-    features: Sequence[Feature],
-    predictions: Sequence[Feature],
+    population: UnlabelledRows,
+    features: Sequence[BinnedColumn],
+    predictions: Sequence[BinnedColumn],
     size: float | None,
 ) -> Transfer:
     """Add the population's mean forecast to the calibrated sample's mean residual.
@@ -89,7 +89,7 @@ def transfer(
     return Transfer(population, overlap, estimate, weighed.weights, ranked, size)
 
 
-def _forecast_scores(scored: ScoredRows, features: Sequence[Feature], lots: Vector) -> Vector:
+def _forecast_scores(scored: ScoredRows, features: Sequence[BinnedColumn], lots: Vector) -> Vector:
     """Trust the forecast as far as it proves right, so that one which is noise adds none."""
     forecasts = forecast_losses(scored, features, folds_of(lots))
     moments = np.cov(forecasts[: len(scored)], scored.losses, aweights=scored.weights, ddof=0)

@@ -14,7 +14,7 @@ import numpy as np
 
 from wdro_core.errors import InputError
 from wdro_core.inference import Estimate
-from wdro_core.shift._assessment._features import Feature
+from wdro_core.shift._assessment._features import BinnedColumn
 from wdro_core.shift._assessment._loss_model import FOLDS, folds_of, forecast_losses
 from wdro_core.shift._assessment._scored import ScoredRows, within_limits
 
@@ -25,7 +25,7 @@ _EDGE = 0.25  # the rows this near the cut, relative to the share, show the loss
 class Ranking:
     """The rows in order of their forecast loss."""
 
-    def __init__(self, scored: ScoredRows, features: Sequence[Feature]) -> None:
+    def __init__(self, scored: ScoredRows, features: Sequence[BinnedColumn]) -> None:
         self._scored = scored
         folds = folds_of(scored.lots)
         forecasts = forecast_losses(scored, features, folds)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from wdro_core.files._names import find_name
 
 SOFTWARE_MARKS = frozenset({"NA", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N", "."})
-"""How R, pandas, databases, Excel and SAS write a gap into text."""
+"""How R, pandas, databases, Excel and SAS write a missing value into text."""
 
 MISSING_WORDS = frozenset({"", "n/a", *map(str.casefold, SOFTWARE_MARKS)})
-"""What means a gap, in any case, where it cannot be a level. `None` is an answer, or a zero."""
+"""What means no value, in any case, where it cannot be a level. `None` is an answer, or a zero."""
 
 _ABBREVIATION = re.compile(r"[A-Z]{2,5}")
 
