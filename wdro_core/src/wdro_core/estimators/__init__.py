@@ -15,10 +15,11 @@ with needs_extra("sklearn", "A robust estimator"):
     from wdro_core.estimators._saved_trees import histogram_learner, lightgbm_learner
     from wdro_core.estimators._selection import RadiusSearch, cross_validate_radius, radius_path
     from wdro_core.estimators._supervised import SupervisedEstimator
-    from wdro_core.estimators._worst_case import ColumnMove, WorstCase
+    from wdro_core.estimators._worst_case import ColumnMove, LinearWorstCase
 
 __all__ = [
     "ColumnMove",
+    "LinearWorstCase",
     "RadiusSearch",
     "Robust",
     "RobustEstimator",
@@ -30,7 +31,6 @@ __all__ = [
     "RobustSVC",
     "SupervisedEstimator",
     "UnseenLevelWarning",
-    "WorstCase",
     "covering_radius",
     "cross_validate_radius",
     "histogram_learner",

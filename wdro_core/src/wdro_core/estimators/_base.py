@@ -39,7 +39,7 @@ from wdro_core.estimators._reweighted import (
 )
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Sample, Task
-from wdro_core.estimators._worst_case import WorstCase, describe
+from wdro_core.estimators._worst_case import LinearWorstCase, describe
 from wdro_core.numerics import Vector, effective_size
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         lam_: The price of the budget ρ^power; infinite at `rho=0`.
         optimality_gap_: A bound on how far `robust_risk_` is above the best possible; None
             after a fit by sampling.
-        worst_case_: Which rows and columns the worst case moves, as a `WorstCase`.
+        worst_case_: Which rows and columns the worst case moves, as a `LinearWorstCase`.
         n_iter_: The solver's steps.
         reserved_shares_: With a divergence, the parts of the weight that training held at the
             groups' own shares and at equal ones. Only "worst-group" under `rho="auto"` holds any.
@@ -330,7 +330,7 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
             scores += np.vstack([of_column, np.zeros(coef.shape[1])])[codes]
         return scores
 
-    def _worst_case(self, task: Task, rho: float) -> WorstCase:
+    def _worst_case(self, task: Task, rho: float) -> LinearWorstCase:
         ball = self._ball(task, task.settings, rho)
         models = zip(np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_), strict=True)
         scaled = [task.units.from_user(task.problems[0], *model) for model in models]
@@ -344,7 +344,7 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         rho: float | None = None,
         sample_weight: ArrayLike | None = None,
         groups: Any = None,
-    ) -> WorstCase:
+    ) -> LinearWorstCase:
         """Find the fitted model's worst case around any rows, by default at the radius `rho_`."""
         task = self._new_task(X, y, sample_weight, groups)
         return self._worst_case(task, self.rho_ if rho is None else _settings.radius(rho))

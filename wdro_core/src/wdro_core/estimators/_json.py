@@ -10,16 +10,15 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from wdro_core import estimators
 from wdro_core.errors import InputError
 from wdro_core.estimators._any_learner import Robust
 from wdro_core.estimators._base import RobustEstimator
-from wdro_core.estimators._classifiers import RobustClassifier, RobustLogisticRegression, RobustSVC
-from wdro_core.estimators._decisions import RobustDecision, RobustPortfolio
+from wdro_core.estimators._classifiers import RobustClassifier, RobustLogisticRegression
+from wdro_core.estimators._decisions import RobustDecision
 from wdro_core.estimators._layout import CategoricalColumn, Layout, NumericColumn
 from wdro_core.estimators._newsvendor import RobustNewsvendor
 from wdro_core.estimators._regressors import (
-    RobustLinearRegression,
-    RobustQuantileRegressor,
     RobustRegressor,
 )
 from wdro_core.estimators._saved_trees import trees_document, trees_from
@@ -27,20 +26,14 @@ from wdro_core.estimators._settings import ONE_HOT
 from wdro_core.estimators._supervised import SupervisedEstimator
 from wdro_core.extras import VERSION
 from wdro_core.numerics.limits import MAX_MODEL_BYTES, check_limit
+from wdro_core.registry.models import LINEAR_MODELS
 
 FORMAT = "wdro-model"
 FORMAT_VERSION = 3
 
 T = TypeVar("T")
 
-_ESTIMATORS: dict[str, type[RobustEstimator]] = {
-    "RobustLinearRegression": RobustLinearRegression,
-    "RobustLogisticRegression": RobustLogisticRegression,
-    "RobustNewsvendor": RobustNewsvendor,
-    "RobustPortfolio": RobustPortfolio,
-    "RobustQuantileRegressor": RobustQuantileRegressor,
-    "RobustSVC": RobustSVC,
-}
+_ESTIMATORS = sorted(model.estimator for model in LINEAR_MODELS.values())
 # JSON has no infinity.
 _INFINITY = {"number": "inf"}
 
@@ -59,7 +52,7 @@ def model_to_json(model: RobustEstimator | Robust) -> str:
     if isinstance(model, Robust):
         return json.dumps(header | _plain(trees_document(model), "The model")) + "\n"
     name = type(model).__name__
-    if _ESTIMATORS.get(name) is not type(model):
+    if name not in _ESTIMATORS or getattr(estimators, name) is not type(model):
         raise InputError(f"Only these can be saved: {', '.join(_ESTIMATORS)}. This is a {name}.")
     try:
         check_is_fitted(model, "coef_")
@@ -213,7 +206,7 @@ def _numbers(values: Any, key: str, count: int) -> list[float]:
 def _unfitted(document: dict[str, Any]) -> RobustEstimator:
     name, parameters = _field(document, "estimator", str), _field(document, "parameters", dict)
     _require(name in _ESTIMATORS, f"there is no estimator called {name!r:.60}")
-    model = _ESTIMATORS[name]()
+    model: RobustEstimator = getattr(estimators, name)()
     unknown = sorted(parameters.keys() - model.get_params().keys())
     _require(not unknown, f"{name} has no parameter {unknown!r:.60}")
     model.set_params(**parameters)

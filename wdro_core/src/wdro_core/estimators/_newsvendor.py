@@ -23,7 +23,7 @@ from wdro_core.estimators._mandate import PerColumn, per_column
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._supervised import Radius
 from wdro_core.estimators._task import Sample, Task, Units
-from wdro_core.estimators._worst_case import WorstCase, describe
+from wdro_core.estimators._worst_case import LinearWorstCase, describe
 from wdro_core.numerics import Vector, as_number, as_positive
 from wdro_core.registry import Spec
 
@@ -151,7 +151,7 @@ class RobustNewsvendor(RobustDecision):
         self.optimality_gap_ = certified(self.robust_risk_, bound)
         return []
 
-    def _worst_case(self, task: Task, rho: float) -> WorstCase:
+    def _worst_case(self, task: Task, rho: float) -> LinearWorstCase:
         if task.problems:
             return super()._worst_case(task, rho)
         products, orders = self._products(task.sample, task.units), -np.atleast_1d(self.intercept_)

@@ -29,7 +29,7 @@ class ColumnMove:
 
 
 @attrs.frozen(eq=False)
-class WorstCase:
+class LinearWorstCase:
     """The worst distribution within the radius, summarised.
 
     Attributes:
@@ -54,7 +54,7 @@ class WorstCase:
         return order[: np.count_nonzero(self.row_costs > 1e-9 * self.row_costs.max())]
 
 
-def describe(task: Task, attacks: list[Attack], label_cost: float | None) -> WorstCase:
+def describe(task: Task, attacks: list[Attack], label_cost: float | None) -> LinearWorstCase:
     """Sum the classes' parts of the risk, and mix their worst cases equally."""
     sample, units = task.sample, task.units
 
@@ -88,7 +88,7 @@ def describe(task: Task, attacks: list[Attack], label_cost: float | None) -> Wor
         moves.append(ColumnMove("(label)", "label", changed, float(mixed("label_cost"))))
     spent = sum(move.budget_share for move in moves) or 1.0
     moves.sort(key=lambda move: -move.budget_share)
-    return WorstCase(
+    return LinearWorstCase(
         units.loss_unit * sum(attack.risk for attack in attacks),
         units.loss_unit * sum(attack.lam for attack in attacks),
         tuple(attrs.evolve(move, budget_share=move.budget_share / spent) for move in moves),
