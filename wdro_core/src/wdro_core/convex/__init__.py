@@ -20,7 +20,15 @@ from wdro_core.convex._divergences import (
 )
 from wdro_core.convex._losses import ProbedLoss
 from wdro_core.convex._path import TOLERANCE, Path, Tilt
-from wdro_core.convex._prox import checked_prox, domain_of, is_interval, prox_slope
+from wdro_core.convex._prox import (
+    checked_prox,
+    domain_of,
+    inverse_curvature,
+    is_interval,
+    prox_slope,
+    slope_along,
+    value_in_domain,
+)
 from wdro_core.convex._regularizers import DUAL_HOOKS, OPEN, Pair, Regularization
 
 __all__ = [
@@ -47,7 +55,10 @@ __all__ = [
     "divergence_name",
     "divergence_of",
     "domain_of",
+    "inverse_curvature",
     "is_convex",
     "is_interval",
     "prox_slope",
+    "slope_along",
+    "value_in_domain",
 ]

@@ -10,7 +10,9 @@ from wdro_core.convex._simplex import balancing_level
 from wdro_core.numerics import Vector
 
 _FAR = 1e8  # in smoothings: beyond it, a smoothed step is 0 or 1 to rounding
-_MAX_EXPONENT = 700.0
+_MAX_EXPONENT = 700.0  # just short of overflow
+_NO_CHOICE = 1e-12  # with so little weight to give out, or to hold back, the box is a point
+_SOME = 1e-300  # stands in for no weight, so that an entry with room is still reached
 
 
 @attrs.frozen(eq=False)
@@ -44,7 +46,7 @@ class Box:
 
     def smoothed(self, values: Vector, smoothing: float) -> tuple[float, Vector, Vector]:
         """Return a smooth upper bound on the worst mean, its weights, and their own slopes."""
-        if not 1e-12 < self.spare < self.room.sum() - 1e-12:
+        if not _NO_CHOICE < self.spare < self.room.sum() - _NO_CHOICE:
             weights = self.worst(values)
             return float(weights @ values), weights, np.zeros(len(values))
         scores = (values - self.threshold(values)) / smoothing
@@ -80,5 +82,5 @@ class Box:
 def _filled(room: Vector, spare: float) -> tuple[int, float]:
     """Fill from the end. Return the last entry reached, and the room in those after it."""
     totals = room[::-1].cumsum()
-    full = int(np.searchsorted(totals, min(max(spare, 1e-300), totals[-1])))
+    full = int(np.searchsorted(totals, min(max(spare, _SOME), totals[-1])))
     return len(room) - 1 - full, float(totals[full - 1]) if full else 0.0

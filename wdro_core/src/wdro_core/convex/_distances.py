@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from scipy.optimize import brentq
 
-from wdro_core.convex._prox import checked_prox, is_separable
+from wdro_core.convex._prox import checked_prox, inverse_curvature, is_separable
 from wdro_core.numerics import Vector
 from wdro_core.registry import has_hooks
 
@@ -22,6 +22,9 @@ _LEAST_SLOPE = 1e-3
 
 _NODES = 32
 """Of the quadrature that stands in for a `value` hook."""
+
+_DECADES = 12.0  # either side of 1, within which a curvature is looked for
+_SCORE_PRECISION = 1e-14  # of a score, which is about 1 in size
 
 
 @attrs.frozen
@@ -79,12 +82,12 @@ class ScaledProx:
 
     def curvature(self, x: Vector) -> float:
         """Find the rho at which the prox has the slope ½ near x, or 1 if there is none."""
-        low, high = -12.0, 12.0
+        low, high = -_DECADES, _DECADES
         for _ in range(6):
             middle = (low + high) / 2
             stiff = self.slopes(x, 10**middle).mean() < 0.5
             low, high = (middle, high) if stiff else (low, middle)
-        return 10**high if -11 < high < 11 else 1.0
+        return 10**high if abs(high) < _DECADES - 1 else 1.0
 
 
 def distance_from_prox(
@@ -113,9 +116,8 @@ def distance_from_prox(
         return Distance(Tangent(x / unit - slopes * scores, slopes))
     curvature = prox.curvature(x)
     if not is_separable(regularizer, near, 1 / len(x)):
-        # A prox with slope J belongs to a function of curvature (1 / J − 1) · rho.
         own = prox.slopes(x + scores / curvature, curvature).clip(_LEAST_SLOPE, 1 - _LEAST_SLOPE)
-        slopes = own / (1 - own) / (curvature * unit)
+        slopes = inverse_curvature(own, 1 / (curvature * unit))
         return Distance(Tangent(x / unit - slopes * scores, slopes))
     rho, nudge = curvature / _LONG_STEP, 10 * _NUDGE * curvature
 
@@ -135,7 +137,9 @@ def distances_at(distance: Distance, scores: Vector, lower: float, upper: float)
     ends = [scores.min(initial=0), scores.max(initial=0)]
     for side, limit in enumerate((lower, upper)):
         if (ratio(ends[side])[0] - limit) * (1 - limit) < 0:
-            ends[side] = brentq(lambda u, at=limit: ratio(u)[0] - at, 0, ends[side], xtol=1e-14)
+            ends[side] = brentq(
+                lambda u, at=limit: ratio(u)[0] - at, 0, ends[side], xtol=_SCORE_PRECISION
+            )
     scores = scores.clip(*ends)
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
     mean = sum(w / 2 * ratio(scores * (1 + x) / 2) for x, w in zip(nodes, weights, strict=True))

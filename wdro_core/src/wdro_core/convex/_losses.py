@@ -10,7 +10,9 @@ from wdro_core.numerics import Vector
 from wdro_core.registry import has_hooks
 
 _TINY, _SMALL, _HUGE = 1e-15, 1e-8, 1e12  # steps for prox: a projection, a slope, a minimiser
-_OUTSIDE_PRICE = 1e6
+_OUTSIDE_PRICE, _INSIDE = 1e6, 1e-9  # for each unit of distance from the domain, beyond rounding
+_LEAST_SPAN = 1e-6  # of its size: how far a constant column is probed
+_BARRIER = 1e100  # a barrier is infinite on the very edge of its box
 
 
 def _quadrature(points: int = 32) -> tuple[Vector, Vector]:
@@ -37,15 +39,13 @@ class ProbedLoss:
         self._loss = loss
         self.flat = has_hooks(loss, "interval")
         self._valued = has_hooks(loss, "value")
-        span = max(greatest - least, abs(greatest) * 1e-6) or 1.0
+        span = max(greatest - least, abs(greatest) * _LEAST_SPAN) or 1.0
         self.separable = self.flat or is_separable(loss, wanted, span)
         endless = np.full(len(wanted), np.inf)
         box = domain_of(loss, len(wanted)) if self.separable else (-endless, endless)
         self.lower: Vector = box[0]
         self.upper: Vector = box[1]
-        self.anchor = np.clip(
-            wanted if self.separable else self.prox(wanted, _TINY), self.lower, self.upper
-        )
+        self.anchor = np.clip(wanted if self.separable else self.prox(wanted, _TINY), *box)
 
     def prox(self, f: Vector, lam: float) -> Vector:
         return checked_prox(self._loss, f, lam)
@@ -55,7 +55,7 @@ class ProbedLoss:
         if self.separable or (self._valued and np.isfinite(self._loss.value(f))):
             return 0.0
         distance = float(np.linalg.norm(f - self.prox(f, _TINY)))
-        return distance if distance > 1e-9 else 0.0
+        return distance if distance > _INSIDE else 0.0
 
     def value(self, f: Vector) -> float:
         """Return the loss at the box's nearest point, rising steeply outside any other domain."""
@@ -67,8 +67,7 @@ class ProbedLoss:
         value = float(self._loss.value(f)) if self._valued else self._integrated(f)
         if np.isnan(value):
             raise PluginError(f"{type(self._loss).__name__}.value returned NaN.")
-        # A barrier is infinite on the very edge of its box.
-        return min(value, 1e100) + _OUTSIDE_PRICE * distance
+        return min(value, _BARRIER) + _OUTSIDE_PRICE * distance
 
     def _integrated(self, f: Vector) -> float:
         """Return l(f) − l(anchor) from prox alone, by integrating the slope along the way."""

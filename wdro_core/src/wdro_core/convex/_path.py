@@ -117,10 +117,8 @@ class Path:
             mixed = _mixture(low, high, part := excess(low) / (excess(low) - excess(high)))
             tangent = max(p.radius + p.steepness * (mixed.mean - p.mean) for p in (low, high))
             last_gap, gap = gap, mixed.radius - tangent
-            if (
-                gap <= TOLERANCE * mixed.steepness
-                or not low.steepness < mixed.steepness < high.steepness
-            ):
+            is_between = low.steepness < mixed.steepness < high.steepness
+            if gap <= TOLERANCE * mixed.steepness or not is_between:
                 # The answer may be all but one end, and the chord's steepness far from that end's.
                 steepness = low.steepness + part * (high.steepness - low.steepness)
                 duals = low.duals + part * (high.duals - low.duals)

@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 
 from wdro_core.convex._distances import Distance, ScaledProx, distances_at
 from wdro_core.convex._path import Tilt
-from wdro_core.convex._prox import checked_prox, is_separable
+from wdro_core.convex._prox import checked_prox, inverse_curvature, is_separable, value_in_domain
 from wdro_core.convex._regularizers import Pair
 from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.numerics import Vector
@@ -25,12 +25,10 @@ _SETTLED = 1e-11  # the change in all the weights together at which an iteration
 _LEFT_GRADIENT = 1e-8  # of the scores' range
 _QUICK_STEPS, _MAX_PROXIMAL_STEPS = 4, 60
 _MAX_SPLITTING_STEPS = 10_000
-_REBALANCING, _IMBALANCE = (
-    10,
-    5,
-)  # steps between changes of the step, and the ratio that prompts one
+_REBALANCING, _IMBALANCE = 10, 5  # steps between changes of the step, and the ratio that asks one
 _PROBED_RATIOS = 0.1, 2.0, 100.0  # to the prior, at which r is looked at for straight parts
-_LARGEST_LOGARITHM = 200.0
+_LARGEST_LOGARITHM = 200.0  # of a step: a prox can still square it
+_REACHES = 10.0 ** np.arange(-2, 18, 2)  # ever wider brackets for a root, in its natural unit
 _STEEPEST_PROX = 1 - 1e-6  # a slope of 1 would mean no curvature at all
 
 
@@ -159,9 +157,7 @@ class ProxTilts:
         step = self._step / max(1.0, steepness / self.curvature / _LONG_STEP)
         method = self._by_long_steps if self.separable else self._by_splitting
         weights, level = method(steepness * values, step)
-        radius = float(self.component.value(weights))
-        if not math.isfinite(radius):  # summing to 1 exactly left its domain, just
-            radius = float(self.component.value(checked_prox(self.component, weights, 1e-30)))
+        radius = value_in_domain(self.component, weights)
         return Tilt(steepness, float(weights @ values), radius, weights, np.array([level]))
 
     def within(self, values: Vector, radius: float) -> Vector:
@@ -173,9 +169,8 @@ class ProxTilts:
             nonlocal strength
 
             def excess(logarithm: float) -> float:
-                own = checked_prox(
-                    self.component, point, math.exp(min(max(logarithm, least), _LARGEST_LOGARITHM))
-                )
+                lam = math.exp(min(max(logarithm, least), _LARGEST_LOGARITHM))
+                own = checked_prox(self.component, point, lam)
                 return min(float(self.component.value(own)) - radius, sys.float_info.max)
 
             if excess(least) <= 0:
@@ -198,18 +193,18 @@ class ProxTilts:
             weights /= weights.sum()
             # Where r is straight, only the change over the step shows how far there is to go.
             allowed = _LEFT_GRADIENT * step * np.ptp(scores) + _SETTLED / _LONG_STEP
-            if np.abs(weights - last).sum() <= (
-                _LONG_STEP * _SETTLED if self.is_curved or not scores.any() else allowed
-            ):
+            allowed = _LONG_STEP * _SETTLED if self.is_curved or not scores.any() else allowed
+            if np.abs(weights - last).sum() <= allowed:
                 return weights, level
             if taken >= _QUICK_STEPS:
                 step *= 2  # where r is flat, the weights crawl until the step is long
         raise self._unsettled()
 
     def _root(self, excess: Callable[[float], float], near: float, unit: float) -> float:
-        for reach in unit * 10.0 ** np.arange(-2, 18, 2):
+        for reach in unit * _REACHES:
             if excess(near - reach) >= 0 >= excess(near + reach):
-                return float(brentq(excess, near - reach, near + reach, xtol=1e-15, maxiter=500))
+                ends = near - reach, near + reach
+                return float(brentq(excess, *ends, xtol=_ROUNDING / 10, maxiter=500))
         raise InputError(f"No weights that {type(self.component).__name__} allows sum to 1.")
 
     def _by_splitting(
@@ -243,4 +238,4 @@ class ProxTilts:
         point = tilt.weights + self._step * (tilt.steepness * values - tilt.duals[0])
         own = ScaledProx(self.component).slopes(point * len(point), self.curvature)
         own = own.clip(0, _STEEPEST_PROX) * (tilt.weights > 0)
-        return np.asarray(self._step * own / (1 - own))
+        return inverse_curvature(own, self._step)

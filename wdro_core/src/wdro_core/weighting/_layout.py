@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.convex import checked_prox, domain_of, is_interval
+from wdro_core.convex import domain_of, is_interval, slope_along
 from wdro_core.errors import InputError
 from wdro_core.numerics import Vector
 from wdro_core.targets import Goal
@@ -81,7 +81,7 @@ class Demand:
         target, wanted = self.goal.target, self.goal.wanted
         if self.penalty is None or not target.levels or not target.ignores_missing:
             return 0.0
-        return float(wanted @ (wanted - checked_prox(self.penalty, wanted, 1e-10))) / 1e-10
+        return slope_along(self.penalty, wanted, wanted)
 
     def admitting(self, reached: Vector) -> Self:
         """Change the interval just enough to hold `reached`."""
