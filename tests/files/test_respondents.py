@@ -114,6 +114,13 @@ def test_questions_and_footnotes_are_refused(people, read):
         read(people, {"id": "Source: a poll"}, {"id": "Weights are provisional"})
 
 
+@pytest.mark.parametrize("line", ["```", "-----", "\x1a"])
+@pytest.mark.parametrize("columns", [["name", "sex", "income"], ["sex", "income"]])
+def test_a_closing_line_of_signs_is_no_respondent(people, read, line, columns):
+    with pytest.raises(InputError, match=r"data row 41 .* notes"):
+        read(people[columns], {columns[0]: line})
+
+
 @pytest.mark.parametrize("separator", [",", "\t"])
 @pytest.mark.parametrize(("opens", "closes"), [(3, 20), (3, 4), (0, 39)])
 def test_two_stray_quotes_lose_no_rows(people, tmp_path, separator, opens, closes):

@@ -91,9 +91,11 @@ def _is_a_note(cells: Codes, filled: NDArray[np.bool_], numerals: Numerals) -> b
     """Judge the first row by the others. `cells` are positions in `numerals`."""
     row, own = cells[0], filled[0]
     lacks_usual = bool((filled[1:].all(axis=0) & ~own).any())
-    only_text = own.sum() == 1 and own[0] and " " in numerals.text.iloc[row[0]]
-    if lacks_usual and only_text and len(own) > 2:
-        return True
+    if lacks_usual and own[0] and own.sum() == 1:  # a sentence, or a rule such as --- or ```
+        text = numerals.text.iloc[row[0]]
+        is_rule = not (numerals.blank[row[0]] or any(map(str.isalnum, text)))
+        if is_rule or (" " in text and len(own) > 2):
+            return True
     # Only words where its neighbours have numbers: in two columns, or else with empty cells too.
     among_numbers = row[own & numerals.numeric[cells[1:]].all(axis=0)]
     if (numerals.numeric | numerals.blank)[among_numbers].any():
