@@ -202,11 +202,19 @@ def test_a_cluster_sample_is_not_taken_for_a_shifted_one():
     assert stated.count("nothing") >= 18
     assert ignored.count("targets") >= 15
     assert weigh(survey(clusters(random, 0.5), cluster="unit"), CENTRED).shift.basis == "targets"
-    late = weigh(tables[0], CENTRED).mean("y", cluster="unit")
-    assert (
-        late.shift_interval
-        == weigh(survey(tables[0], cluster="unit"), CENTRED).mean("y").shift_interval
-    )
+
+
+@pytest.mark.parametrize("benchmarks", [None, [{"column": "d", "mean": 0}]])
+def test_a_design_given_in_the_call_gives_the_same_shift_as_a_stated_one(benchmarks):
+    table = clusters(np.random.default_rng(0))
+    late, stated = (weigh(each, CENTRED[:3]) for each in (table, survey(table, cluster="unit")))
+    if benchmarks:
+        late, stated = late.with_shift(benchmarks), stated.with_shift(benchmarks)
+    without = late.shift
+    assert late.mean("y", cluster="unit").shift_interval == stated.mean("y").shift_interval
+    assert late.shift == pickle.loads(pickle.dumps(late)).shift == stated.shift != without
+    late.mean("y")
+    assert late.shift == without
 
 
 @pytest.mark.parametrize("levels", [2, 200])

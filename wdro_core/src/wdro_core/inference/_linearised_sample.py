@@ -10,7 +10,7 @@ from wdro_core.inference._design import Design
 from wdro_core.inference._estimator import EstimateOptions, confidence_of
 from wdro_core.inference._figures import Figures
 from wdro_core.inference._linearisation import Linearisation
-from wdro_core.inference._shift._benchmarks import benchmark_evidence
+from wdro_core.inference._shift._benchmarks import read_benchmarks
 from wdro_core.inference._shift._model import Shift, ShiftModel, Supposed
 from wdro_core.inference._statistic import Statistic
 from wdro_core.numerics import as_number
@@ -27,6 +27,7 @@ class LinearisedSample(ABC):
 
     def __init__(self) -> None:
         self._supposed = Supposed()
+        self._latest_design: EstimateOptions = {}
         self._designs: dict[str, Design] = {}
         self._linearisations: dict[tuple[Design, bool], Linearisation] = {}
         self._shift_models: dict[Design, ShiftModel] = {}
@@ -53,6 +54,7 @@ class LinearisedSample(ABC):
             )
         if repr(given) not in self._designs:
             self._designs[repr(given)] = self._read_design(given)
+        self._latest_design = {"cluster": cluster, "strata": strata, "fpc": fpc, "lonely": given[3]}
         return self._under(self._designs[repr(given)], classic=options.get("variance") == "classic")
 
     def _under(self, design: Design, *, classic: bool = False) -> Linearisation:
@@ -69,8 +71,11 @@ class LinearisedSample(ABC):
 
     @property
     def shift(self) -> Shift | None:
-        """What the estimates' shift intervals rest on; None if they have none."""
-        model = self._shift_model(self.linearisation().design)
+        """What the estimates' shift intervals rest on; None if they have none.
+
+        Where each call gives the design, it is under that of the latest estimate.
+        """
+        model = self._shift_model(self.linearisation(**self._latest_design).design)
         return model.shift if model else None
 
     def with_shift(self, benchmarks: object = None, size: float | None = None) -> Self:
@@ -90,8 +95,7 @@ class LinearisedSample(ABC):
         changed = copy.copy(self)
         changed._designs, changed._linearisations = self._designs, self._linearisations
         if size is None:
-            model = self._shift_model_type(self.linearisation(), Supposed())
-            changed._supposed = Supposed(tuple(benchmark_evidence(self, model, benchmarks)))
+            changed._supposed = Supposed(read_benchmarks(self, benchmarks, self._latest_design))
         else:
             changed._supposed = Supposed(size=as_number("size", size))
         return changed

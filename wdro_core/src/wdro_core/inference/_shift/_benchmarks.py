@@ -1,6 +1,7 @@
 """Benchmarks: known figures that were not weighed on, and so show the shift that is left."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from wdro_core.errors import InputError
 from wdro_core.inference._estimate import Estimate
-from wdro_core.inference._estimator import Estimator
-from wdro_core.inference._shift._model import ShiftModel
+from wdro_core.inference._estimator import EstimateOptions
+from wdro_core.inference._figures import Figures
+from wdro_core.inference._shift._model import Benchmark, ShiftModel, Supposed
 from wdro_core.inference._shift._size import TYPICAL_SIZE, Evidence
 from wdro_core.inference._statistic import Statistic
 from wdro_core.inference._statistics._proportion import Proportion
@@ -23,32 +25,32 @@ _FORMS = (
 )
 
 
-def benchmark_evidence(sample: Any, model: ShiftModel, given: object) -> list[Evidence]:
+def read_benchmarks(sample: Any, given: object, design: EstimateOptions) -> tuple[Benchmark, ...]:
     """Compare a sample's estimates with the figures that a user knows."""
     if isinstance(given, str) or not isinstance(given, Sequence) or not given:
         raise InputError(f"benchmarks must be a list, each {_FORMS}; not {given!r:.80}.")
-    found = []
+    found: list[Benchmark] = []
     for number, each in enumerate(given, 1):
         if not isinstance(each, Mapping):
-            found.append(_of_pair(model, each, number))
+            found.append(_of_pair(each, number))
             continue
         try:
-            found += [_of_target(sample, model, target) for target in parse_targets([each])]
+            found += [_of_target(sample, target, design) for target in parse_targets([each])]
         except InputError as error:
             raise InputError(f"In benchmark {number}, which is read as a target: ", error) from None
-    return found
+    return tuple(found)
 
 
-def _of_pair(model: ShiftModel, pair: Any, number: int) -> Evidence:
+def _of_pair(pair: Any, number: int) -> Evidence:
     estimate, known = pair if isinstance(pair, list | tuple) and len(pair) == 2 else (None, None)
     if not isinstance(estimate, Estimate) or not isinstance(known, Real | Estimate):
         raise InputError(f"Benchmark {number} must be {_FORMS}, not {pair!r:.80}.")
     miss = estimate - (known if isinstance(known, Estimate) else float(known))
-    spread = model.deviation_of(estimate.terms, size=1.0)
+    spread = ShiftModel.deviation_of(estimate.terms, size=1.0)
     return _evidence(f"benchmark {number}", *np.array([[miss.value], [miss.se**2], [spread]]))
 
 
-def _of_target(sample: Estimator, model: ShiftModel, target: Target) -> Evidence:
+def _of_target(sample: Any, target: Target, design: EstimateOptions) -> Benchmark:
     if target.loss is not None:
         raise InputError("It is not weighed to, so it takes no loss.")
     if target.collapse:
@@ -67,11 +69,23 @@ def _of_target(sample: Estimator, model: ShiftModel, target: Target) -> Evidence
         else Ratio(target.name, domains, values)
     )
     (goal,) = resolve([target], None, float(everyone.sizes[0])).goals
-    figures = sample.figures(statistic)
-    misses = statistic.values - goal.wanted
-    variances = figures.variances + _own_variances(target) / goal.unit**2
-    name = target.name + " sd" * (target.kind == "sd")
-    return _evidence(name, misses, variances, model.spreads(figures))
+    name, misses = target.name + " sd" * (target.kind == "sd"), statistic.values - goal.wanted
+    judge = partial(_judged, name, statistic, misses, _own_variances(target) / goal.unit**2)
+    model = ShiftModel(sample.linearisation(**design), Supposed())
+    evidence = judge(model, sample.figures(statistic, **design))
+    return evidence if sample.design else judge  # each call's design then makes its own
+
+
+def _judged(
+    name: str,
+    statistic: Statistic,
+    misses: Vector,
+    own_variances: Vector,
+    model: ShiftModel,
+    figures: Figures | None = None,
+) -> Evidence:
+    figures = figures or model.method.figures(statistic)
+    return _evidence(name, misses, figures.variances + own_variances, model.spreads(figures))
 
 
 def _own_variances(target: Target) -> Vector:

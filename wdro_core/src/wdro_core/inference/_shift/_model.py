@@ -1,8 +1,9 @@
 """What a sample supposes about the shift that its weights leave, and the intervals that follow."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
@@ -82,11 +83,15 @@ class Shift:
         return as_html(self._cells(), [self.sentence])
 
 
+Benchmark: TypeAlias = Evidence | Callable[["ShiftModel"], Evidence]
+"""Its evidence, or a way to find that under a model's design."""
+
+
 @attrs.frozen
 class Supposed:
     """What the user has added to the targets' evidence."""
 
-    benchmarks: tuple[Evidence, ...] = ()
+    benchmarks: tuple[Benchmark, ...] = ()
     size: float | None = None
 
 
@@ -110,7 +115,10 @@ class ShiftModel:
 
     @cached_property
     def shift(self) -> Shift:
-        targets, benchmarks = self._target_evidence(), self.supposed.benchmarks
+        targets = self._target_evidence()
+        benchmarks = tuple(
+            each(self) if callable(each) else each for each in self.supposed.benchmarks
+        )
         if self.supposed.size is not None:
             return Shift(self.supposed.size, "given", np.nan, targets + benchmarks)
         size, probability = learnt_size(targets, benchmarks, self.effective_rows)
