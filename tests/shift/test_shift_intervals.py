@@ -140,7 +140,7 @@ def test_it_is_computed_only_when_read_and_is_shown_and_stored(monkeypatch):
     result = weigh(COUNTY, TARGETS)
     with monkeypatch.context() as patch:
         patch.setattr(_model, "target_evidence", None)
-        patch.setattr(_model, "Residuals", None)
+        patch.setattr(_model, "ResidualSpreads", None)
         by = result.mean("api00", by="stype")
         lead = 2 * (by["E"] - by["H"])
     assert "with shift" in repr(lead)

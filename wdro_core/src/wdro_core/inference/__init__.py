@@ -1,4 +1,12 @@
-"""A weighted sample with its design: statistics, their standard errors, and replicates."""
+"""Design-based inference: a weighted sample, its statistics, their standard errors, and replicates.
+
+A statistic gives *figures*, the same number in each *domain*, and their influence function. Its
+variance is that of the influence's total between *units*: the primary sampling units (PSUs) of each
+stratum and those of later stages, or else replicates. *Freedom* is short for degrees of freedom.
+
+`_linearisation` and `_replicates` find it for one statistic. `batch` does so for a table of many
+means, and `partitioned` from sums over a Dask DataFrame, both through the same `Linearisation`.
+"""
 
 from wdro_core.inference._breakdown import Breakdown
 from wdro_core.inference._estimate import Estimate

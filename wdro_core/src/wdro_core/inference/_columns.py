@@ -54,7 +54,7 @@ class Column:
         return [cls.read(table, each, f"{argument} {i}") for i, each in enumerate(given, 1)]
 
     def numbers(self, wanted: NDArray[np.bool_]) -> Vector:
-        """Return the values, with NaN for gaps. Those in the wanted rows must be finite."""
+        """Return the values, with NaN where missing. Those in the wanted rows must be finite."""
         values = self.table.numbers(self.name)
         if (infinite := np.isinf(values) & wanted).any():
             raise InputError(
@@ -75,7 +75,7 @@ class Column:
 
 
 def crossed(columns: list[Column], wanted: NDArray[np.bool_]) -> tuple[Codes, list[Hashable]]:
-    """Number the combinations of levels among the wanted rows. A gap is the level None.
+    """Number the combinations of levels among the wanted rows. Missing values are the level None.
 
     Other rows get some valid code. With several columns, the labels are tuples.
     """
@@ -115,7 +115,7 @@ def _selected(table: Table, where: Variable) -> NDArray[np.bool_]:
 
 
 def read_flags(column: Column, argument: str) -> Vector:
-    """Read a column of true and false, yes and no, or 1 and 0, as 1 and 0 with NaN for gaps."""
+    """Read a column of true and false, yes and no, or 1 and 0, as 1, 0 and NaN."""
     categories = column.categories()
     found = match_levels(categories.labels[:100], (0, 1, "no", "yes"))
     used = np.unique(categories.codes[categories.codes >= 0]).tolist()
@@ -134,14 +134,14 @@ def read_flags(column: Column, argument: str) -> Vector:
 
 @attrs.frozen(eq=False, slots=False)
 class Domains:
-    """The groups of rows that a statistic is computed in: one, unless it is asked for `by`.
+    """The subpopulations that a statistic is estimated in: one, unless it is asked for `by`.
 
     Attributes:
         table: The sample's table.
         weights: The weight of each row, and 0 outside the domains.
         codes: The domain of each row. Any will do where the weight is 0.
         labels: One for each domain, or None without `by`.
-        missing: The rows of each domain that have a weight but were left out for a gap.
+        missing: The rows of each domain that have a weight but were left out for a missing value.
     """
 
     table: Table
@@ -214,12 +214,12 @@ class Domains:
         narrow = self.codes[rows].astype(np.min_scalar_type(len(self)))  # for a radix sort
         return np.split(rows[np.argsort(narrow, kind="stable")], self.rows.cumsum()[:-1])
 
-    def without(self, gaps: NDArray[np.bool_], what: str, *, may_empty: bool = False) -> Self:
-        """Leave out the rows with a gap, and count them. A group that this empties is an error."""
-        if not (gaps := gaps & self.inside).any():
+    def without(self, missing: NDArray[np.bool_], what: str, *, may_empty: bool = False) -> Self:
+        """Leave out the rows that miss a value, and count them. Emptying a group is an error."""
+        if not (missing := missing & self.inside).any():
             return self
-        missing = self.missing + self._counted(gaps)
-        left = attrs.evolve(self, weights=np.where(gaps, 0.0, self.weights), missing=missing)
+        counts = self.missing + self._counted(missing)
+        left = attrs.evolve(self, weights=np.where(missing, 0.0, self.weights), missing=counts)
         if not left.rows.any():
             raise InputError(f"No row with a weight has a value of {what}.")
         labels = [(self.labels or [])[domain] for domain in np.flatnonzero(left.rows == 0)]
@@ -248,5 +248,5 @@ class Domains:
 
 
 def _is_named(label: Hashable) -> bool:
-    """Rows with a gap in `by` are no group that anyone asked for, and often have other gaps too."""
+    """Rows that miss `by` are no group that anyone asked for, and often miss other values too."""
     return all(part is not None for part in (label if isinstance(label, tuple) else (label,)))

@@ -1,4 +1,8 @@
-"""How the sample was drawn: its stages, strata and sampling units, and the variance they imply."""
+"""How the sample was drawn: its stages, strata and sampling units, and the variance they imply.
+
+Each stage adds the variance between its units within strata, as in Särndal, Swensson and Wretman
+(1992, ch. 4). With no fpc that between PSUs stands for all: the ultimate cluster estimator.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -17,6 +21,7 @@ from wdro_core.numerics.gram import scaled_rows
 from wdro_core.tables import Columns, Table
 
 Lonely: TypeAlias = Literal["fail", "adjust", "average", "certainty"]
+_SAME_FPC = 1e-9  # values this close, relatively, differ only by rounding
 _STAGE_KEYS = ("cluster", "strata", "fpc")
 
 
@@ -32,7 +37,7 @@ class Design(Protocol):
         """The degrees of freedom of the whole sample."""
 
     @property
-    def chances(self) -> Vector:
+    def sampling_fractions(self) -> Vector:
         """Each row's chance of being drawn, as far as the variance is corrected for it; else 0."""
 
     def totals(self, weights: Vector, columns: sparse.csr_array) -> sparse.csr_array:
@@ -46,7 +51,7 @@ class Design(Protocol):
 
 @attrs.frozen(eq=False, slots=False)
 class Stage:
-    """One stage of sampling.
+    """One stage of sampling. The units of the first are the PSUs.
 
     Attributes:
         unit_of_row: None where each row is a unit.
@@ -134,16 +139,16 @@ class Stages:
 
     @property
     def freedom(self) -> int:
-        return max(int(self._counted.sizes.sum()) - len(self._counted.scale), 1)
+        return max(int(self.psu_stage.sizes.sum()) - len(self.psu_stage.scale), 1)
 
     @cached_property
-    def chances(self) -> Vector:
+    def sampling_fractions(self) -> Vector:
         by_stage = [stage.by_row(stage.fractions[stage.stratum_of_unit]) for stage in self.stages]
         return np.asarray(np.prod(by_stage, axis=0))
 
     @property
-    def _counted(self) -> Stage:
-        """The stage whose units are counted: the first that was not taken whole."""
+    def psu_stage(self) -> Stage:
+        """The stage whose units count as the PSUs: the first that was not taken whole."""
         return next((stage for stage in self.stages if stage.scale.any()), self.stages[0])
 
     def totals(self, weights: Vector, columns: sparse.csr_array) -> sparse.csr_array:
@@ -151,7 +156,7 @@ class Stages:
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
     def support(self, domains: Domains) -> tuple[Codes, Codes]:
-        stage = self._counted
+        stage = self.psu_stage
         return stage.support(stage.totals(np.ones(domains.table.rows), domains.members))
 
     def equals(self, other: object) -> bool:
@@ -164,9 +169,9 @@ class Stages:
 
     def implied_weights(self) -> Vector:
         """Return the inverse of each row's chance of being drawn."""
-        if not self.chances.all():
+        if not self.sampling_fractions.all():
             raise InputError("Weights follow from fpc only if every stage has one. Give `weight`.")
-        return 1 / self.chances
+        return 1 / self.sampling_fractions
 
     def check_nested(self, table: Table, same_within: Columns) -> None:
         """Refuse rows that share one weight but were drawn apart."""
@@ -205,12 +210,12 @@ def read_stages(
     later = _checked_stages(later_stages, cluster, fpc)
     stages: list[Stage] = []
     parent_of_row: Codes = np.zeros(table.rows, dtype=np.intp)
-    reach = np.ones(1)  # the product of the sampling fractions so far, for each parent
+    earlier = np.ones(1)  # the product of the sampling fractions so far, for each parent
     for number, given in enumerate([{"cluster": cluster, "strata": strata, "fpc": fpc}, *later], 1):
-        stage = _StageReader(table, number, counts, **given).read(parent_of_row, reach, lonely)
+        stage = _StageReader(table, number, counts, **given).read(parent_of_row, earlier, lonely)
         stages.append(stage)
         parent_of_row = stage.by_row(np.arange(stage.units))
-        reach = (reach[stage.parent_of_stratum] * stage.fractions)[stage.stratum_of_unit]
+        earlier = (earlier[stage.parent_of_stratum] * stage.fractions)[stage.stratum_of_unit]
     return Stages(tuple(stages))
 
 
@@ -245,9 +250,9 @@ class _StageReader:
     strata: Columns | None = None
     fpc: str | float | None = None
 
-    def read(self, parent_of_row: Codes, reach: Vector, lonely: Lonely) -> Stage:
+    def read(self, parent_of_row: Codes, earlier: Vector, lonely: Lonely) -> Stage:
         stratum_of_row = parent_of_row
-        parent_of_stratum: Codes = np.arange(len(reach))
+        parent_of_stratum: Codes = np.arange(len(earlier))
         if self.strata is not None:
             stratum_of_row, parent_of_stratum = self._within(parent_of_row, self.strata)
         unit_of_row, stratum_of_unit = None, stratum_of_row
@@ -257,7 +262,7 @@ class _StageReader:
         counts = self.counts if self.cluster is None else None
         sizes = _sizes(stratum_of_unit, counts)
         fractions = self._fractions(stratum_of_row, sizes)
-        scale = (1 - fractions) * reach[parent_of_stratum]
+        scale = (1 - fractions) * earlier[parent_of_stratum]
         alone = (sizes == 1) & (scale > 0)
         if alone.all() and self.number == 1:
             raise InputError(
@@ -345,7 +350,7 @@ class _StageReader:
             )
         given = np.empty(len(sizes))
         given[stratum_of_row] = values
-        if not (alike := np.isclose(values, given[stratum_of_row], rtol=1e-9, atol=0)).all():
+        if not (alike := np.isclose(values, given[stratum_of_row], _SAME_FPC, 0)).all():
             row = alike.argmin()
             raise InputError(
                 f"The fpc column {fpc!r} is both {values[row]:g} and "

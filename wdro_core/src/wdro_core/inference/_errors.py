@@ -15,8 +15,8 @@ from wdro_core.tables import Table
 
 
 @attrs.frozen(eq=False)
-class Source:
-    """One draw of chance. Errors from different sources are independent.
+class ErrorSource:
+    """One random draw, such as a sample. Errors from different sources are independent.
 
     Attributes:
         scheme: What defines the units, such as a design. It may have a method `equals`.
@@ -28,7 +28,7 @@ class Source:
     table: Table | None = None
     freedom: float = np.inf
 
-    def is_same(self, other: "Source") -> bool:
+    def is_same(self, other: "ErrorSource") -> bool:
         if self.scheme is other.scheme:
             return True
         if self.table is None or other.table is None or not same_rows(self.table, other.table):
@@ -64,19 +64,19 @@ def _same_column(first: Table, second: Table, name: Any) -> bool:
 
 
 @attrs.frozen(eq=False)
-class Error:
+class ErrorComponent:
     """What one source adds to some estimates: its units' parts are totals · mixing."""
 
-    source: Source
+    source: ErrorSource
     squares: SumOfSquares
     totals: sparse.csr_array
     mixing: Vector
 
     @classmethod
-    def dense(cls, source: Source, squares: SumOfSquares, parts: Vector) -> "Error":
+    def dense(cls, source: ErrorSource, squares: SumOfSquares, parts: Vector) -> "ErrorComponent":
         return cls(source, squares, sparse.csr_array(parts), np.eye(parts.shape[1]))
 
-    def covariance(self, other: "Error") -> Vector:
+    def covariance(self, other: "ErrorComponent") -> Vector:
         between = self.squares.shared_with(other.squares).between(self.totals, other.totals)
         return np.asarray(self.mixing.T @ (between @ other.mixing))
 
@@ -90,10 +90,10 @@ class Origin(Protocol):
     @property
     def freedom(self) -> Vector: ...
 
-    def errors(self, coefficients: Vector) -> list[Error]:
+    def errors(self, coefficients: Vector) -> list[ErrorComponent]:
         """Return the errors of the combinations in the columns of figures × combinations."""
 
-    def simple_errors(self, coefficients: Vector) -> list[Error]:
+    def simple_errors(self, coefficients: Vector) -> list[ErrorComponent]:
         """Do likewise, had the rows been drawn at random with replacement; none if unknown."""
 
 
@@ -112,7 +112,7 @@ def coefficients_of(combinations: Sequence[Terms]) -> dict[Origin, Vector]:
     return found
 
 
-def errors_of(combinations: Sequence[Terms], mixing: Vector | None = None) -> list[Error]:
+def errors_of(combinations: Sequence[Terms], mixing: Vector | None = None) -> list[ErrorComponent]:
     """Return the errors of these combinations, or of their products with `mixing`."""
     return [
         error
@@ -121,8 +121,8 @@ def errors_of(combinations: Sequence[Terms], mixing: Vector | None = None) -> li
     ]
 
 
-def by_source(errors: Sequence[Error]) -> list[list[Error]]:
-    groups: list[list[Error]] = []
+def by_source(errors: Sequence[ErrorComponent]) -> list[list[ErrorComponent]]:
+    groups: list[list[ErrorComponent]] = []
     for error in errors:
         if group := next((g for g in groups if g[0].source.is_same(error.source)), None):
             group.append(error)
@@ -131,7 +131,7 @@ def by_source(errors: Sequence[Error]) -> list[list[Error]]:
     return groups
 
 
-def covariance_of(errors: Sequence[Error]) -> Vector:
+def covariance_of(errors: Sequence[ErrorComponent]) -> Vector:
     """Return the covariance matrix of the sum of these errors."""
     total = np.zeros((errors[0].mixing.shape[1],) * 2)
     for group in map(_summed, by_source(errors)):
@@ -143,11 +143,13 @@ def covariance_of(errors: Sequence[Error]) -> Vector:
     return total
 
 
-def _summed(errors: Sequence[Error]) -> list[Error]:
+def _summed(errors: Sequence[ErrorComponent]) -> list[ErrorComponent]:
     """Add up the errors that share their squares, so that the work is not one for each pair."""
-    alike: dict[object, list[Error]] = {}
+    alike: dict[object, list[ErrorComponent]] = {}
     for error in errors:  # on Dask, an error's units stay on the workers
-        alike.setdefault(error.squares if isinstance(error, Error) else error, []).append(error)
+        alike.setdefault(error.squares if isinstance(error, ErrorComponent) else error, []).append(
+            error
+        )
     found = []
     for own in alike.values():
         first = own[0]
@@ -155,7 +157,7 @@ def _summed(errors: Sequence[Error]) -> list[Error]:
             found.append(first)
         elif sum(each.totals.nnz for each in own) > first.totals.shape[0] * first.mixing.shape[1]:
             parts = reduce(np.add, (each.totals @ each.mixing for each in own))
-            found.append(Error.dense(first.source, first.squares, parts))
+            found.append(ErrorComponent.dense(first.source, first.squares, parts))
         else:
             totals = sparse.hstack([each.totals for each in own], format="csr")
             found.append(
@@ -165,7 +167,7 @@ def _summed(errors: Sequence[Error]) -> list[Error]:
 
 
 def welch(variances: Vector, freedom: Vector) -> Any:
-    """Return the degrees of freedom of a sum, along the first axis, of independent variances."""
+    """Return the Welch–Satterthwaite freedom of a sum of independent variances, along axis 0."""
     with np.errstate(divide="ignore", invalid="ignore"):
         joint = variances.sum(axis=0) ** 2 / (variances**2 / freedom).sum(axis=0)
     return np.where(variances.sum(axis=0) > 0, joint, freedom[0])

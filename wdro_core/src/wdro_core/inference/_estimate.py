@@ -12,9 +12,9 @@ from scipy import special
 from wdro_core.display import shown
 from wdro_core.errors import InputError
 from wdro_core.inference._errors import (
-    Error,
+    ErrorComponent,
+    ErrorSource,
     Origin,
-    Source,
     Terms,
     by_source,
     coefficients_of,
@@ -252,7 +252,7 @@ def _combined(value: float, parts: Sequence[Estimate], slopes: Sequence[float]) 
     return Estimate(*fields, terms, shifted if model else None)
 
 
-def _freedom(terms: Terms, variances: Vector, errors: Sequence[Error]) -> float:
+def _freedom(terms: Terms, variances: Vector, errors: Sequence[ErrorComponent]) -> float:
     """Welch's degrees of freedom, which add up over different rows but not over the same ones."""
     groups: dict[object, tuple[float, float]] = {}
     for (origin, figure), variance in zip(terms, variances, strict=True):
@@ -299,11 +299,11 @@ class _Published:
     variances: Vector
     freedom: Vector
 
-    def errors(self, coefficients: Vector) -> list[Error]:
+    def errors(self, coefficients: Vector) -> list[ErrorComponent]:
         squares = SumOfSquares.uncentred(np.ones(len(self.root)))
-        return [Error.dense(Source(self), squares, self.root @ coefficients)]
+        return [ErrorComponent.dense(ErrorSource(self), squares, self.root @ coefficients)]
 
-    def simple_errors(self, coefficients: Vector) -> list[Error]:
+    def simple_errors(self, coefficients: Vector) -> list[ErrorComponent]:
         return []
 
 

@@ -1,4 +1,4 @@
-"""A statistic's figures with their variances, by whichever method found those."""
+"""A statistic's figures with their variances and design effects (Kish 1965), by any method."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
@@ -10,7 +10,7 @@ from scipy import sparse
 
 from wdro_core.inference._breakdown import Breakdown
 from wdro_core.inference._design import Design
-from wdro_core.inference._errors import Error, Source, Terms, welch
+from wdro_core.inference._errors import ErrorComponent, ErrorSource, Terms, welch
 from wdro_core.inference._estimate import Estimate, critical_value
 from wdro_core.inference._statistic import Precision, Statistic, quotient
 from wdro_core.inference._sums import SumOfSquares
@@ -56,7 +56,7 @@ class Figures(ABC):
         statistic: What was estimated.
         variances: One for each figure.
         freedom: Their degrees of freedom.
-        stretch: Each figure's standard error, over that of its influence's total. It is 1 but
+        se_ratios: Each figure's standard error, over that of its influence's total. It is 1 but
             for a statistic, such as a quantile, whose influence is known only up to a factor.
         shift_model: Set by a sample whose estimates have shift intervals.
     """
@@ -66,7 +66,7 @@ class Figures(ABC):
     def __init__(self, statistic: Statistic, design: Design, confidence: float) -> None:
         self.statistic, self._confidence = statistic, confidence
         domain = statistic.domain_of_figure
-        self.stretch = np.ones(len(domain))
+        self.se_ratios = np.ones(len(domain))
         counted, plain = self._support(design)
         variances, freedom = self._components(
             np.maximum(plain[domain] - (statistic.parameters - 1), 1.0)
@@ -80,7 +80,7 @@ class Figures(ABC):
         self._precision = Precision(self._own_se, critical, units, confidence)
         self._summary = statistic.summarise(self._precision)
         self.variances: Vector = self._summary[0] ** 2
-        self.stretch = np.nan_to_num(quotient(self._summary[0], self._own_se, 0))
+        self.se_ratios = np.nan_to_num(quotient(self._summary[0], self._own_se, 0))
 
     def _support(self, design: Design) -> tuple[Codes, Codes]:
         return design.support(self.statistic.domains)
@@ -90,7 +90,7 @@ class Figures(ABC):
         """Return independent parts of the variances, the sample's own first, and their freedom."""
 
     @abstractmethod
-    def errors(self, coefficients: Vector) -> list[Error]: ...
+    def errors(self, coefficients: Vector) -> list[ErrorComponent]: ...
 
     @cached_property
     def factored(self) -> tuple[sparse.csr_array, sparse.csc_array]:
@@ -138,13 +138,13 @@ class Figures(ABC):
         return quotient(self._own_se**2, np.maximum(simple, 0))
 
     def _own_sums(self) -> Vector:
-        return own_sums(self.statistic.domains.weights, self.factored[0], len(self.stretch))
+        return own_sums(self.statistic.domains.weights, self.factored[0], len(self.se_ratios))
 
-    def simple_errors(self, coefficients: Vector) -> list[Error]:
+    def simple_errors(self, coefficients: Vector) -> list[ErrorComponent]:
         domains, (variables, mixing) = self.statistic.domains, self.factored
         weights = np.abs(domains.weights)
-        rows = variables @ (mixing @ (self.stretch[:, None] * coefficients))
+        rows = variables @ (mixing @ (self.se_ratios[:, None] * coefficients))
         means = quotient(domains.members.T @ (weights[:, None] * rows), domains.sizes[:, None], 0)
         parts = simple_parts(rows, weights, domains.codes, means, domains.sizes, domains.rows)
         squares = SumOfSquares.uncentred(np.ones(len(weights)))
-        return [Error.dense(Source(SimpleRandom(), domains.table), squares, parts)]
+        return [ErrorComponent.dense(ErrorSource(SimpleRandom(), domains.table), squares, parts)]

@@ -1,4 +1,4 @@
-"""Fits a weighted generalised linear model with its canonical link, by Newton's method."""
+"""Fits a generalised linear model with its canonical link: pseudo-likelihood, Newton's method."""
 
 from collections.abc import Callable, Hashable, Sequence
 
@@ -18,7 +18,7 @@ _INVOLVED = 0.05  # a term's least part in a direction, beside the greatest, for
 
 
 @attrs.frozen
-class Family:
+class GlmFamily:
     """A canonical link.
 
     Attributes:
@@ -38,9 +38,9 @@ def _logistic(scores: Vector) -> tuple[Vector, Vector]:
 
 
 FAMILIES = {
-    "linear": Family(lambda scores: (scores, 1.0), float, (-np.inf, np.inf)),
-    "logistic": Family(_logistic, special.logit, (0.0, 1.0)),
-    "poisson": Family(lambda scores: (np.exp(scores),) * 2, np.log, (0.0, np.inf)),
+    "linear": GlmFamily(lambda scores: (scores, 1.0), float, (-np.inf, np.inf)),
+    "logistic": GlmFamily(_logistic, special.logit, (0.0, 1.0)),
+    "poisson": GlmFamily(lambda scores: (np.exp(scores),) * 2, np.log, (0.0, np.inf)),
 }
 
 
@@ -54,7 +54,7 @@ class GlmFit:
 
 
 def fit_glm(
-    family: Family,
+    family: GlmFamily,
     columns: Vector,
     outcome: Vector,
     weights: Vector,

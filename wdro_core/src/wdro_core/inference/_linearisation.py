@@ -1,8 +1,8 @@
 """Standard errors by linearisation, through every step that led to the weights.
 
-A figure's influence, times the weights, is its derivative z in their logarithms. Going back
-through the steps, each takes away a regression's fit (see `Derivative`). What is left is each
-row's part in a total, whose variance the design gives.
+As in Deville (1999) and Demnati and Rao (2004), a figure's influence function is its derivative in
+each weight. Going back through the steps, each takes a regression's fit from it (see `Derivative`).
+The residual is each row's part in a total, whose variance the design gives.
 """
 
 import operator
@@ -15,7 +15,14 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.inference._design import Design
-from wdro_core.inference._errors import Error, Source, Terms, by_source, covariance_of, errors_of
+from wdro_core.inference._errors import (
+    ErrorComponent,
+    ErrorSource,
+    Terms,
+    by_source,
+    covariance_of,
+    errors_of,
+)
 from wdro_core.inference._estimate import CONFIDENCE
 from wdro_core.inference._figures import Figures
 from wdro_core.inference._leverage import Leverage, pooling_of
@@ -141,15 +148,17 @@ class Linearisation:
         return self.design.totals(np.ones(self.table.rows), self.loadings)
 
     @cached_property
-    def responses(self) -> list[tuple[Source, SumOfSquares, sparse.csr_array]]:
+    def responses(self) -> list[tuple[ErrorSource, SumOfSquares, sparse.csr_array]]:
         """The variance from nonresponse that the fpc took off: its squares and its loadings."""
         found = []
         for at, (step, own) in enumerate(zip(self.steps[::-1], self.derivatives, strict=True)):
-            if own.response and self.design.chances.any():
+            if own.response and self.design.sampling_fractions.any():
                 parts = [each.loadings for each in self.derivatives]
                 parts[at:] = [own.response.loadings, *(0 * part for part in parts[at + 1 :])]
-                squares = SumOfSquares.uncentred(self.design.chances * (1 - own.response.rates))
-                source = Source(step, freedom=0)  # the design's stand for it
+                squares = SumOfSquares.uncentred(
+                    self.design.sampling_fractions * (1 - own.response.rates)
+                )
+                source = ErrorSource(step, freedom=0)  # the design's stand for it
                 found.append((source, squares, sparse.hstack(parts, format="csr")))
         return found
 
@@ -157,7 +166,9 @@ class Linearisation:
     def _couplings(self) -> list[list[sparse.csr_array]]:
         """How the fit of each later step shows in the moments of an earlier one."""
         steps = self.derivatives
-        return [[s.gauges.T @ later.loadings for later in steps[:i]] for i, s in enumerate(steps)]
+        return [
+            [s.instruments.T @ later.loadings for later in steps[:i]] for i, s in enumerate(steps)
+        ]
 
     def fit(self, moments: Sequence[Vector]) -> tuple[Vector, Vector]:
         """Return the steps' coefficients, and the figures' derivatives in the estimated targets."""
@@ -175,7 +186,7 @@ class Linearisation:
         return [each.terms for step in self.steps[::-1] for each in step.estimated_targets]
 
     @cached_property
-    def target_covariances(self) -> list[tuple[Source, Vector]]:
+    def target_covariances(self) -> list[tuple[ErrorSource, Vector]]:
         groups = by_source(errors_of(self.targets))
         return [(group[0].source, covariance_of(group)) for group in groups]
 
@@ -186,8 +197,8 @@ class Linearisation:
         ]
 
     @cached_property
-    def source(self) -> Source:
-        return Source(self.design, self.table, self.design.freedom)
+    def source(self) -> ErrorSource:
+        return ErrorSource(self.design, self.table, self.design.freedom)
 
 
 def _side_by_side(parts: Sequence[sparse.csr_array]) -> sparse.csr_array:
@@ -210,7 +221,9 @@ class LinearisedFigures(Figures):
 
     @cached_property
     def _moments(self) -> list[sparse.csr_array]:
-        return [(self._row_totals.T.tocsr() @ each.gauges).T for each in self.method.derivatives]
+        return [
+            (self._row_totals.T.tocsr() @ each.instruments).T for each in self.method.derivatives
+        ]
 
     def fit(self, mixing: sparse.csc_array | Vector) -> tuple[Vector, Vector]:
         """Return what `Linearisation.fit` does, for these mixtures of the variables."""
@@ -278,9 +291,9 @@ class LinearisedFigures(Figures):
         own = own_squares(totals, mixing, squares.factors)
         return ExpandedSquares(mixing, own, cross, gram, centred).variances
 
-    def errors(self, coefficients: Vector) -> list[Error]:
+    def errors(self, coefficients: Vector) -> list[ErrorComponent]:
         method, mixing = self.method, self.factored[1]
-        coefficients = self.stretch[:, None] * coefficients
+        coefficients = self.se_ratios[:, None] * coefficients
         mixed = mixing @ coefficients
         return [
             self._own_error(np.sqrt(np.nan_to_num(self._pooling))[:, None] * coefficients),
@@ -291,7 +304,7 @@ class LinearisedFigures(Figures):
             *(errors_of(method.targets, self.fit(mixed)[1]) if method.targets else ()),
         ]
 
-    def _own_error(self, coefficients: Vector) -> Error:
+    def _own_error(self, coefficients: Vector) -> ErrorComponent:
         method, mixed = self.method, self.factored[1] @ coefficients
         return self._residual_error(
             method.source, method.squares, self._totals, method.explained, mixed
@@ -299,18 +312,18 @@ class LinearisedFigures(Figures):
 
     def _residual_error(
         self,
-        source: Source,
+        source: ErrorSource,
         squares: SumOfSquares,
         totals: sparse.csr_array,
         explained: sparse.csr_array,
         mixed: Vector,
-    ) -> Error:
+    ) -> ErrorComponent:
         """Return the residuals of mixtures of the variables; see `_residual_variances`."""
         beta, count = self.fit(mixed)[0], mixed.shape[1]
         if is_direct(count, totals.shape[0]):
-            return Error.dense(source, squares, totals @ mixed - explained @ beta)
+            return ErrorComponent.dense(source, squares, totals @ mixed - explained @ beta)
         both = sparse.hstack([totals, explained], format="csr")
-        return Error(source, squares, both, np.vstack([mixed, -beta]))
+        return ErrorComponent(source, squares, both, np.vstack([mixed, -beta]))
 
 
 def is_direct(figures: int, units: int) -> bool:

@@ -11,7 +11,7 @@ from wdro_core.inference._estimator import EstimateOptions, confidence_of
 from wdro_core.inference._figures import Figures
 from wdro_core.inference._linearisation import Linearisation
 from wdro_core.inference._shift._benchmarks import read_benchmarks
-from wdro_core.inference._shift._model import Shift, ShiftModel, Supposed
+from wdro_core.inference._shift._model import Shift, ShiftAssumptions, ShiftModel
 from wdro_core.inference._statistic import Statistic
 from wdro_core.numerics import as_number
 
@@ -26,7 +26,7 @@ class LinearisedSample(ABC):
     _shift_model_type = ShiftModel
 
     def __init__(self) -> None:
-        self._supposed = Supposed()
+        self._assumed = ShiftAssumptions()
         self._latest_design: EstimateOptions = {}
         self._designs: dict[str, Design] = {}
         self._linearisations: dict[tuple[Design, bool], Linearisation] = {}
@@ -95,13 +95,15 @@ class LinearisedSample(ABC):
         changed = copy.copy(self)
         changed._designs, changed._linearisations = self._designs, self._linearisations
         if size is None:
-            changed._supposed = Supposed(read_benchmarks(self, benchmarks, self._latest_design))
+            changed._assumed = ShiftAssumptions(
+                read_benchmarks(self, benchmarks, self._latest_design)
+            )
         else:
-            changed._supposed = Supposed(size=as_number("size", size))
+            changed._assumed = ShiftAssumptions(size=as_number("size", size))
         return changed
 
     def _shift_model(self, design: Design) -> ShiftModel | None:
         method = self._under(design)
-        if not method.steps and self._supposed == Supposed():
+        if not method.steps and self._assumed == ShiftAssumptions():
             return None
-        return self._shift_models.setdefault(design, self._shift_model_type(method, self._supposed))
+        return self._shift_models.setdefault(design, self._shift_model_type(method, self._assumed))

@@ -35,7 +35,7 @@ class ModelMatrix:
         reference: Mapping[Hashable, Any],
         categorical: Sequence[Hashable],
     ) -> tuple[Self, Domains]:
-        """Return the matrix, and the domains without the rows that have a gap."""
+        """Return the matrix, and the domains of the complete cases."""
         names = [column.name for column in columns]
         coded = {*([categorical] if isinstance(categorical, str) else categorical), *reference}
         for name in coded - set(names):
@@ -44,8 +44,10 @@ class ModelMatrix:
         for column in columns:
             if column.name not in coded and column.table.is_numeric(column.name):
                 numbers[column] = column.numbers(domains.inside)
-            gaps = np.isnan(numbers[column]) if column in numbers else column.categories().codes < 0
-            domains = domains.without(gaps, repr(column.name))
+            missing = (
+                np.isnan(numbers[column]) if column in numbers else column.categories().codes < 0
+            )
+            domains = domains.without(missing, repr(column.name))
         levels = {c: _levels(c, domains, reference) for c in columns if c not in numbers}
         count = 1 + len(numbers) + sum(map(len, levels.values()))
         check_terms("The predictors make", count, domains.table.rows)

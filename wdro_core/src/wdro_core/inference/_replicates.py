@@ -1,4 +1,7 @@
-"""Standard errors from replicate weights, each of which has been through every step."""
+"""Standard errors from replicate weights (Wolter 2007), each taken through every step.
+
+Estimated targets move along the eigenvectors of their covariance, as in Fuller (1998).
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -10,7 +13,7 @@ from scipy import sparse
 from wdro_core.errors import ConvergenceError, InfeasibleError, InputError, Phrasing
 from wdro_core.inference._columns import Domains
 from wdro_core.inference._counts_or_sample import check_counts_or_sample
-from wdro_core.inference._errors import Error, Source, covariance_of, errors_of
+from wdro_core.inference._errors import ErrorComponent, ErrorSource, covariance_of, errors_of
 from wdro_core.inference._estimate import Estimate
 from wdro_core.inference._estimator import EstimateOptions, confidence_of
 from wdro_core.inference._figures import Figures, UnseenShift
@@ -51,7 +54,7 @@ class Replicates(Statistics):
         self.table, self.design, self._sample = table, design, sample
         # Supplied replicates pair up between two weighings of a sample; new draws do not.
         shared = getattr(design, "coefficients", None) is coefficients
-        self.source = Source(design if shared else self, table, design.freedom)
+        self.source = ErrorSource(design if shared else self, table, design.freedom)
 
     @property
     def full_weights(self) -> Vector:
@@ -118,10 +121,10 @@ class _ReplicatedFigures(Figures):
     def _components(self, freedom: Vector) -> tuple[Vector, Vector]:
         return (self._deviations**2 @ self.replicates.coefficients)[None], freedom[None]
 
-    def errors(self, coefficients: Vector) -> list[Error]:
-        parts = self._deviations.T @ (self.stretch[:, None] * coefficients)
+    def errors(self, coefficients: Vector) -> list[ErrorComponent]:
+        parts = self._deviations.T @ (self.se_ratios[:, None] * coefficients)
         squares = SumOfSquares.uncentred(self.replicates.coefficients)
-        return [Error.dense(self.replicates.source, squares, parts)]
+        return [ErrorComponent.dense(self.replicates.source, squares, parts)]
 
 
 class _Function(Statistic):

@@ -1,4 +1,4 @@
-"""The jackknife and the bootstrap: by how much each replicate multiplies each row's weight."""
+"""Each replicate's factors: the delete-one-PSU jackknife, and Rao and Wu's (1988) bootstrap."""
 
 from collections.abc import Iterator
 from numbers import Integral, Real

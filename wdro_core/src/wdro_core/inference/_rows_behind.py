@@ -11,7 +11,7 @@ from scipy import sparse
 from wdro_core.inference._design import filled
 from wdro_core.inference._statistic import Statistic
 from wdro_core.inference._statistics._quantile import Quantile
-from wdro_core.inference._statistics._regression import Coefficients
+from wdro_core.inference._statistics._regression import GlmCoefficients
 from wdro_core.inference._statistics._total import Total
 from wdro_core.numerics import Vector
 
@@ -36,7 +36,7 @@ class RowsBehind:
         bases = statistic.domains.rows.astype(float)
         if isinstance(statistic, Quantile):
             return cls(bases, [], _tails(statistic))
-        if isinstance(statistic, Coefficients):
+        if isinstance(statistic, GlmCoefficients):
             return cls(bases, list(_predictors(statistic)))
         # Rows of 0 add nothing to a total. On Dask, only whole cells of rows are at hand.
         if isinstance(statistic, Total) and not hasattr(statistic.domains, "cells"):
@@ -65,7 +65,7 @@ def _tails(statistic: Quantile) -> Vector:
     )
 
 
-def _predictors(statistic: Coefficients) -> Iterator[tuple[Vector, Any]]:
+def _predictors(statistic: GlmCoefficients) -> Iterator[tuple[Vector, Any]]:
     """Split the rows by each predictor of levels. Its reference level shows in all its terms."""
     matrix, domains = statistic._matrix, statistic.domains
     names = [str(term).partition("[")[0] for term in matrix.terms]

@@ -130,7 +130,7 @@ class WeightedSample(LinearisedSample, Statistics):
         return Replicates(method, *made, sample, self._shift_model(design))
 
     def _check_small_fractions(self, design: Design) -> None:
-        fraction = float(np.average(design.chances, weights=self.design_weights))
+        fraction = float(np.average(design.sampling_fractions, weights=self.design_weights))
         if fraction > _MAX_FRACTION and any(
             step.derivative(design, classic=True).response for step in self.steps
         ):

@@ -30,30 +30,30 @@ class Derivative:
     """How a step passes a change of its incoming weights on to a figure.
 
     Let z hold the figure's derivative in the logarithm of each outgoing weight. In the incoming
-    ones it is z − loadings · β, where β = coefficients(gauges′ z) is a regression's.
+    ones it is z − loadings · β, where β = coefficients(instruments′ z) is a regression's.
 
     Attributes:
-        loadings: Rows × m.
-        gauges: Rows × k.
+        loadings: Rows × m: each row's term in the step's estimating equations.
+        instruments: Rows × k: the slope of its outgoing log weight in the step's parameters.
         coefficients: From k × figures to m × figures.
         regressors: Rows × p: the columns that the step fits, which take up degrees of freedom.
-        softness: p × p, added to their Gram matrix under weights that sum to 1; None if exact.
-        target_effects: From the moments gauges′ z and β to the derivative of each figure in each
+        softness: p × p: a ridge on their Gram matrix under weights that sum to 1; None if exact.
+        target_effects: From the moments instruments′ z and β to the derivative of each figure in each
             of the step's `estimated_targets`.
         response: For a step that adjusts for nonresponse.
-        chance: Where the step's aims come from the same rows, gives the variance by chance of each
-            regressor's miss.
+        miss_variances: Where the step's aims come from the same rows, gives the sampling
+            variance of each regressor's miss.
         gram: A quicker way to the regressors' Gram matrix under any weights, if there is one.
     """
 
     loadings: sparse.csr_array
-    gauges: sparse.csr_array
+    instruments: sparse.csr_array
     coefficients: Callable[[Vector], Vector]
     regressors: sparse.csr_array
     softness: sparse.csr_array | None = None
     target_effects: Callable[[Vector, Vector], Vector] | None = None
     response: Response | None = None
-    chance: Callable[[], Vector] | None = None
+    miss_variances: Callable[[], Vector] | None = None
     gram: Callable[[Vector], sparse.csr_array] | None = None
 
 

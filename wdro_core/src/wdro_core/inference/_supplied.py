@@ -1,4 +1,7 @@
-"""A design that a file states as columns of replicate weights."""
+"""A design that a file states as columns of replicate weights.
+
+The coefficients are Wolter's (2007), and for successive differences Fay and Train's (1995).
+"""
 
 import re
 from collections.abc import Mapping
@@ -22,6 +25,7 @@ _KEYS = ("columns", "pattern", "method", "fay", "coefficients", "degrees_of_free
 _METHODS = ("brr", "fay", "jackknife", "jk2", "bootstrap", "sdr")
 _RANK_TOLERANCE = 1e-10  # on eigenvalues: the square of the 1e-5 that R's survey puts on lengths
 _MAX_SIZE_RATIO = 2.0  # replicates of the same weights average about the same total as they
+_AS_WRITTEN = 1e-6  # files round their weights to about so many digits
 _MAX_UNCHANGED = 0.25  # with two strata or more, about half the weights or more are unchanged
 
 
@@ -50,7 +54,7 @@ class SuppliedReplicates:
         return self.stated_freedom or max(_rank(self.weights) - 1, 1)
 
     @property
-    def chances(self) -> Vector:
+    def sampling_fractions(self) -> Vector:
         return np.zeros(len(self.full))
 
     def totals(self, weights: Vector, columns: sparse.csr_array) -> sparse.csr_array:
@@ -170,7 +174,7 @@ def _coefficients(spec: Mapping[str, Any], matrix: Vector, weights: Vector) -> V
 def _jackknife_coefficient(kept: Vector) -> float:
     """JK1 raises all the rows that it keeps. With strata, most stay as they were."""
     count = kept.shape[1]
-    if np.isclose(kept, 1, rtol=1e-6, atol=0).mean() > _MAX_UNCHANGED:
+    if np.isclose(kept, 1, _AS_WRITTEN, 0).mean() > _MAX_UNCHANGED:
         raise InputError(
             "These jackknife replicates leave many weights unchanged, so they were made within "
             "strata, and their coefficients cannot be told from their number. Give `coefficients` "

@@ -16,6 +16,7 @@ from wdro_core.tables import Table, banded, level_key, match_levels
 from wdro_core.tabulation._withholding import Mask
 
 MAX_ANSWERS = 500  # more than any code frame; a column with more holds ids or free text
+_CODE_JUMP = 1.5  # a step this much wider than the least sets codes such as 98 apart from a scale
 RECODING_KEYS = ("bands", "merge", "levels", "exclude", "gaps")
 _NO_ANSWER = re.compile(r"skipped|not asked|refused|missing|no answer|(in|not )applicable", re.I)
 
@@ -54,7 +55,7 @@ class Answers:
         name: What messages call it.
         codes: Each row's level, or −1; rows × columns if there are several.
         numbers: Each level's code in the file, or its value; NaN if it has none.
-        excluded: Whether each row's answer was left out on request, and so is no gap.
+        excluded: Whether each row's answer was left out on request, and so is not missing.
     """
 
     name: str
@@ -151,7 +152,7 @@ class Answers:
         used = np.bincount(self.codes[self.codes >= 0], minlength=len(self.labels)) > 0
         coded = np.unique(self.numbers[np.isfinite(self.numbers)])
         steps = np.diff(coded)
-        runs = np.append(0, (steps > 1.5 * steps.min(initial=np.inf)).cumsum())
+        runs = np.append(0, (steps > _CODE_JUMP * steps.min(initial=np.inf)).cumsum())
         run_of = dict(zip(coded.tolist(), runs.tolist(), strict=False))
         seen = [run_of[number] for number in self.numbers[used].tolist() if number in run_of]
         kept = set(self.places(named))
@@ -164,15 +165,15 @@ class Answers:
         order = [at for at in range(len(used)) if used[at] or at in kept or not is_spare(at)]
         return self.arranged(order)
 
-    def with_gaps(self, label: object) -> Self:
+    def with_missing_level(self, label: object) -> Self:
         """Give the rows that have no value a level, which may be new."""
         (at,) = match_levels([label], self.labels)
         answers = self
         if at is None:
             at, labels = len(self.labels), [*self.labels, str(label)]
             answers = attrs.evolve(self, labels=labels, numbers=np.append(self.numbers, np.nan))
-        gaps = (self.codes < 0) & ~np.asarray(self.excluded)
-        return attrs.evolve(answers, codes=np.where(gaps, at, self.codes))
+        missing = (self.codes < 0) & ~np.asarray(self.excluded)
+        return attrs.evolve(answers, codes=np.where(missing, at, self.codes))
 
     def _merged(self, groups: Mapping[str, list[Any]]) -> Self:
         names: dict[int, str] = {}
@@ -202,7 +203,7 @@ def read_answers(table: Table, spec: Mapping[str, Any]) -> Answers:
     else:
         answers = Answers.of_few(table, column)
     answers = answers.recoded(spec)
-    return answers.with_gaps(spec["gaps"]) if "gaps" in spec else answers
+    return answers.with_missing_level(spec["gaps"]) if "gaps" in spec else answers
 
 
 def read_numbers(table: Table, spec: Mapping[str, Any]) -> tuple[Vector, Mask]:

@@ -52,7 +52,7 @@ class Asked:
 
     Attributes:
         measures: One for each stub. The answers come first.
-        scores: Where a row gives one answer, answers × stubs: what each is worth in each.
+        scores: Where a row gives one answer, answers × stubs: the score of each in each.
         codes: Likewise, each row's answer, or −1.
         members: Where it may give several, the answers in each net, by the net's place.
     """
@@ -298,7 +298,7 @@ def _mentions(table: Table, spec: Mapping[str, Any], inside: Mask) -> Asked:
     ticks = np.zeros((table.rows, len(answers.labels) + 1), dtype=bool)
     ticks[np.arange(table.rows)[:, None], answers.codes] = True
     answered = np.asarray(ticks[:, :-1].any(axis=1))
-    if "exclude" in spec:  # a row that gave only excluded answers is no gap
+    if "exclude" in spec:  # a row that gave only excluded answers is not missing
         inside = inside & (answered | ~answers.excluded.any(axis=1))
     return _several(answers, ticks[:, :-1], answered, spec, inside, [])
 

@@ -12,7 +12,7 @@ from wdro_core.numerics import Codes, Vector
 
 
 @attrs.frozen(eq=False)
-class Family:
+class NestedVariables:
     """Banner variables of which some merge or cross others, so that each tells of the rest.
 
     Attributes:
@@ -49,7 +49,7 @@ class Splits:
 
     variables: list[Codes]
     sums: list[tuple[int, Codes]]
-    families: Sequence[Family] = ()
+    families: Sequence[NestedVariables] = ()
 
     @classmethod
     def of(cls, variables: Sequence[tuple[Codes, int]]) -> Self:
@@ -71,7 +71,7 @@ class Splits:
                         sums.append((starts[coarse] + parent, children))
         family_of = connected_components(related, directed=False)[1]
         families = [
-            Family.of([variables[at][0] for at in kin], [columns[at] for at in kin])
+            NestedVariables.of([variables[at][0] for at in kin], [columns[at] for at in kin])
             for family in np.unique(family_of)
             if len(kin := np.flatnonzero(family_of == family).tolist()) > 1
         ]

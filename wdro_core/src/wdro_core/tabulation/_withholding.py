@@ -17,7 +17,7 @@ from scipy import sparse
 
 from wdro_core.errors import InputError
 from wdro_core.numerics import Codes, Vector, as_count
-from wdro_core.tabulation._splits import Family, Splits
+from wdro_core.tabulation._splits import NestedVariables, Splits
 
 MIN_ROWS = 5
 """Fewer rows than this give away a respondent."""
@@ -101,7 +101,7 @@ class Withholding:
 
         Args:
             counts: Answers × columns: the rows that gave each. A row gives one answer.
-            scores: Answers × figures: what each answer is worth in each share, net or mean. It
+            scores: Answers × figures: the score of each answer in each share, net or mean. It
                 may be sparse.
             splits: How the columns add up.
             columns: Those that are withheld whole.
@@ -166,7 +166,7 @@ class _Pattern:
                 if (len(lines), len(columns)) == counts.shape:
                     return
 
-    def _protect_across(self, family: Family, counts: Vector) -> None:
+    def _protect_across(self, family: NestedVariables, counts: Vector) -> None:
         """Withhold a move out of each small cell that changes no shown figure of any variable.
 
         Weight leaves the cell's line in one segment, and comes back to it in another.

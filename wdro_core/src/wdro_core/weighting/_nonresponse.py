@@ -1,4 +1,7 @@
-"""Hands the weight of those who did not respond to those like them who did."""
+"""Nonresponse adjustment by weighting classes or by response propensity (Little 1986).
+
+The derivative allows for the response rates being estimated, as in Kim and Kim (2007).
+"""
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
@@ -44,7 +47,7 @@ def nonresponse(
         sample: A sample from `survey` or an earlier step, with the nonrespondents' rows in it.
         responded: A column or an array: true or false (1 or 0, yes or no) for each row.
         classes: A column, or a list of them. The chance is the weighted response rate of the
-            row's class. Gaps form classes of their own.
+            row's class. Missing values form classes of their own.
         propensity: In place of classes, a list of columns. The chance is from a weighted logistic
             regression on them.
         categorical: The numeric columns of `propensity` whose numbers are codes of levels.
@@ -57,10 +60,10 @@ def nonresponse(
     start, _ = starting_sample(sample, None)
     table, incoming = start.table, start.weights
     flags = read_flags(Column.read(table, responded, "responded"), "responded")
-    if (gaps := np.isnan(flags) & (incoming > 0)).any():
+    if (missing := np.isnan(flags) & (incoming > 0)).any():
         raise InputError(
-            f"responded is empty in {gaps.sum():,} rows, first in ",
-            Row(gaps.argmax()),
+            f"responded is empty in {missing.sum():,} rows, first in ",
+            Row(missing.argmax()),
             ". Say whether each responded, or give those that are ineligible the weight 0.",
         )
     flags = np.nan_to_num(flags)
@@ -110,7 +113,7 @@ class _ByClasses:
         rates = quotient(incoming, self.weights, 1)
         return Derivative(
             loadings=scaled_rows(self.weights - incoming, members),
-            gauges=members,
+            instruments=members,
             coefficients=lambda moments: moments / self.classes.sizes[:, None],
             regressors=members,
             response=Response(rates, scaled_rows(self.weights, members)),
@@ -148,7 +151,7 @@ class _ByPropensity:
         columns, chances = sparse.csr_array(self.matrix.values.T), self._chances(self._fit)
         return Derivative(
             loadings=scaled_rows(self.incoming * self._fit.residuals, columns),
-            gauges=scaled_rows(1 - chances, columns),
+            instruments=scaled_rows(1 - chances, columns),
             coefficients=lambda moments: self._fit.inverse_information @ moments,
             regressors=columns,
             response=Response(

@@ -193,7 +193,7 @@ class _ByOdds:
         centred = columns - weights @ columns / size
         return Derivative(
             loadings=sparse.csr_array(np.column_stack([scores, weights])),
-            gauges=sparse.csr_array(np.column_stack([centred, np.ones(len(weights))])),
+            instruments=sparse.csr_array(np.column_stack([centred, np.ones(len(weights))])),
             coefficients=coefficients,
             regressors=sparse.csr_array(self.matrix.sample),
             target_effects=None if self.reference.drawn is None else target_effects,

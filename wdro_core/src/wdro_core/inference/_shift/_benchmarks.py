@@ -11,7 +11,7 @@ from wdro_core.errors import InputError
 from wdro_core.inference._estimate import Estimate
 from wdro_core.inference._estimator import EstimateOptions
 from wdro_core.inference._figures import Figures
-from wdro_core.inference._shift._model import Benchmark, ShiftModel, Supposed
+from wdro_core.inference._shift._model import Benchmark, ShiftAssumptions, ShiftModel
 from wdro_core.inference._shift._size import TYPICAL_SIZE, Evidence
 from wdro_core.inference._statistic import Statistic
 from wdro_core.inference._statistics._proportion import Proportion
@@ -58,11 +58,11 @@ def _of_target(sample: Any, target: Target, design: EstimateOptions) -> Benchmar
     everyone = sample.domains({})
     rows = np.flatnonzero(everyone.inside)
     encoded = encode(sample.table, [target], rows)
-    values, gaps = np.zeros(sample.table.rows), np.zeros(sample.table.rows, dtype=bool)
-    gaps[rows] = encoded.is_missing(0)
-    values[rows] = np.where(gaps[rows], -1 if target.levels else 0, encoded.columns[0])
-    target.check_missing(int(gaps.sum()))
-    domains = everyone.without(gaps & target.ignores_missing, target.name)
+    values, missing = np.zeros(sample.table.rows), np.zeros(sample.table.rows, dtype=bool)
+    missing[rows] = encoded.is_missing(0)
+    values[rows] = np.where(missing[rows], -1 if target.levels else 0, encoded.columns[0])
+    target.check_missing(int(missing.sum()))
+    domains = everyone.without(missing & target.ignores_missing, target.name)
     statistic: Statistic = (
         Proportion(target.name, domains, values.astype(np.intp), list(target.levels))
         if target.levels
@@ -71,7 +71,7 @@ def _of_target(sample: Any, target: Target, design: EstimateOptions) -> Benchmar
     (goal,) = resolve([target], None, float(everyone.sizes[0])).goals
     name, misses = target.name + " sd" * (target.kind == "sd"), statistic.values - goal.wanted
     judge = partial(_judged, name, statistic, misses, _own_variances(target) / goal.unit**2)
-    model = ShiftModel(sample.linearisation(**design), Supposed())
+    model = ShiftModel(sample.linearisation(**design), ShiftAssumptions())
     evidence = judge(model, sample.figures(statistic, **design))
     return evidence if sample.design else judge  # each call's design then makes its own
 

@@ -22,7 +22,7 @@ def target_evidence(method: Linearisation) -> Iterator[Evidence]:
     """Compare the sample, under its design weights, with the targets of each step."""
     incoming = method.design_weights
     for step, derivative in zip(method.steps, method.derivatives[::-1], strict=True):
-        yield from Comparison(method, step, derivative).evidence(incoming)
+        yield from TargetImbalance(method, step, derivative).evidence(incoming)
         incoming = step.weights
 
 
@@ -40,12 +40,15 @@ def centred_variances(own: Vector, cross: Vector, of_size: Vector, means: Vector
     return np.asarray((own - 2 * means * cross + means**2 * of_size).clip(0))
 
 
-class Comparison:
+class TargetImbalance:
     """The columns that one step fitted, whose means are each taken within its population."""
 
     def __init__(self, method: Linearisation, step: Step, derivative: Derivative) -> None:
         self._method, self._step, self._columns = method, step, derivative.regressors
-        self._is_response, self._own_chance = derivative.response is not None, derivative.chance
+        self._is_response, self._own_chance = (
+            derivative.response is not None,
+            derivative.miss_variances,
+        )
         rows, width = self._columns.shape
         if hasattr(step, "margins"):
             self._margins: Margins = step.margins()
@@ -71,12 +74,13 @@ class Comparison:
         chance = self._own_chance() if self._own_chance else self._chance(varying, start, sums[0])
         both = (self._columns, self._members)
         moments = (
-            [weighted_gram(d.gauges, end, each) for each in both] for d in self._method.derivatives
+            [weighted_gram(d.instruments, end, each) for each in both]
+            for d in self._method.derivatives
         )
         return self.judged(sums, chance, moments)
 
     def judged(self, totals: Vector, chance: Vector, moments: Iterable[Any]) -> Iterator[Evidence]:
-        """Judge by `column_sums`, the variances by chance, and each step's gauges' moments."""
+        """Judge by `column_sums`, the variances by chance, and each step's instruments' moments."""
         margins, (before, after, squares_before, squares_after, strays) = self._margins, totals
         wanted = after + margins.shortfalls
         chance = chance + self._target_variances(moments, after)

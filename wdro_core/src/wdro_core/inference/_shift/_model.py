@@ -15,7 +15,7 @@ from wdro_core.inference._figures import Figures
 from wdro_core.inference._linearisation import Linearisation
 from wdro_core.inference._shift._imbalance import target_evidence
 from wdro_core.inference._shift._size import Evidence, learnt_size
-from wdro_core.inference._shift._spread import Residuals
+from wdro_core.inference._shift._spread import ResidualSpreads
 from wdro_core.inference._statistic import quotient
 from wdro_core.numerics import Vector
 from wdro_core.tables import Table
@@ -88,7 +88,7 @@ Benchmark: TypeAlias = Evidence | Callable[["ShiftModel"], Evidence]
 
 
 @attrs.frozen
-class Supposed:
+class ShiftAssumptions:
     """What the user has added to the targets' evidence."""
 
     benchmarks: tuple[Benchmark, ...] = ()
@@ -100,11 +100,11 @@ class ShiftModel:
     """One sample's shift, under one design. Nothing is computed until it is asked for."""
 
     method: Linearisation
-    supposed: Supposed
+    assumed: ShiftAssumptions
 
     @cached_property
-    def residuals(self) -> Residuals:
-        return Residuals(self.method)
+    def residuals(self) -> ResidualSpreads:
+        return ResidualSpreads(self.method)
 
     @property
     def effective_rows(self) -> float:
@@ -117,10 +117,10 @@ class ShiftModel:
     def shift(self) -> Shift:
         targets = self._target_evidence()
         benchmarks = tuple(
-            each(self) if callable(each) else each for each in self.supposed.benchmarks
+            each(self) if callable(each) else each for each in self.assumed.benchmarks
         )
-        if self.supposed.size is not None:
-            return Shift(self.supposed.size, "given", np.nan, targets + benchmarks)
+        if self.assumed.size is not None:
+            return Shift(self.assumed.size, "given", np.nan, targets + benchmarks)
         size, probability = learnt_size(targets, benchmarks, self.effective_rows)
         if benchmarks:
             return Shift(size, "benchmarks", probability, targets + benchmarks)
@@ -128,7 +128,7 @@ class ShiftModel:
 
     @property
     def size(self) -> float:
-        return self.shift.size if self.supposed.size is None else self.supposed.size
+        return self.shift.size if self.assumed.size is None else self.assumed.size
 
     def spreads(self, figures: Figures) -> Vector:
         """Return each figure's spread, on the scale of its influence."""
@@ -156,7 +156,7 @@ class ShiftModel:
             table = model.method.table
             if not (sample := next((s for s in samples if same_rows(s.table, table)), None)):
                 samples.append(sample := _OneSample(table, model.residuals))
-            sample.add(figures, model.residuals, own * figures.stretch)
+            sample.add(figures, model.residuals, own * figures.se_ratios)
         return float(np.sqrt(variance + sum(sample.deviation**2 for sample in samples)))
 
 
@@ -169,13 +169,13 @@ class _OneSample:
     """The terms of a combination that come from one set of rows, under whatever weights."""
 
     table: Table
-    _residuals: Residuals
+    _residuals: ResidualSpreads
     _parts: list[Any] = attrs.Factory(list)
     _biases: dict[object, dict[object, float]] = attrs.Factory(
         lambda: defaultdict(lambda: defaultdict(float))
     )
 
-    def add(self, figures: Figures, residuals: Residuals, coefficients: Vector) -> None:
+    def add(self, figures: Figures, residuals: ResidualSpreads, coefficients: Vector) -> None:
         mixing, statistic = figures.factored[1], figures.statistic
         self._parts.append(
             residuals.parts(figures, mixing @ (coefficients * _uncancelled(figures)))

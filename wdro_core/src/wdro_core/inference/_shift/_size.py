@@ -27,6 +27,7 @@ _UNSEEN_RANGE = 0.35  # likewise of the unseen shift, given the targets'
 _CARRY_OVER = 1 / 3  # the unseen shift grew as this power of the targets', not in proportion
 _MOST_FREEDOM = 10.0  # known figures are correlated, and none is just like the outcome
 _TAIL = 0.025  # the size is matched to the ends of a 95% interval
+_ROOT_TOLERANCE = 1e-14  # the size is a small difference of squares, which loses digits
 _ROUNDING = 1e-12  # a squared imbalance this small is 0, as in a stratum that is also a target
 
 
@@ -50,7 +51,7 @@ class Evidence:
 
 
 @attrs.frozen
-class Pooled:
+class PooledImbalance:
     """A mean squared imbalance, distributed as (size² + chance) · χ² / freedom."""
 
     observed: float
@@ -58,7 +59,7 @@ class Pooled:
     freedom: float
 
     @classmethod
-    def of(cls, evidence: Sequence[Evidence]) -> "Pooled":
+    def of(cls, evidence: Sequence[Evidence]) -> "PooledImbalance":
         """Let each piece count alike, however many levels it has, unless chance drowns it."""
         rows = [(each.imbalance**2, each.chance**2, each.degrees_of_freedom) for each in evidence]
         observed, chance, freedom = np.transpose(rows)
@@ -93,7 +94,7 @@ def learnt_size(
     chances = _prior(0, TYPICAL_SIZE, _TARGETS_RANGE)
     sizes = TYPICAL_SIZE * (_SIZES / TYPICAL_SIZE) ** _CARRY_OVER
     if targets:
-        pooled = Pooled.of(targets)
+        pooled = PooledImbalance.of(targets)
         chance = _PRIOR_CHANCE * pooled.freedom / (pooled.freedom + _FEW_NUMBERS)
         chances = pooled.updated(_prior(chance, TYPICAL_SIZE, _TARGETS_RANGE))
     elif not benchmarks:
@@ -102,11 +103,11 @@ def learnt_size(
         shifted = chances[1:].sum()
         guess = np.exp(chances[1:] @ np.log(sizes[1:]) + chances[0] * np.log(TYPICAL_SIZE))
         prior = _prior(max(shifted, _LEAST_CHANCE), guess, _UNSEEN_RANGE)
-        chances, sizes = Pooled.of(benchmarks).updated(prior), _SIZES
+        chances, sizes = PooledImbalance.of(benchmarks).updated(prior), _SIZES
     deviations, critical = np.sqrt(1 / rows + sizes**2), -special.ndtri(_TAIL)
 
     def excess(deviation: float) -> float:
         return float(chances @ special.ndtr(-critical * deviation / deviations)) - _TAIL
 
-    matched = brentq(excess, deviations[0] / 2, 2 * deviations[-1], xtol=1e-14)
+    matched = brentq(excess, deviations[0] / 2, 2 * deviations[-1], xtol=_ROOT_TOLERANCE)
     return float(np.sqrt(max(matched**2 - 1 / rows, 0))), float(1 - chances[0])

@@ -57,7 +57,7 @@ def spread_sums(
 
 
 @attrs.frozen(eq=False, slots=False)
-class Residuals:
+class ResidualSpreads:
     """The regression, under the final weights, on all that the steps fitted."""
 
     method: Linearisation

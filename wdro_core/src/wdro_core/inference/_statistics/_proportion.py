@@ -1,4 +1,7 @@
-"""The shares of a column's levels, or of the combinations of several columns' levels."""
+"""The shares of a column's levels, or of the combinations of several columns' levels.
+
+Intervals are logit ones; at 0 and 1, Clopper and Pearson's (1934) for the effective sample size.
+"""
 
 from collections.abc import Hashable
 from typing import Any
@@ -51,8 +54,8 @@ class Proportion(Statistic):
     def summarise(self, precision: Precision) -> tuple[Vector, Vector, Vector]:
         domains, margins = self.domains, precision.critical * precision.se
         kish = quotient(domains.sizes**2, domains.squared_weights)[self.domain_of_figure]
-        reach = clopper_pearson(kish, precision.units, precision.confidence)
-        return precision.se, *share_interval(self.values, margins, reach)
+        limit = clopper_pearson(kish, precision.units, precision.confidence)
+        return precision.se, *share_interval(self.values, margins, limit)
 
 
 def clopper_pearson(effective_rows: Vector, units: Vector, confidence: float) -> Vector:
@@ -61,20 +64,20 @@ def clopper_pearson(effective_rows: Vector, units: Vector, confidence: float) ->
     return np.asarray(1 - ((1 - confidence) / 2) ** quotient(1, size))
 
 
-def share_interval(values: Vector, margins: Vector, reach: Vector) -> tuple[Vector, Vector]:
-    """Return the logit interval; or for 0 and 1, that of the `clopper_pearson` limit `reach`."""
+def share_interval(values: Vector, margins: Vector, limit: Vector) -> tuple[Vector, Vector]:
+    """Return the logit interval; or for 0 and 1, that of the `clopper_pearson` limit."""
     # Negative weights can push a proportion outside (0, 1), where it has no logit.
     cases = [values == 0, values == 1, (values > 0) & (values < 1)]
     with np.errstate(invalid="ignore", over="ignore"):
         logits, widths = special.logit(values), quotient(margins, values * (1 - values))
-        lower = np.select(cases, [0, 1 - reach, special.expit(logits - widths)], values - margins)
-        upper = np.select(cases, [reach, 1, special.expit(logits + widths)], values + margins)
+        lower = np.select(cases, [0, 1 - limit, special.expit(logits - widths)], values - margins)
+        upper = np.select(cases, [limit, 1, special.expit(logits + widths)], values + margins)
     return lower, upper
 
 
-def without_gaps(domains: Domains, columns: list[Column]) -> Domains:
-    gaps = np.any([column.categories().codes < 0 for column in columns], axis=0)
-    return domains.without(gaps, " and ".join(repr(column.name) for column in columns))
+def complete_cases(domains: Domains, columns: list[Column]) -> Domains:
+    missing = np.any([column.categories().codes < 0 for column in columns], axis=0)
+    return domains.without(missing, " and ".join(repr(column.name) for column in columns))
 
 
 def proportion(
@@ -93,7 +96,7 @@ def proportion(
     """
     given = with_design(options, cluster, strata, fpc)
     columns = Column.several(self.table, column, "column")
-    domains = without_gaps(self.domains(given), columns)
+    domains = complete_cases(self.domains(given), columns)
     title = f"proportion of {level_text(tuple(each.name for each in columns))}"
     if level is None:
         return self.estimates(Proportion(title, domains, *crossed(columns, domains.inside)), given)

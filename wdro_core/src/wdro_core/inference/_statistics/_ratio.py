@@ -1,4 +1,4 @@
-"""Ratios of two totals, of which a mean is one."""
+"""Ratios of two totals. A mean is one: Hájek's estimator."""
 
 from typing import Any, Unpack
 
@@ -14,31 +14,39 @@ from wdro_core.tables import Columns
 
 class Ratio(Statistic):
     def __init__(
-        self, title: str, domains: Domains, above: Vector, below: Vector | None = None
+        self, title: str, domains: Domains, numerators: Vector, denominators: Vector | None = None
     ) -> None:
         self.title, self.domains, self.labels = title, domains, domains.labels
-        self._above = domains.spread(above)
-        self._below = domains.members if below is None else domains.spread(below)
-        self._divisors = domains.weights @ self._below
+        self._numerators = domains.spread(numerators)
+        self._denominators = (
+            domains.members if denominators is None else domains.spread(denominators)
+        )
+        self._divisors = domains.weights @ self._denominators
         if (zero := (self._divisors == 0) & (domains.rows > 0)).any():
             raise InputError(f"The {title}{domains.naming(int(zero.argmax()))} divides by 0.")
-        self.values = quotient(domains.weights @ self._above, self._divisors)
+        self.values = quotient(domains.weights @ self._numerators, self._divisors)
 
     @property
     def limits(self) -> tuple[float, float]:
         """A mean of zeros and ones is a proportion."""
-        above, below = self._above.data, self._below.data
-        return (0.0, 1.0) if ((above == 0) | (above == below)).all() else super().limits
+        numerators, denominators = self._numerators.data, self._denominators.data
+        return (
+            (0.0, 1.0)
+            if ((numerators == 0) | (numerators == denominators)).all()
+            else super().limits
+        )
 
     def influence(self) -> Influence:
         codes = self.domains.codes
         # Centred here, so that a large offset costs no digits.
-        residuals = self._above.data - np.nan_to_num(self.values).take(codes) * self._below.data
+        residuals = (
+            self._numerators.data - np.nan_to_num(self.values).take(codes) * self._denominators.data
+        )
         residuals *= quotient(1, self._divisors, 0).take(codes)
         return Influence(self.domains.spread(residuals))
 
     def replicated(self, weights: Vector) -> Vector:
-        return quotient(self._above.T @ weights, self._below.T @ weights)
+        return quotient(self._numerators.T @ weights, self._denominators.T @ weights)
 
 
 def mean(
@@ -63,7 +71,9 @@ def ratio(
     domains = self.domains(options)
     first = Column.read(self.table, numerator, "numerator")
     second = Column.read(self.table, denominator, "denominator")
-    above, below = first.numbers(domains.inside), second.numbers(domains.inside)
-    domains = domains.without(np.isnan(above + below), f"both {first.name!r} and {second.name!r}")
+    numerators, denominators = first.numbers(domains.inside), second.numbers(domains.inside)
+    domains = domains.without(
+        np.isnan(numerators + denominators), f"both {first.name!r} and {second.name!r}"
+    )
     title = f"ratio of {first.name} to {second.name}"
-    return self.estimates(Ratio(title, domains, above, below), options)
+    return self.estimates(Ratio(title, domains, numerators, denominators), options)

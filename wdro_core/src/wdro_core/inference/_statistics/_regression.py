@@ -9,15 +9,15 @@ from scipy import sparse
 from wdro_core.errors import InputError, Row
 from wdro_core.inference._columns import Column, Domains, Variable, check_count, read_flags
 from wdro_core.inference._estimator import EstimateOptions, Estimator
-from wdro_core.inference._glm import FAMILIES, Family, GlmFit, fit_glm
+from wdro_core.inference._glm import FAMILIES, GlmFamily, GlmFit, fit_glm
 from wdro_core.inference._model_matrix import ModelMatrix
 from wdro_core.inference._statistic import Influence, Statistic
 from wdro_core.numerics import Vector
 
 
-class Coefficients(Statistic):
+class GlmCoefficients(Statistic):
     def __init__(
-        self, title: str, domains: Domains, family: Family, outcome: Vector, matrix: ModelMatrix
+        self, title: str, domains: Domains, family: GlmFamily, outcome: Vector, matrix: ModelMatrix
     ) -> None:
         self.title, self.domains, self.parameters = title, domains, len(matrix.terms)
         self.labels = domains.keys(list(matrix.terms))
@@ -109,7 +109,9 @@ def regress(
     matrix, domains = ModelMatrix.read(columns, domains, reference or {}, categorical)
     name = read.name if level is None else f"{read.name}[{level}]"
     title = f"{family} regression of {name}"
-    return self.estimates(Coefficients(title, domains, FAMILIES[family], values, matrix), options)
+    return self.estimates(
+        GlmCoefficients(title, domains, FAMILIES[family], values, matrix), options
+    )
 
 
 def _outcome(column: Column, family: str, level: object, domains: Domains) -> Vector:

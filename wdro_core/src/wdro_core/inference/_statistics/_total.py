@@ -1,4 +1,4 @@
-"""Totals."""
+"""Horvitz and Thompson's (1952) estimator of a total."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ def total(
     missing: str | None = None,
     **options: Any,
 ) -> Any:
-    """Estimate a column's total. One with gaps is refused, unless `missing="zero"`."""
+    """Estimate a column's total. Missing values are refused, unless `missing="zero"`."""
     if missing not in (None, "zero"):
         raise InputError(f'missing must be "zero" or None, not {missing!r}.')
     given = with_design(options, cluster, strata, fpc)

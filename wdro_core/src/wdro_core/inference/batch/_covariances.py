@@ -175,7 +175,7 @@ class LinearisedCovariances:
             _ResidualSquares(squares, UnitSums.of(design, weights), method.explained, by_row),
             *(_ResidualSquares(own, each_row, fit, True) for _, own, fit in method.responses),
         ]
-        blocks = [scaled_rows(weights, each.gauges) for each in method.derivatives]
+        blocks = [scaled_rows(weights, each.instruments) for each in method.derivatives]
         blocks += [block for form in self._forms for block in form.row_columns]
         self._blocks = _RowBlocks(blocks)
         self.height = sum(block.shape[1] for block in blocks) + (not by_row) * len(squares.factors)

@@ -68,21 +68,21 @@ class GroupMeans:
         return critical_value(self.freedom, self.confidence)
 
     @cached_property
-    def _reach(self) -> Vector:
+    def _limit(self) -> Vector:
         """Clopper and Pearson's limit for shares of 0 or 1, which show no error; else 0."""
-        reach = clopper_pearson(self.effective_sizes, self.units, self.confidence)
-        return np.where(self.is_share[:, None] & np.isin(self.values, (0, 1)), reach, 0)
+        limit = clopper_pearson(self.effective_sizes, self.units, self.confidence)
+        return np.where(self.is_share[:, None] & np.isin(self.values, (0, 1)), limit, 0)
 
     @property
     def margins(self) -> Vector:
-        return np.asarray(np.maximum(self._critical * self.se, self._reach))
+        return np.asarray(np.maximum(self._critical * self.se, self._limit))
 
     def intervals(self) -> tuple[Vector, Vector]:
         """Return the ends that `proportion` and `mean` give."""
         values, margins = self.values, self._critical * self.se
         plain = values - margins, values + margins
         lower, upper = np.where(
-            self.is_share[:, None], share_interval(values, margins, self._reach), plain
+            self.is_share[:, None], share_interval(values, margins, self._limit), plain
         )
         return lower, upper
 
@@ -91,7 +91,7 @@ class GroupMeans:
 
         A share of 0 or 1 is given the standard error that its margin implies.
         """
-        implied = self._reach / self._critical
+        implied = self._limit / self._critical
         each = np.broadcast_to((self.se**2 + implied**2)[:, :, None], self.covariances.shape)
         freedom = np.broadcast_to(self.freedom[:, :, None], each.shape)
         apart, freedoms = (np.stack([one, one.transpose(0, 2, 1)]) for one in (each, freedom))
@@ -114,7 +114,7 @@ def group_means(
     """Estimate each of `measures` by each variable: its codes, −1 for none, and its group count."""
     check_options(options)
     critical_value(1, confidence_of(options))  # refuses a bad one before the work
-    batch = _Batch(sample, options)
+    batch = _MeansEstimator(sample, options)
     weighted = sample.full_weights != 0
     positions = [
         [np.flatnonzero((codes == group) & weighted) for group in range(count)]
@@ -146,7 +146,7 @@ def _chunks(measures: Sequence[Measures], rows: int, cost: int) -> Iterator[list
     yield chunk
 
 
-class _Batch:
+class _MeansEstimator:
     """What all the means of one sample share."""
 
     def __init__(self, sample: WeightedSample | Replicates, options: EstimateOptions) -> None:

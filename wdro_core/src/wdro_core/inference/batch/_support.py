@@ -22,7 +22,7 @@ class GroupSupport:
         self._table, self._weights, self._design = method.table, weights, design
         self._leverage = leverage
         if isinstance(design, Stages):
-            self._members = UnitSums.of(design._counted, np.ones(len(weights)))
+            self._members = UnitSums.of(design.psu_stage, np.ones(len(weights)))
         if leverage:
             self._shares = UnitSums.of(design, np.abs(weights) / np.abs(weights).max())
 
@@ -43,7 +43,7 @@ class GroupSupport:
     def _plain(self, group: MeasuredGroup, bases: Vector) -> Vector:
         if not isinstance(self._design, Stages):
             return np.hstack([self._one(group, base) for base in bases.T])
-        stage = self._design._counted
+        stage = self._design.psu_stage
         used, summing = self._members.within(group.rows)
         present = summing @ bases
         strata = one_per_row(stage.stratum_of_unit[used], len(stage.scale)).T @ present

@@ -4,8 +4,8 @@ The formulas are those of a sample in memory. Importing this package needs the `
 """
 
 from wdro_core.inference.partitioned._passes import CHANGED, add, refuse, total_of
-from wdro_core.inference.partitioned._pieces import NamedWeights, WeightReader
 from wdro_core.inference.partitioned._sample import DaskSample, survey_partitions
+from wdro_core.inference.partitioned._slices import NamedWeights, WeightReader
 from wdro_core.inference.partitioned._table import PartitionedTable
 
 __all__ = [

@@ -19,13 +19,13 @@ from wdro_core.inference._linearisation import WeightSums
 from wdro_core.inference._statistic import Statistic, quotient
 from wdro_core.inference._sums import one_per_row
 from wdro_core.inference.partitioned._passes import CHANGED
-from wdro_core.inference.partitioned._pieces import Piece, StepReader, WeightReader
+from wdro_core.inference.partitioned._slices import RowSlice, StepReader, WeightReader
 from wdro_core.inference.partitioned._table import Names, PartitionedTable
 from wdro_core.inference.partitioned._tally import Tally
 from wdro_core.numerics import Codes, Vector
 from wdro_core.tables import Table
 
-# Values are parted at these, so that cells show gaps, infinities, and a column of zeros and ones.
+# Values are parted at these, so that cells show NaN, infinities, and a column of zeros and ones.
 _EDGES = np.array(
     [np.finfo(float).min, 0, np.nextafter(0, 1), 1, np.nextafter(1, 2), np.inf, np.nan]
 )
@@ -49,7 +49,7 @@ def _tally_cells(
 
 
 @attrs.frozen(eq=False, slots=False)
-class Cells:
+class CellTable:
     """The combinations of some columns' levels, with the mean of a numeric `column` in each."""
 
     tally: Tally
@@ -97,11 +97,11 @@ class CellDomains(Domains):
     Attributes:
         slopes: For the domains' sizes, how a row's influence grows with its value.
         count_rows: Counts the rows in any of some domains, whose cells differ.
-        found: What passes over the rows have found of the statistic, by the method's `Recipe`,
+        found: What passes over the rows have found of the statistic, by the method's `SlicePlan`,
             and under "figures" what was made of it.
     """
 
-    cells: Cells
+    cells: CellTable
     slopes: Any
     count_rows: Any
     found: dict[Any, Any] = attrs.field(factory=dict, init=False)
@@ -123,7 +123,7 @@ class CellDomains(Domains):
 class RowVariables:
     """Gives each row its line of `Statistic.factored`: its cell's, moved by its own value."""
 
-    cells: Cells
+    cells: CellTable
     variables: sparse.csr_array
     mixing: sparse.csc_array
     members: sparse.csr_array
@@ -137,7 +137,7 @@ class RowVariables:
         slopes = domains.inside * domains.slopes(domains.sizes).take(domains.codes)
         return cls(domains.cells, *statistic.factored(), domains.members, domains.codes, slopes)
 
-    def read(self, piece: Piece) -> tuple[sparse.csr_array, sparse.csr_array]:
+    def read(self, piece: RowSlice) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Return rows × variables, and rows × domains."""
         cells = self.cells
         values, kinds = _values_and_kinds(piece.table, cells.column, piece.weights)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.inference._design import Design
-from wdro_core.inference._errors import Source
+from wdro_core.inference._errors import ErrorSource
 from wdro_core.inference._figures import SimpleRandom, own_sums, simple_parts
 from wdro_core.inference._leverage import Leverage
 from wdro_core.inference._linearisation import (
@@ -24,7 +24,7 @@ from wdro_core.inference._statistic import Statistic, quotient
 from wdro_core.inference._sums import CrossProducts, SumOfSquares
 from wdro_core.inference.partitioned._cells import CellDomains, RowVariables
 from wdro_core.inference.partitioned._method import SummedLinearisation
-from wdro_core.inference.partitioned._pieces import Piece, Recipe
+from wdro_core.inference.partitioned._slices import RowSlice, SlicePlan
 from wdro_core.inference.partitioned._table import PartitionedTable
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import weighted_gram
@@ -36,27 +36,27 @@ _ALWAYS_DIRECT, _MOST_DIRECT = 8, 50
 
 
 @attrs.frozen(eq=False)
-class Question:
+class InfluenceReader:
     """A statistic of a sample, as the workers know it."""
 
-    recipe: Recipe
+    plan: SlicePlan
     rows: RowVariables
 
-    def read(self, table: Table) -> tuple[Piece, sparse.csr_array, sparse.csr_array]:
-        piece = Piece(self.recipe, table)
+    def read(self, table: Table) -> tuple[RowSlice, sparse.csr_array, sparse.csr_array]:
+        piece = RowSlice(self.plan, table)
         return piece, *self.rows.read(piece)
 
     def sums(self, table: Table) -> dict[str, Any]:
         piece, variables, members = self.read(table)
         weights, mixing = piece.weights, self.rows.mixing
         sums = {
-            "moments": weighted_gram(variables, weights, piece.gauges).T,
+            "moments": weighted_gram(variables, weights, piece.instruments).T,
             "present": piece.by_line(np.ones(table.rows), members),
             "own": own_sums(weights, variables, mixing.shape[1]),
             "by domain": weighted_gram(members, np.abs(weights), variables),
             "spread": spread_sums(piece.shares, variables, mixing, piece.regressors),
         }
-        if self.recipe.design.has_clusters:
+        if self.plan.design.has_clusters:
             sums["totals"] = piece.totals(weights, variables)
             sums["members"] = piece.totals(piece.shares, members)
         return sums
@@ -67,20 +67,20 @@ def total_over(figures: Sequence["SummedFigures"], function: Callable[[Table], A
     groups = [group for each in figures for group in each.groups]
     table = figures[0].method.table
     assert isinstance(table, PartitionedTable)
-    checks = dict.fromkeys(check for each in figures for check in each.method.recipe.checks)
+    checks = dict.fromkeys(check for each in figures for check in each.method.plan.checks)
     return table.total(groups, function, list(checks))
 
 
 @attrs.frozen(eq=False)
-class _RemoteError:
-    """An `Error` whose units stay on the workers. `between` gives its covariance with another."""
+class _RemoteComponent:
+    """An `ErrorComponent` whose units stay on the workers. `between` gives covariances."""
 
-    source: Source
+    source: ErrorSource
     figures: Any
     mixing: Vector
     between: Callable[[Any, Any], Vector]
 
-    def covariance(self, other: "_RemoteError") -> Vector:
+    def covariance(self, other: "_RemoteComponent") -> Vector:
         return self.between(self, other)
 
 
@@ -92,18 +92,18 @@ class SummedFigures(LinearisedFigures):
     def __init__(self, method: SummedLinearisation, statistic: Statistic, confidence: float):
         domains = statistic.domains
         assert isinstance(domains, CellDomains)
-        recipe, self.method = method.recipe, method
-        self.question = Question(recipe, RowVariables.of(statistic))
-        self.groups = [recipe.design.names, domains.cells.names + recipe.design.names]
-        self.groups += [recipe.names, domains.cells.names]
-        if recipe not in domains.found:
-            domains.found[recipe] = total_over([self], self.question.sums)
-        self.sums: dict[Any, Any] = domains.found[recipe]
+        plan, self.method = method.plan, method
+        self.reader = InfluenceReader(plan, RowVariables.of(statistic))
+        self.groups = [plan.design.names, domains.cells.names + plan.design.names]
+        self.groups += [plan.names, domains.cells.names]
+        if plan not in domains.found:
+            domains.found[plan] = total_over([self], self.reader.sums)
+        self.sums: dict[Any, Any] = domains.found[plan]
         super().__init__(method, statistic, confidence)
 
     @cached_property
     def factored(self) -> tuple[Any, sparse.csc_array]:
-        return None, self.question.rows.mixing  # no one process holds the rows' variables
+        return None, self.reader.rows.mixing  # no one process holds the rows' variables
 
     @cached_property
     def _totals(self) -> Any:
@@ -114,7 +114,7 @@ class SummedFigures(LinearisedFigures):
         return [self.sums["moments"] for _ in self.method.steps]
 
     def _support(self, design: Design) -> tuple[Codes, Codes]:
-        return self.method.recipe.design.stage.support(self.sums["present"])
+        return self.method.plan.design.stage.support(self.sums["present"])
 
     def _domain_sums(self) -> Vector | None:
         leverage = self.method.leverage
@@ -124,24 +124,24 @@ class SummedFigures(LinearisedFigures):
         return np.asarray(self.sums["own"])
 
     def simple_errors(self, coefficients: Vector) -> list[Any]:
-        mixed = self.factored[1] @ (self.stretch[:, None] * coefficients)
-        source = Source(SimpleRandom(), self.method.table)
-        return [_RemoteError(source, self, mixed, _simple_covariance)]
+        mixed = self.factored[1] @ (self.se_ratios[:, None] * coefficients)
+        source = ErrorSource(SimpleRandom(), self.method.table)
+        return [_RemoteComponent(source, self, mixed, _simple_covariance)]
 
 
-def _simple_covariance(*errors: _RemoteError) -> Vector:
+def _simple_covariance(*errors: _RemoteComponent) -> Vector:
     makers = []
     for error in errors:
         figures, domains = error.figures, error.figures.statistic.domains
         means = quotient(figures.sums["by domain"] @ error.mixing, domains.sizes[:, None], 0)
         by_domain = (means, domains.sizes, domains.rows)
-        makers.append(partial(_simple_parts, figures.question, error.mixing, by_domain))
+        makers.append(partial(_simple_parts, figures.reader, error.mixing, by_domain))
     one_pass = partial(_products, makers[0], makers[1])
     return np.asarray(total_over([each.figures for each in errors], one_pass))
 
 
-def _simple_parts(question: Question, mixed: Vector, by_domain: Any, table: Table) -> Vector:
-    piece, variables, members = question.read(table)
+def _simple_parts(reader: InfluenceReader, mixed: Vector, by_domain: Any, table: Table) -> Vector:
+    piece, variables, members = reader.read(table)
     codes = (members @ np.arange(members.shape[1])).astype(np.intp)
     weights = np.abs(piece.weights) * members.sum(axis=1)
     return simple_parts(variables @ mixed, weights, codes, *by_domain)
@@ -161,13 +161,13 @@ class _RowResiduals:
             and the loadings, which stay sparse, but lose digits when they are mixed later.
     """
 
-    question: Question
+    reader: InfluenceReader
     fitted: tuple[Any, ...] | None
     beta: Vector | None
 
     def read(self, table: Table) -> tuple[SumOfSquares, sparse.csr_array, dict[str, Any]]:
-        piece, variables, members = self.question.read(table)
-        squares, mixing = piece.squares, self.question.rows.mixing
+        piece, variables, members = self.reader.read(table)
+        squares, mixing = piece.squares, self.reader.rows.mixing
         own, sums = piece.totals(piece.weights, variables), {}
         if self.fitted:
             leverage = Leverage.of(squares, *piece.leverage_totals(), *self.fitted)
@@ -194,12 +194,12 @@ class RowFigures(SummedFigures):
     @cached_property
     def _residuals(self) -> _RowResiduals:
         method, mixing = self.method, self.factored[1]
-        recipe, count = method.recipe, mixing.shape[1]
+        plan, count = method.plan, mixing.shape[1]
         fitted = None
         if method.steps and not method.classic:
-            fitted = method.root, (*method.sums["leverage"], recipe.design.squares.centre_shares)
-        direct = count <= (_MOST_DIRECT if is_direct(count, recipe.scale.rows) else _ALWAYS_DIRECT)
-        return _RowResiduals(self.question, fitted, self.fit(mixing)[0] if direct else None)
+            fitted = method.root, (*method.sums["leverage"], plan.design.squares.centre_shares)
+        direct = count <= (_MOST_DIRECT if is_direct(count, plan.scale.rows) else _ALWAYS_DIRECT)
+        return _RowResiduals(self.reader, fitted, self.fit(mixing)[0] if direct else None)
 
     @cached_property
     def _found(self) -> dict[str, Any]:
@@ -236,9 +236,9 @@ class RowFigures(SummedFigures):
         if self._residuals.beta is None:
             mixed = self.factored[1] @ coefficients
             coefficients = np.vstack([mixed, -self.fit(mixed)[0]])
-        return _RemoteError(self.method.source, self, coefficients, _row_covariance)
+        return _RemoteComponent(self.method.source, self, coefficients, _row_covariance)
 
 
-def _row_covariance(one: _RemoteError, other: _RemoteError) -> Vector:
+def _row_covariance(one: _RemoteComponent, other: _RemoteComponent) -> Vector:
     products = one.figures.variation_with(other.figures)
     return np.asarray(products.mixed(one.mixing, other.mixing).covariance())

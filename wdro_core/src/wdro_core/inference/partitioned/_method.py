@@ -12,29 +12,31 @@ from wdro_core.inference._estimate import CONFIDENCE
 from wdro_core.inference._leverage import leverage_centres
 from wdro_core.inference._linearisation import Linearisation, WeightSums
 from wdro_core.inference._shift._imbalance import column_sums
-from wdro_core.inference.partitioned._pieces import PartitionedStep, Piece, Recipe
+from wdro_core.inference.partitioned._slices import PartitionedStep, RowSlice, SlicePlan
 from wdro_core.inference.partitioned._table import PartitionedTable
 from wdro_core.numerics.gram import weighted_gram
 from wdro_core.tables import Table
 
 
-def _shared_sums(recipe: Recipe, table: Table) -> dict[str, Any]:
+def _shared_sums(plan: SlicePlan, table: Table) -> dict[str, Any]:
     """Return what all statistics need of a partition that went through a step."""
-    piece, scale = Piece(recipe, table), recipe.scale
+    piece, scale = RowSlice(plan, table), plan.scale
     assert piece.step is not None
-    sums = {"step": piece.step.sums(piece.variation, classic=recipe.classic)}
-    if clustered := recipe.design.has_clusters:
+    sums = {"step": piece.step.sums(piece.variation, classic=plan.classic)}
+    if clustered := plan.design.has_clusters:
         sums["explained"] = piece.explained
-    if recipe.classic:
+    if plan.classic:
         return sums
     columns, units = piece.regressors, piece.leverage_totals()
-    start, end = recipe.base.weights(table) / scale.design_total, piece.weights / scale.total
+    start, end = plan.base.weights(table) / scale.design_total, piece.weights / scale.total
     return sums | {
         "gram": weighted_gram(columns, piece.shares, columns),
         "leverage": units if clustered else leverage_centres(piece.squares, *units),
         "columns": column_sums(columns, start, end),
         "chance": piece.variation(start, sparse.hstack([columns, piece.ones], format="csr")),
-        "gauged": tuple(weighted_gram(piece.gauges, end, each) for each in (columns, piece.ones)),
+        "instrument moments": tuple(
+            weighted_gram(piece.instruments, end, each) for each in (columns, piece.ones)
+        ),
     }
 
 
@@ -42,7 +44,7 @@ def _shared_sums(recipe: Recipe, table: Table) -> dict[str, Any]:
 class SummedLinearisation(Linearisation):
     """Its weights and steps have no rows. What they would be summed to is in `sums`."""
 
-    recipe: Recipe
+    plan: SlicePlan
     sums: dict[str, Any]
     make_figures: Callable[..., Any]
 
@@ -50,25 +52,23 @@ class SummedLinearisation(Linearisation):
     def read(
         cls,
         table: PartitionedTable,
-        recipe: Recipe,
+        plan: SlicePlan,
         step: PartitionedStep | None,
         make_figures: Callable[..., Any],
     ) -> Self:
-        design: Any = recipe.design
+        design: Any = plan.design
         sums: dict[str, Any] = {"gram": sparse.csr_array([[1.0]])}
         if step:
-            sums = table.total(
-                [recipe.names, design.names], partial(_shared_sums, recipe), recipe.checks
-            )
+            sums = table.total([plan.names, design.names], partial(_shared_sums, plan), plan.checks)
         steps = [step.summed(sums["step"], design.covariance)] if step else []
-        return cls(table, np.zeros(0), design, steps, recipe.classic, recipe, sums, make_figures)
+        return cls(table, np.zeros(0), design, steps, plan.classic, plan, sums, make_figures)
 
     def figures(self, statistic: Any, confidence: float = CONFIDENCE) -> Any:
         return self.make_figures(self, statistic, confidence)
 
     @cached_property
     def weight_sums(self) -> WeightSums:
-        return self.recipe.scale
+        return self.plan.scale
 
     @cached_property
     def gram(self) -> sparse.csr_array:
@@ -76,7 +76,7 @@ class SummedLinearisation(Linearisation):
 
     def _leverage_totals(self) -> Sequence[sparse.csr_array]:
         """Those of the clusters. Rows find their own leverage, on the workers."""
-        return self.sums["leverage"] if self.recipe.design.has_clusters else ()
+        return self.sums["leverage"] if self.plan.design.has_clusters else ()
 
     @cached_property
     def explained(self) -> sparse.csr_array:

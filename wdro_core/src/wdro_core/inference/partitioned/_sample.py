@@ -16,19 +16,19 @@ from wdro_core.inference._linearisation import WeightSums
 from wdro_core.inference._linearised_sample import NO_DESIGN, LinearisedSample
 from wdro_core.inference._statistic import Statistic, quotient
 from wdro_core.inference._statistics import STATISTICS
-from wdro_core.inference.partitioned._cells import CellDomains, Cells
+from wdro_core.inference.partitioned._cells import CellDomains, CellTable
 from wdro_core.inference.partitioned._figures import RowFigures, SummedFigures, total_over
 from wdro_core.inference.partitioned._method import SummedLinearisation
 from wdro_core.inference.partitioned._passes import COLLECT, refuse
-from wdro_core.inference.partitioned._pieces import (
+from wdro_core.inference.partitioned._shift import SummedShiftModel
+from wdro_core.inference.partitioned._slices import (
     ImpliedWeights,
     NamedWeights,
     PartitionedStep,
-    Recipe,
+    SlicePlan,
     StepReader,
     WeightReader,
 )
-from wdro_core.inference.partitioned._shift import SummedShiftModel
 from wdro_core.inference.partitioned._table import PartitionedTable
 from wdro_core.inference.partitioned._tally import without_row_numbers
 from wdro_core.inference.partitioned._units import TalliedDesign
@@ -72,7 +72,7 @@ class DaskSample(LinearisedSample):
         return lines.estimate("mean", column, *arguments, **options)
 
     def total(self, column: Any, *arguments: Any, **options: Any) -> Any:
-        """Estimate a column's total. One with gaps is refused, unless `missing="zero"`."""
+        """Estimate a column's total. Missing values are refused, unless `missing="zero"`."""
         lines = self._lines({k: v for k, v in options.items() if k != "missing"}, None, column)
         return lines.estimate("total", column, *arguments, **options)
 
@@ -106,8 +106,8 @@ class DaskSample(LinearisedSample):
     def _step_reader(self) -> StepReader | None:
         return self._step.reader if self._step else None
 
-    def _cells(self, levels: tuple[Any, ...] = (), column: Any = None) -> Cells:
-        cells = Cells.read(self.table, self.base, self._step_reader, levels, column)
+    def _cells(self, levels: tuple[Any, ...] = (), column: Any = None) -> CellTable:
+        cells = CellTable.read(self.table, self.base, self._step_reader, levels, column)
         self._scale = self._scale or cells.scale
         return cells
 
@@ -129,14 +129,14 @@ class DaskSample(LinearisedSample):
 
     def _linearise(self, design: TalliedDesign, *, classic: bool) -> SummedLinearisation:
         kind = SummedFigures if design.has_clusters else RowFigures
-        recipe = Recipe(self.base, self._step_reader, design, self.scale(), classic)
-        return SummedLinearisation.read(self.table, recipe, self._step, kind)
+        plan = SlicePlan(self.base, self._step_reader, design, self.scale(), classic)
+        return SummedLinearisation.read(self.table, plan, self._step, kind)
 
 
 class _CellEstimator(Estimator):
     """Lets a statistic's own function read the cells, as it would read rows in memory."""
 
-    def __init__(self, sample: DaskSample, cells: Cells, slopes: Any) -> None:
+    def __init__(self, sample: DaskSample, cells: CellTable, slopes: Any) -> None:
         self.table, self._sample, self._cells, self._slopes = cells.table(), sample, cells, slopes
 
     @property
@@ -165,12 +165,12 @@ class _CellEstimator(Estimator):
 
 def _count_rows(chosen: Sequence[tuple[CellDomains, list[int]]]) -> int:
     figures = [domains.found["figures"] for domains, _ in chosen]
-    asked = [(each.question, which) for each, (_, which) in zip(figures, chosen, strict=True)]
+    asked = [(each.reader, which) for each, (_, which) in zip(figures, chosen, strict=True)]
     return int(total_over(figures, partial(_rows_in_any, asked)))
 
 
 def _rows_in_any(asked: Sequence[tuple[Any, list[int]]], table: Table) -> int:
-    hits = [question.read(table)[2][:, which].sum(axis=1) for question, which in asked]
+    hits = [reader.read(table)[2][:, which].sum(axis=1) for reader, which in asked]
     return int(np.count_nonzero(sum(hits)))
 
 

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from wdro_core.inference._shift._imbalance import Comparison, centred_variances
+from wdro_core.inference._shift._imbalance import TargetImbalance, centred_variances
 from wdro_core.inference._shift._model import ShiftModel
 from wdro_core.inference._shift._size import Evidence
-from wdro_core.inference._shift._spread import Residuals, part_sums, row_parts, squared_spread
+from wdro_core.inference._shift._spread import ResidualSpreads, part_sums, row_parts, squared_spread
 from wdro_core.inference.partitioned._figures import total_over
 from wdro_core.inference.partitioned._method import SummedLinearisation
-from wdro_core.inference.partitioned._pieces import Piece, Recipe
+from wdro_core.inference.partitioned._slices import RowSlice, SlicePlan
 from wdro_core.numerics import Vector
 from wdro_core.tables import Table
 
 
-class _SummedResiduals(Residuals):
+class _SummedSpreads(ResidualSpreads):
     method: SummedLinearisation
 
     def _sums(self, figures: Any) -> Any:
@@ -30,33 +30,33 @@ class _SummedResiduals(Residuals):
 
     def spread_of(self, parts: Sequence[Any]) -> float:
         """Absolute values do not follow from those of the terms, so this takes a pass."""
-        terms = [(figures.question, *fit) for figures, *fit in parts]
-        one_pass = partial(_part_sums, self.method.recipe, terms)
+        terms = [(figures.reader, *fit) for figures, *fit in parts]
+        one_pass = partial(_part_sums, self.method.plan, terms)
         return float(np.sqrt(squared_spread(*total_over([each[0] for each in parts], one_pass))))
 
 
-def _part_sums(recipe: Recipe, terms: Sequence[tuple[Any, ...]], table: Table) -> Vector:
+def _part_sums(plan: SlicePlan, terms: Sequence[tuple[Any, ...]], table: Table) -> Vector:
     parts = np.zeros((2, table.rows))
-    for question, mixed, beta, overfit in terms:
-        piece, variables, _ = question.read(table)
+    for reader, mixed, beta, overfit in terms:
+        piece, variables, _ = reader.read(table)
         parts += row_parts(piece.weights, variables @ mixed, piece.regressors @ beta, overfit)
-    return part_sums(parts, Piece(recipe, table).shares)
+    return part_sums(parts, RowSlice(plan, table).shares)
 
 
 class SummedShiftModel(ShiftModel):
     method: SummedLinearisation
 
     @cached_property
-    def residuals(self) -> Residuals:
-        return _SummedResiduals(self.method)
+    def residuals(self) -> ResidualSpreads:
+        return _SummedSpreads(self.method)
 
     def _target_evidence(self) -> tuple[Evidence, ...]:
         method, sums = self.method, self.method.sums
         if not method.steps:
             return ()
         # The covariance is that of the columns and of a last 1.
-        means, covariance = sums["columns"][0], method.recipe.design.covariance(sums["chance"])
+        means, covariance = sums["columns"][0], method.plan.design.covariance(sums["chance"])
         own, cross = covariance.diagonal(), covariance[[-1]].toarray()[0]
         chance = centred_variances(own[:-1], cross[:-1], own[-1], means)
-        comparison = Comparison(method, method.steps[0], method.derivatives[0])
-        return tuple(comparison.judged(sums["columns"], chance, [sums["gauged"]]))
+        comparison = TargetImbalance(method, method.steps[0], method.derivatives[0])
+        return tuple(comparison.judged(sums["columns"], chance, [sums["instrument moments"]]))

@@ -136,7 +136,7 @@ def _stamped(table: Table, groups: Sequence[Names]) -> tuple[int, ...]:
 def _hashed_cells(table: Table, name: Any) -> NDArray[np.uint64]:
     """Give equal cells equal numbers, whatever type a partition happens to store them in."""
     if table.is_numeric(name):
-        return np.fmin(table.numbers(name), np.inf).view(np.uint64)  # all gaps alike
+        return np.fmin(table.numbers(name), np.inf).view(np.uint64)  # every NaN alike
     try:
         categories = table.categories(name)
     except InputError:  # cells such as lists, which no estimate reads

@@ -68,14 +68,14 @@ class TalliedDesign:
         return units.take(self.tally.line_of_row(table))
 
     def covariance(self, found: Any) -> sparse.csr_array:
-        """Return the covariance of some columns, from the sum of each `Piece.variation`."""
+        """Return the covariance of some columns, from the sum of each `RowSlice.variation`."""
         if self.has_clusters:
             return self.squares.between(found, found)
         return CrossProducts.of(found).covariance()
 
 
 def _tally_units(groups: Names, sizes: Names, table: Table) -> Tally:
-    # Only here can a message give the row of a gap, or of a size that is no number.
+    # Only here can a message give the row of a missing value, or of a size that is no number.
     for name in groups:
         table.groups(name)
     for name in sizes:

@@ -127,21 +127,21 @@ class BalancingStep:
     def derivative(self, design: Design, *, classic: bool) -> Derivative:
         """R's survey has no convention for this step, so `classic` changes nothing here."""
         columns, theirs = self._matrix[0], self.incoming * self.groups.focus
-        loadings, gauges, regressors, grams = [], [], [], []
+        loadings, instruments, regressors, grams = [], [], [], []
         for group, part in self.parts.items():
             (calibration,), slopes = part.calibrations, np.zeros(len(theirs))
             slopes[calibration.rows] = calibration.population_size * (
                 CalibratedRows.read(calibration, part.weights, classic=False).slopes
             )
             loadings.append(_on_rows(part.weights - theirs, columns))
-            gauges.append(_on_rows(quotient(slopes, part.weights, 0), columns))
+            instruments.append(_on_rows(quotient(slopes, part.weights, 0), columns))
             regressors.append(_on_rows(self.groups.members[group].astype(float), columns))
             grams.append(weighted_gram(regressors[-1], slopes, regressors[-1]))
         fixed = [own for at, own in enumerate(self.groups.members) if at not in self.parts]
         regressors += [sparse.csr_array(own[:, None] * 1.0) for own in fixed]
         gram = sparse.block_diag(grams, format="csr")
 
-        def chance() -> Vector:
+        def miss_variances() -> Vector:
             """Both a group's means and those in focus vary, and they may share rows."""
             dense, variances = columns.toarray(), []
             for group in self.parts:
@@ -155,10 +155,10 @@ class BalancingStep:
 
         return Derivative(
             loadings=sparse.hstack(loadings, format="csr"),
-            gauges=sparse.hstack(gauges, format="csr"),
+            instruments=sparse.hstack(instruments, format="csr"),
             coefficients=least_norm_solver(gram, gram.diagonal()),
             regressors=sparse.hstack(regressors, format="csr"),
-            chance=chance,
+            miss_variances=miss_variances,
         )
 
     def replay(self, design: Design) -> Replay:

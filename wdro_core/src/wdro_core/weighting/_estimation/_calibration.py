@@ -37,9 +37,9 @@ class Calibration:
     """The weighting of one population: the whole table, or one group under `by`.
 
     Its m columns are the intercept, one for each number of each target, and last one for each
-    share of rows with gaps that was held. Numeric ones are standardised, gaps are filled from the
-    target, and rows that share a weight share the average of their columns. Levels of several
-    margins are redundant together.
+    share of missing values that was held. Numeric ones are standardised, missing values are filled
+    from the target, and rows that share a weight share the average of their columns. Levels of
+    several margins are redundant together.
     """
 
     _sample: EncodedSample
@@ -130,7 +130,8 @@ class Calibration:
 
     def gram(self, columns: sparse.csr_array, weights: Vector) -> sparse.csr_array:
         """Return X′ diag(weights) X, given `columns`. Counting coded rows is many times quicker."""
-        (aims, mixing), blocks = self._stated, self._blocks
+        aims, mixing = self._stated
+        blocks: list[Any] = self._blocks
         if mixing is not None or not isinstance(blocks[0], CodedBlock):
             return weighted_gram(columns, weights, columns)
         pieces = zip(blocks, by_block(blocks, weights), strict=True)
@@ -144,7 +145,7 @@ class Calibration:
     def estimated_shares(self) -> Codes:
         """Return the columns whose wanted mean is an estimate: their own mean in the sample.
 
-        Each marks some rows with gaps, less its regression on the exact targets that their share
+        Each marks some missing values, less its regression on the exact targets that their share
         was free to follow. Where those targets decide the share, the column is 0.
         """
         return np.flatnonzero(self._stated[0].is_held)
@@ -152,7 +153,7 @@ class Calibration:
     def share_weights(self) -> Vector:
         """Return the weights, summing to 1, of each of those means: `rows` × `estimated_shares`.
 
-        They are the base weights, raked to the targets that have fewer gaps.
+        They are the base weights, raked to the targets that have fewer missing values.
         """
         aims, fit = self._stated[0], self._fit
         owners = aims.owner[aims.is_held]
@@ -234,7 +235,7 @@ class Calibration:
     def recalibrate(self, factors: Vector) -> Vector:
         """Return the weights of `rows` if each counted `factors` times, bounds included.
 
-        The shares of the rows with gaps are estimated anew.
+        The shares of the missing values are estimated anew.
         """
         fit, groups = self._fit, self._sample.groups
         growth = float(np.average(factors, weights=self.base_weights)) if self._size_varies else 1
@@ -323,7 +324,7 @@ class Calibration:
         return self.mixing_over(None) if self._whole_mixing is None else self._whole_mixing
 
     def mixing_over(self, blocks: Blocks | None) -> Any:
-        """Map the plan's columns to these, which stay right when the gaps' shares move."""
+        """Map the plan's columns to these, which stay right when the missing shares move."""
         fit, (aims, mixing) = self._fit, self._stated
         layout, means = fit.layout, fit.optimum.means
         if mixing is None:

@@ -3,7 +3,7 @@
 Let row i count (1 + δᵢ) times. Differentiating the optimality conditions of the weighting problem
 shows that the total of y moves by Σ δᵢ wᵢ (yᵢ − xᵢ′β), with β = (X′SX + C)⁺ X′Sy. X holds the
 targets' columns, S the slope of each weight in its multiplier, and C the inverse curvature of the
-losses: 0 for exact targets, where this is Deville and Särndal's regression residual.
+losses: 0 for exact targets, where this is Deville and Särndal's (1992) regression residual.
 
 An interval target has a kink, so its derivative misleads: it is exact in one sample and absent in
 the next. Such a column is regressed out as if exact, and then gets back the share of its own

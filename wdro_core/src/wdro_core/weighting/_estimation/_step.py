@@ -105,10 +105,10 @@ class CalibrationStep:
             return np.asarray(errors.jacobian.T @ on_aims if errors else on_aims[:0])
 
         softness = [p.effective_softness() * (size / sizes.sum()) for p, size in zip(parts, sizes)]  # noqa: B905
-        loadings, gauges, regressors = row_matrices(parts, len(self.weights))
+        loadings, instruments, regressors = row_matrices(parts, len(self.weights))
         return Derivative(
             loadings=loadings,
-            gauges=gauges,
+            instruments=instruments,
             coefficients=coefficients,
             regressors=regressors,
             softness=sparse.block_diag(softness, format="csr"),
@@ -151,13 +151,15 @@ class CalibrationStep:
 
 
 def row_matrices(parts: Sequence[CalibratedRows], length: int) -> list[sparse.csr_array]:
-    """Return the loadings, gauges and regressors of a `Derivative`, for a table of this length."""
+    """Return the loadings, instruments and regressors of a `Derivative`, for so many rows."""
     rows = [part.calibration.rows for part in parts]
-    by_kind = zip(*((*_loadings_and_gauges(part), part.columns) for part in parts), strict=True)
+    by_kind = zip(
+        *((*_loadings_and_instruments(part), part.columns) for part in parts), strict=True
+    )
     return [placed(blocks, rows, length) for blocks in by_kind]
 
 
-def _loadings_and_gauges(part: CalibratedRows) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _loadings_and_instruments(part: CalibratedRows) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Both scale the rows of X and add a last column, for the size, so they share their indices."""
     calibration, columns, size = part.calibration, part.columns, part.calibration.population_size
     columns.sum_duplicates()  # sorted once, for the regressors too
@@ -165,16 +167,16 @@ def _loadings_and_gauges(part: CalibratedRows) -> tuple[sparse.csr_array, sparse
     entries = np.insert(columns.data, ends, 1), np.insert(columns.indices, ends, width)
     starts = columns.indptr + np.arange(rows + 1, dtype=ends.dtype)
     wide = sparse.csr_array((*entries, starts), (rows, width + 1))
-    loadings, gauges = (
+    loadings, instruments = (
         scaled_rows(part.weights, wide),
         scaled_rows(quotient(part.slopes, part.weights, 0), wide),
     )
     last = wide.indptr[1:] - 1
     loadings.data[last] = calibration.base_weights * size / calibration.base_sum
-    gauges.data[last] = 1
+    instruments.data[last] = 1
     if len(held := calibration.estimated_shares()):
         shares = calibration.share_weights() * columns[:, held].toarray()
         aims = sparse.csr_array(shares) @ calibration.share_effects()
         aims.resize(wide.shape)
         loadings -= size * aims
-    return loadings, gauges
+    return loadings, instruments

@@ -25,6 +25,7 @@ from wdro_core.weighting._solver._coded import CodedBlock
 from wdro_core.weighting._solver._dual import DualProblem, run_dual
 
 _MILD_TILT = 60.0  # up to this range of scores, a tilt can be multiplied into the reference weights
+_PROJECTING = 1e-30  # with so short a step, a prox only projects on its domain
 _PATIENCE = 60  # Newton steps without progress; a steep tilt starts far from its solution
 
 
@@ -110,7 +111,7 @@ class Reweighting:
             weights = blocks[0].row_weights(optimum.query)
             radius = self._component.value(weights)
             if not np.isfinite(radius):  # meeting the targets exactly left its domain, just
-                radius = self._component.value(checked_prox(self._component, weights, 1e-30))
+                radius = self._component.value(checked_prox(self._component, weights, _PROJECTING))
             return Tilt(steepness, float(weights @ values), float(radius), weights, optimum.y)
         factorises = distance.factorises and not problem.bounds.given
         if factorises and isinstance(blocks[0], CodedBlock) and np.ptp(scores) < _MILD_TILT:

@@ -63,10 +63,10 @@ class StepRows(Protocol):
     def weights(self) -> Vector: ...
 
     def matrices(self, *, classic: bool) -> Sequence[sparse.csr_array]:
-        """Return the loadings, the gauges and the regressors of the step's `Derivative`."""
+        """Return the loadings, the instruments and the regressors of the step's `Derivative`."""
 
     def sums(self, variation: Callable[[Vector, sparse.csr_array], Any], *, classic: bool) -> Any:
-        """Return what the step's coefficients need. `variation` is `Piece.variation`."""
+        """Return what the step's coefficients need. `variation` is `RowSlice.variation`."""
 
 
 class StepReader(Protocol):
@@ -95,8 +95,8 @@ class PartitionedStep(Protocol):
 
 
 @attrs.frozen(eq=False)
-class Recipe:
-    """All that makes a `Piece` of a partition."""
+class SlicePlan:
+    """All that makes a `RowSlice` of a partition."""
 
     base: WeightReader
     step: StepReader | None
@@ -114,21 +114,21 @@ class Recipe:
 
 
 @attrs.frozen(eq=False, slots=False)
-class Piece:
-    recipe: Recipe
+class RowSlice:
+    plan: SlicePlan
     table: Table
 
     @cached_property
     def step(self) -> StepRows | None:
-        return self.recipe.step.read(self.table) if self.recipe.step else None
+        return self.plan.step.read(self.table) if self.plan.step else None
 
     @cached_property
     def weights(self) -> Vector:
-        return self.step.weights if self.step else self.recipe.base.weights(self.table)
+        return self.step.weights if self.step else self.plan.base.weights(self.table)
 
     @cached_property
     def shares(self) -> Vector:
-        return np.abs(self.weights) / self.recipe.scale.absolute
+        return np.abs(self.weights) / self.plan.scale.absolute
 
     @cached_property
     def ones(self) -> sparse.csr_array:
@@ -137,11 +137,11 @@ class Piece:
     @cached_property
     def _matrices(self) -> Sequence[sparse.csr_array]:
         if self.step:
-            return self.step.matrices(classic=self.recipe.classic)
+            return self.step.matrices(classic=self.plan.classic)
         return (*[sparse.csr_array((self.table.rows, 0))] * 2, self.ones)
 
     @property
-    def gauges(self) -> sparse.csr_array:
+    def instruments(self) -> sparse.csr_array:
         return self._matrices[1]
 
     @property
@@ -154,12 +154,12 @@ class Piece:
 
     @cached_property
     def _units(self) -> Codes:
-        return self.recipe.design.unit_of_row(self.table)
+        return self.plan.design.unit_of_row(self.table)
 
     @cached_property
     def squares(self) -> SumOfSquares:
         """Where rows are the units: these rows' part in the design's."""
-        whole = self.recipe.design.squares
+        whole = self.plan.design.squares
         averaging = whole.averaging @ one_per_row(self._units, len(whole.factors)).T
         return SumOfSquares(
             whole.factors[self._units], whole.centre_of_unit[self._units], averaging
@@ -167,11 +167,11 @@ class Piece:
 
     def by_line(self, weights: Vector, columns: sparse.csr_array) -> sparse.csr_array:
         """Add up within clusters, or else within strata."""
-        return summed(self._units, len(self.recipe.design.squares.factors), weights, columns)
+        return summed(self._units, len(self.plan.design.squares.factors), weights, columns)
 
     def totals(self, weights: Vector, columns: sparse.csr_array) -> sparse.csr_array:
         """Return this partition's part in the totals of all clusters, or else its rows'."""
-        clustered = self.recipe.design.has_clusters
+        clustered = self.plan.design.has_clusters
         return self.by_line(weights, columns) if clustered else scaled_rows(weights, columns)
 
     def leverage_totals(self) -> tuple[sparse.csr_array, sparse.csr_array]:
@@ -180,5 +180,5 @@ class Piece:
     def variation(self, weights: Vector, columns: sparse.csr_array) -> Any:
         """Return what this partition adds to the argument of `TalliedDesign.covariance`."""
         totals = self.totals(weights, columns)
-        clustered = self.recipe.design.has_clusters
+        clustered = self.plan.design.has_clusters
         return totals if clustered else self.squares.cross_sums(totals, totals)
