@@ -9,15 +9,10 @@ import pyarrow as pa
 import pytest
 from reference import schools
 from scipy.special import rel_entr
+from weighting_cases import STYPE, Ball, Exact, absolute, box, on_shares
 from workloads import panel, paper
 
 from wdro_core import ConvergenceError, InfeasibleError, InputError, select, weigh
-
-STYPE = {"E": 4421, "H": 755, "M": 1018}
-
-
-def on_shares(shares, **more):
-    return [{"column": name, "shares": wanted, **more} for name, wanted in shares.items()]
 
 
 def counts_of(table, rows, column, levels):
@@ -31,29 +26,8 @@ def divergence(table, rows, shares):
     )
 
 
-class ProxOnlyAbsolute:
-    """Σ |f − fdes|, with the one required hook."""
-
-    def __init__(self, fdes):
-        self.fdes = np.asarray(fdes)
-
-    def prox(self, f, lam):
-        return f - np.clip(f - self.fdes, -lam, lam)
-
-
-class ProxOnlyBox:
-    def __init__(self, fdes):
-        self.fdes = np.asarray(fdes)
-
-    def prox(self, f, lam):
-        return np.clip(f, self.fdes - 0.15, self.fdes + 0.15)
-
-
-class ProxOnlyDistance:
+class ProxOnlyDistance(Exact):
     """‖f − fdes‖, which is no sum over levels."""
-
-    def __init__(self, fdes):
-        self.fdes = np.asarray(fdes)
 
     def prox(self, f, lam):
         return f - (f - self.fdes) * lam / max(np.linalg.norm(f - self.fdes), lam)
@@ -62,16 +36,6 @@ class ProxOnlyDistance:
 class Distance(ProxOnlyDistance):
     def value(self, f):
         return np.linalg.norm(f - self.fdes)
-
-
-class Ball:
-    """A hard loss whose domain is no box."""
-
-    def __init__(self, fdes):
-        self.fdes = np.asarray(fdes)
-
-    def prox(self, f, lam):
-        return self.fdes + (f - self.fdes) * 0.05 / max(np.linalg.norm(f - self.fdes), 0.05)
 
 
 def within(width):
@@ -87,8 +51,8 @@ LOSSES = {
     "squares": ("least-squares", lambda f, wanted: ((f - wanted) ** 2).sum(1) / 2),
     "interval": ({"name": "inequality", "lower": -0.15, "upper": 0.15}, within(0.15)),
     "equality": ("equality", within(0)),
-    "absolute": (ProxOnlyAbsolute, lambda f, wanted: np.abs(f - wanted).sum(1)),
-    "box": (ProxOnlyBox, within(0.15)),
+    "absolute": (absolute(1), lambda f, wanted: np.abs(f - wanted).sum(1)),
+    "box": (box(0.15), within(0.15)),
     "distance": (Distance, norm),
     "prox-distance": (ProxOnlyDistance, norm),
 }
@@ -160,7 +124,7 @@ def test_half_of_a_large_table_is_chosen_as_closely_as_counts_allow():
 
 
 def test_a_seed_repeats_the_choice_and_the_kind_of_table_does_not_matter():
-    table, targets = schools("apipop"), [{"column": "stype", "totals": STYPE}]
+    table, targets = schools("apipop"), [STYPE]
     first = select(table, targets, 50, seed=1).rows
     for same in (table, pl.from_pandas(table), pa.Table.from_pandas(table)):
         assert np.array_equal(select(same, targets, 50, seed=1).rows, first)
@@ -261,7 +225,7 @@ def test_a_conflict_among_many_distinct_rows_is_proved():
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        ({"column": "stype", "totals": STYPE}, r"stype E needs 35\.68\d+ rows, not a whole"),
+        (STYPE, r"stype E needs 35\.68\d+ rows, not a whole"),
         ({"column": "stype", "totals": {"E": 5, "H": 40, "M": 5}}, "H needs 40 rows but has 14"),
         ({"column": "api99", "mean": 2_000}, "can only lie between"),
         ({"column": "api99", "mean": 600.001}, "steps of 0.02; the nearest is 600"),
@@ -321,7 +285,7 @@ def test_a_selection_prints_its_balance_and_keeps_labels_as_text():
 
 @pytest.mark.parametrize("k", [1, 183])
 def test_one_row_or_all(k):
-    chosen = select(schools("apiclus1"), [{"column": "stype", "totals": STYPE}], k)
+    chosen = select(schools("apiclus1"), [STYPE], k)
     assert len(chosen.rows) == k
     assert chosen.optimal
 

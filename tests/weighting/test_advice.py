@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from reference import schools
+from weighting_cases import failure
 
 from wdro_core import InfeasibleError, InputError, select, weigh
 from wdro_core.weighting import targets_from
@@ -80,9 +81,8 @@ def test_every_suggested_fix_works_in_every_group(seed):
 @pytest.mark.parametrize("upper", [1.1, 1.13, 1.17, 1.2])
 def test_a_nearest_target_can_be_typed_back_as_printed(upper):
     table, options = schools("apiclus1"), {"ratio_bounds": (0.8, upper)}
-    with pytest.raises(InfeasibleError) as caught:
-        weigh(table, [{"column": "api99", "mean": 700}], **options)
-    mean = float(re.search(r"api99 = (\S+)", str(caught.value))[1])
+    error = failure(table, [{"column": "api99", "mean": 700}], **options)
+    mean = float(re.search(r"api99 = (\S+)", str(error))[1])
     result = weigh(table, [{"column": "api99", "mean": mean}], **options)
     assert result.balance[0].after == pytest.approx(mean, rel=1e-6)
     with pytest.raises(InfeasibleError):
@@ -91,9 +91,8 @@ def test_a_nearest_target_can_be_typed_back_as_printed(upper):
 
 def test_the_nearest_mean_of_a_selection_can_be_typed_back():
     table, quota = {"x": 1e6 + np.arange(30) % 4}, {"column": "x", "loss": "equality"}
-    with pytest.raises(InfeasibleError) as caught:
-        select(table, [quota | {"mean": 1e6 + 1.3}], 3)
-    mean = float(re.search(r"the nearest is ([\d.]+\d)", str(caught.value))[1])
+    error = failure(table, [quota | {"mean": 1e6 + 1.3}], 3, call=select)
+    mean = float(re.search(r"the nearest is ([\d.]+\d)", str(error))[1])
     assert table["x"][select(table, [quota | {"mean": mean}], 3).rows].sum() == 3e6 + 4
 
 

@@ -6,8 +6,9 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from weighting_cases import failure
 
-from wdro_core import InfeasibleError, weigh
+from wdro_core import weigh
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
@@ -128,9 +129,7 @@ def test_both_methods_find_the_optimum_or_say_what_would_work(convex, seed):
         assert max(dual.residual, admm.residual) < 1e-10
         assert dual.gap < 1e-8
         return
-    with pytest.raises(InfeasibleError) as caught:
-        weigh(table, targets, **options)
-    error = caught.value
+    error = failure(table, targets, **options)
     conflict = [target for target in targets if target["column"] in error.conflict]
     # Without the other targets, the gaps would be held at other shares.
     complete = table.notna().all(axis=None)

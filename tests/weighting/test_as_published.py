@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from reference import DATA
+from weighting_cases import failure
 
 from wdro_core import InfeasibleError, InputError, select, survey, weigh
 from wdro_core.weighting import targets_from
@@ -59,13 +60,12 @@ def assert_same(one, other, replicates=True):
 
 
 def nearest_of(table, targets, **options):
-    with pytest.raises(InfeasibleError) as caught:
-        weigh(table, targets, **options)
-    again = weigh(table, caught.value.nearest, **options)
+    error = failure(table, targets, **options)
+    again = weigh(table, error.nearest, **options)
     accepted = weigh(table, targets, on_infeasible="nearest", **options)
     assert again.status == "optimal"
     assert_allclose(again.weights, accepted.weights, atol=1e-3 * again.weights.mean())
-    return caught.value, again
+    return error, again
 
 
 def by_sex(shares):

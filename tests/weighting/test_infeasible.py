@@ -6,24 +6,17 @@ import numpy as np
 import pytest
 from reference import schools
 from scipy.optimize import linprog
+from weighting_cases import API99, STYPE, failure
 
-from wdro_core import InfeasibleError, weigh
+from wdro_core import weigh
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 TABLE = schools("apiclus1")
-STYPE = {"column": "stype", "totals": {"E": 4421, "H": 755, "M": 1018}}
-API99 = {"column": "api99", "total": 3914069}
 
 
 def yes(column, count):
     return {"column": column, "totals": {"Yes": count, "No": 6194 - count}}
-
-
-def failure(*arguments, **options):
-    with pytest.raises(InfeasibleError) as caught:
-        weigh(*arguments, **options)
-    return caught.value
 
 
 def linear_programme_can(lower, upper):

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from reference import schools
+from weighting_cases import STYPE
 
 from wdro_core import make_regularizer, weigh
 from wdro_core.convex import distance_from_prox
 
 TABLE = schools("apiclus1").assign(pair=lambda table: np.arange(len(table)) // 2)
-STYPE = {"column": "stype", "totals": {"E": 4421, "H": 755, "M": 1018}}
 SOFT = {"column": "api99", "mean": 650, "loss": {"name": "least-squares", "diag_weight": 0.02}}
 SPECS = {"kl": {}, "chi-square": {}, "logit": {"lower": 0.2, "upper": 3.0}}
 

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from reference import schools
+from weighting_cases import API99, STYPE
 
 from wdro_core import InputError, PluginError, weigh
 from wdro_core.tables import as_table
@@ -15,8 +16,6 @@ from wdro_core.tables import as_table
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 TABLE = schools("apiclus1")
-STYPE = {"column": "stype", "totals": {"E": 4421, "H": 755, "M": 1018}}
-API99 = {"column": "api99", "total": 3914069}
 GAPPY = TABLE.assign(
     stype=TABLE["stype"].where(TABLE.index % 9 > 0), api99=TABLE["api99"].where(TABLE.index % 7 > 0)
 )

@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
+from weighting_cases import Ball, Exact, absolute, failure
 
 from wdro_core import (
     ConvergenceError,
@@ -26,32 +27,7 @@ SHARES, MEANS = np.array([0.1, 0.2, 0.3, 0.4]), np.array([2.2, 1.9])
 PRIOR = RNG.dirichlet(np.full(N, 5.0))
 
 
-class Absolute:
-    """scale · ‖f − fdes‖₁, which has kinks."""
-
-    def __init__(self, fdes, scale=0.3):
-        self.fdes, self.scale = np.asarray(fdes), scale
-
-    def prox(self, f, lam):
-        return f - np.clip(f - self.fdes, -lam * self.scale, lam * self.scale)
-
-
-class Ball:
-    """Within 0.05 of fdes, which couples the entries."""
-
-    def __init__(self, fdes):
-        self.fdes = np.asarray(fdes)
-
-    def prox(self, f, lam):
-        return self.fdes + (f - self.fdes) / max(1, np.linalg.norm(f - self.fdes) / 0.05)
-
-
-class Exact:
-    def __init__(self, fdes):
-        self.fdes = np.asarray(fdes)
-
-    def prox(self, f, lam):
-        return self.fdes
+Absolute = absolute(0.3)
 
 
 class CappedRidge:
@@ -124,9 +100,8 @@ def test_third_party_components_mix_in_weigh():
     result = weigh(table, targets, regularizer=CappedRidge(1), same_within="home")
     np.testing.assert_allclose(np.bincount(LEVELS, result.weights), 800 * SHARES, rtol=1e-10)
     np.testing.assert_array_equal(result.weights[::2], result.weights[1::2])
-    with pytest.raises(InfeasibleError) as caught:
-        weigh(table, targets, ratio_bounds=(0.9, 1.1))
-    assert caught.value.conflict == ("level",)
+    error = failure(table, targets, ratio_bounds=(0.9, 1.1))
+    assert error.conflict == ("level",)
 
 
 def test_zero_regularizer_reaches_the_least_loss(convex):

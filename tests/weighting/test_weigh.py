@@ -7,19 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from reference import WEIGHTING_CASES, schools
+from weighting_cases import API99, STYPE, box, on_shares
 from workloads import panel, paper
 
 from wdro_core import InputError, make_regularizer, weigh
 from wdro_core.weighting import targets_from
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-
-STYPE = {"column": "stype", "totals": {"E": 4421, "H": 755, "M": 1018}}
-API99 = {"column": "api99", "total": 3914069}
-
-
-def as_targets(shares, **more):
-    return [{"column": name, "shares": wanted, **more} for name, wanted in shares.items()]
 
 
 def proportional_fitting(table, shares, base=1.0):
@@ -43,15 +37,15 @@ def test_weights_match_r(case, method, tolerance):
 @pytest.mark.parametrize(("method", "tolerance"), [("auto", 1e-9), ("admm", 1e-5)])
 def test_paper_matches_proportional_fitting(method, tolerance):
     table, shares = paper()
-    result = weigh(table, as_targets(shares), method=method)
+    result = weigh(table, on_shares(shares), method=method)
     np.testing.assert_allclose(result.weights, proportional_fitting(table, shares), rtol=tolerance)
     assert result.iterations <= (7 if method == "auto" else 150)
 
 
 def test_newtons_method_agrees_with_the_sweeps_that_it_stands_in_for():
     table, shares = paper()
-    swept = weigh(table, as_targets(shares))
-    newton = weigh(table, as_targets(shares), ratio_bounds=(0, 1000))
+    swept = weigh(table, on_shares(shares))
+    newton = weigh(table, on_shares(shares), ratio_bounds=(0, 1000))
     np.testing.assert_allclose(swept.weights, newton.weights, rtol=1e-10)
     assert 1 == swept.iterations < newton.iterations <= 7
 
@@ -60,7 +54,7 @@ def test_a_cell_may_hold_more_rows_than_a_short_count():
     codes = np.concatenate([np.zeros(70_000, int), np.arange(10_000)])
     table = {"a": codes % 300, "b": codes // 40}
     shares = {"a": dict.fromkeys(range(300), 1 / 300), "b": dict.fromkeys(range(250), 1 / 250)}
-    weights = weigh(table, as_targets(shares)).weights
+    weights = weigh(table, on_shares(shares)).weights
     np.testing.assert_allclose(np.bincount(table["a"], weights), 80_000 / 300)
 
 
@@ -72,12 +66,12 @@ def test_every_layout_gives_the_same_weights(columns, with_base, monkeypatch):
     base = np.random.default_rng(0).uniform(1, 3, len(table)) if with_base else None
     expected = proportional_fitting(table, shares, 1.0 if base is None else base)
     bounds = {"ratio_bounds": (0.7, 1.4) if columns == 2 else (0.55, 1.75)}
-    np.testing.assert_allclose(weigh(table, as_targets(shares), base).weights, expected, rtol=1e-9)
-    bounded = weigh(table, as_targets(shares), base, **bounds)
+    np.testing.assert_allclose(weigh(table, on_shares(shares), base).weights, expected, rtol=1e-9)
+    bounded = weigh(table, on_shares(shares), base, **bounds)
     assert bounded.rows_at_bound > 0
     # A loose bound on the weights keeps unequal base weights from being counted together.
     monkeypatch.setattr("wdro_core.weighting._sample.BLOCK_ROWS", 9000)
-    split = weigh(table, as_targets(shares), base, **bounds, weight_bounds=(0, 1e9))
+    split = weigh(table, on_shares(shares), base, **bounds, weight_bounds=(0, 1e9))
     np.testing.assert_allclose(split.weights, bounded.weights, rtol=1e-9)
 
 
@@ -101,7 +95,7 @@ def test_memory_stays_within_a_few_numbers_a_row():
     table, shares = panel(50_000)
     table = pd.concat([table] * 40, ignore_index=True)
     tracemalloc.start()
-    result = weigh(table, as_targets(shares))
+    result = weigh(table, on_shares(shares))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.residual < 1e-10
@@ -122,7 +116,7 @@ def test_kl_target_has_its_closed_form_in_any_order_and_unit(lam):
 
 def test_firm_soft_targets_on_many_margins_approach_raking():
     table, shares = paper()
-    result = weigh(table, as_targets(shares, loss="kl"), lam=1e-5)
+    result = weigh(table, on_shares(shares, loss="kl"), lam=1e-5)
     np.testing.assert_allclose(result.weights, proportional_fitting(table, shares), rtol=1e-4)
 
 
@@ -263,19 +257,11 @@ def test_labels_stay_text_in_html():
     assert "<b>" not in result._repr_html_()
 
 
-class Within5:
-    def __init__(self, fdes):
-        self.fdes = fdes
-
-    def prox(self, f, lam):
-        return np.clip(f, self.fdes - 5, self.fdes + 5)
-
-
 def test_standard_errors_do_not_depend_on_hooks_or_method():
     table, mean = schools("apistrat"), {"column": "api99", "mean": 640}
     interval = {"name": "inequality", "lower": -5, "upper": 5}
     ours, theirs = (
-        weigh(table, [STYPE, mean | {"loss": loss}], "pw") for loss in (interval, Within5)
+        weigh(table, [STYPE, mean | {"loss": loss}], "pw") for loss in (interval, box(5))
     )
     assert theirs.mean("api00").se == pytest.approx(ours.mean("api00").se, rel=1e-9)
     for loss in "equality", {"name": "least-squares", "diag_weight": 0.01}:

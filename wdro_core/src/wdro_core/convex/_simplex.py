@@ -192,7 +192,7 @@ class ProxTilts:
             last, weights = weights, moved(level)
             weights /= weights.sum()
             # Where r is straight, only the change over the step shows how far there is to go.
-            allowed = _LEFT_GRADIENT * step * np.ptp(scores) + _SETTLED / _LONG_STEP
+            allowed = _LEFT_GRADIENT * step * float(np.ptp(scores)) + _SETTLED / _LONG_STEP
             allowed = _LONG_STEP * _SETTLED if self.is_curved or not scores.any() else allowed
             if np.abs(weights - last).sum() <= allowed:
                 return weights, level

@@ -1,6 +1,6 @@
 """What a target is, whether from Python, a job or a sheet, and how rows count toward it."""
 
-from wdro_core.targets._collapsing import CollapsedCell, collapsed, describe_collapsed, level_counts
+from wdro_core.targets._collapsing import CollapsedCell, collapsed, describe_collapsed
 from wdro_core.targets._encoding import Encoded, encode
 from wdro_core.targets._families import (
     BLANK,
@@ -42,7 +42,6 @@ __all__ = [
     "distinct_columns",
     "encode",
     "find_families",
-    "level_counts",
     "parse_targets",
     "read_recodings",
     "resolve",

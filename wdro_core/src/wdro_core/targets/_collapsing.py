@@ -37,7 +37,7 @@ class CollapsedCell:
     group: Any = None
 
 
-def level_counts(encoded: Encoded) -> Codes:
+def _level_counts(encoded: Encoded) -> Codes:
     """Count the rows in each level of each target that is to be collapsed, in one array."""
     return np.concatenate(
         [encoded.counts(at) for at, t in enumerate(encoded.targets) if t.collapse]
@@ -45,15 +45,15 @@ def level_counts(encoded: Encoded) -> Codes:
 
 
 def collapsed(
-    targets: Sequence[Target], count: Callable[[], Codes], group: Any = None
+    targets: Sequence[Target], total: Callable[..., Any], group: Any = None
 ) -> tuple[tuple[Target, ...], list[CollapsedCell]]:
     """Return the targets with their small cells merged, and what was.
 
-    `count` gives the `level_counts` of all the rows. It is called only if they are needed.
+    `total` is as for `find_families`, and is called only if some target is to be collapsed.
     """
     if not any(target.collapse for target in targets):
         return tuple(targets), []
-    found, cells, counts = [], [], count()
+    found, cells, counts = [], [], total(_level_counts)
     for target in targets:
         own, counts = np.split(counts, [len(target.levels) * bool(target.collapse)])
         pools = _pools(target, own.tolist()) if target.collapse else []

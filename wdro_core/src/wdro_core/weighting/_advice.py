@@ -25,14 +25,14 @@ class GroupAttempt:
     group: Any
     specs: Sequence[Any]
     fit: Callable[[WeighOptions], CalibrationFit | Conflict]
-    conflict: Conflict | None
+    outcome: CalibrationFit | Conflict
 
 
 def infeasible(
     trials: Sequence[GroupAttempt], options: WeighOptions, grouped: dict[Any, Any] | None = None
 ) -> InfeasibleError:
     """Explain the first conflict. Under `by`, `grouped` has the targets of every group."""
-    failed = [(trial, trial.conflict) for trial in trials if trial.conflict]
+    failed = [(trial, trial.outcome) for trial in trials if isinstance(trial.outcome, Conflict)]
     first, conflict = failed[0]
     sentences = conflict.sentences()
     if others := [level_text(trial.group) for trial, _ in failed[1:]]:
@@ -76,7 +76,7 @@ def _working_bounds(trials: Sequence[GroupAttempt], options: WeighOptions) -> Bo
         for trial in trials:
             try:
                 trying = attrs.evolve(options, bounds=bounds)
-                outcome = trial.conflict if bounds is given else trial.fit(trying)
+                outcome = trial.outcome if bounds is given else trial.fit(trying)
             except WdroError:
                 return None  # the regularizer refuses such bounds, or cannot get that near them
             if isinstance(outcome, Conflict):

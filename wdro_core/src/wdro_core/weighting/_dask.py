@@ -24,7 +24,6 @@ from wdro_core.targets import (
     collapsed,
     describe_collapsed,
     describe_free,
-    level_counts,
     parse_targets,
 )
 from wdro_core.weighting._advice import GroupAttempt, infeasible
@@ -136,13 +135,12 @@ def weigh_partitions(
     if any(target.per is not None for target in targets):
         refuse('A target with "per"')
     reader, partitions = _partitions(start, targets)
-    targets, cells = collapsed(targets, partial(partitions.total, level_counts))
+    targets, cells = collapsed(targets, partitions.total)
     if cells:
         reader, partitions = _partitions(start, targets)
-    notes = [*describe_free(targets), *describe_collapsed(cells)]
-    if options.normalize:
-        options, note = normalized(options, [rows_and_size(partitions, population_size)])
-        notes += filter(None, [note])
+    sizes = [rows_and_size(partitions, population_size)] if options.normalize else []
+    options, scaled = normalized(options, sizes)
+    notes = [*describe_free(targets), *describe_collapsed(cells), *scaled]
     refit = partial(fit_rows, partitions, population_size)
     if isinstance(fit := refit(options), Conflict):
         raise infeasible([GroupAttempt(None, specs, refit, fit)], options)

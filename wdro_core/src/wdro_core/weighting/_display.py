@@ -24,10 +24,10 @@ class BalanceTable(tuple[BalanceRow, ...]):
         return BalanceTable(self[at] for at in _furthest(self, most))
 
     def as_text(self, sentences: Sequence[str] = ()) -> str:
-        return as_text(balance_cells(self), len(_FIGURES), sentences)
+        return as_text(_cells(self), len(_FIGURES), sentences)
 
     def as_html(self, sentences: Sequence[str] = ()) -> str:
-        return as_html(balance_cells(self), sentences)
+        return as_html(_cells(self), sentences)
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -36,7 +36,7 @@ class BalanceTable(tuple[BalanceRow, ...]):
         return self.as_html()
 
 
-def balance_cells(balance: Sequence[BalanceRow]) -> Cells:
+def _cells(balance: Sequence[BalanceRow]) -> Cells:
     """Return a header and a line for each row; or, of many, for those that were furthest off."""
     first = 0 if any(row.group is not None for row in balance) else 1
     cells = [["group", "column", "level", *_FIGURES]]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import attrs
 import numpy as np
 
-from wdro_core.convex import LINEAR, OPEN, Regularization, is_convex
+from wdro_core.convex import LINEAR, OPEN, Pair, Regularization, is_convex
 from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
@@ -93,23 +93,23 @@ class CalibrationFit:
         return with_deviations(rows, goals)
 
 
-@attrs.frozen(eq=False)
 class _Setting:
     """All of a problem but its demands."""
 
-    plan: BlockPlan
-    blocks: Blocks
-    before: Vector
-    regularization: Regularization
-    groups: Codes | None
-    options: WeighOptions
+    def __init__(self, rows: SampleRows, plan: BlockPlan, varies: bool, options: WeighOptions):
+        """`varies` says whether the base weights differ between rows."""
+        self.regularization = made = _regularization(rows, plan, options)
+        self.before = base_means(rows.base_blocks(plan), plan)
+        if varies or not isinstance(made.reference, str):
+            plan = attrs.evolve(plan, reference=made.reference)
+        self.blocks = rows.blocks(plan, for_admm=made.distance is None)
+        self.plan, self.groups, self.options = plan, rows.groups, options
 
     def pose(self, demands: Sequence[Demand]) -> Posed:
         options, regularization = self.options, self.regularization
         convex = is_convex(regularization.component)
         layout = lay_out(self.plan, demands, self.before, options.lam, holds_exactly=convex)
-        bounds = options.bounds.within(regularization.limits)
-        return Posed.of(self.blocks, layout, demands, bounds, orders_of(layout)[0])
+        return Posed.of(self.blocks, layout, demands, options.bounds.within(regularization.limits))
 
     def solve(self, posed: Posed) -> DualOptimum | None:
         if not posed.is_whole:
@@ -152,7 +152,7 @@ def fit_rows(
     base_sum = summary.base_sum * options.scale if rows.has_base else size
     plan = BlockPlan(places, size, summary.rows, base_sum, families=families, scale=options.scale)
     varies = summary.base_range[0] < summary.base_range[1]
-    setting = _setting(rows, plan, varies, options)
+    setting = _Setting(rows, plan, varies, options)
     notes = [*resolved.adjustments, *_notes(setting, asked, varies)]
 
     for posed in setting.attempts(asked):
@@ -199,17 +199,15 @@ def fit_rows(
     )
 
 
-def normalized(
-    options: WeighOptions, populations: Sequence[tuple[int, float]]
-) -> tuple[WeighOptions, str]:
-    """Scale the weights of populations with these rows and sizes to a mean of 1, and say so."""
-    rows, size = map(sum, zip(*populations, strict=True))
+def normalized(options: WeighOptions, sizes: Sequence[Pair]) -> tuple[WeighOptions, list[str]]:
+    """Scale populations with these `rows_and_size`, if any, to a mean weight of 1, and say so."""
+    rows, size = (sum(pair[side] for pair in sizes) for side in (0, 1))
     if math.isclose(rows, size) or not rows:
-        return options, ""
-    return attrs.evolve(options, scale=rows / size), (
+        return options, []
+    return attrs.evolve(options, scale=rows / size), [
         "The weights were scaled to a mean of 1, so estimated totals count weighted rows. "
         f"Multiply them by {size / rows:.7g} for the population of {size:.10g}."
-    )
+    ]
 
 
 def rows_and_size(rows: SampleRows, population_size: object) -> tuple[int, float]:
@@ -223,17 +221,6 @@ def _missing(rows: SampleRows, summary: RowSummary) -> dict[str, int]:
     pairs = zip(rows.targets, summary.missing.tolist(), strict=True)
     counts = {target.name: missing - spare * (target.per is not None) for target, missing in pairs}
     return {name: count for name, count in counts.items() if count}
-
-
-def _setting(
-    rows: SampleRows, plan: BlockPlan, base_varies: bool, options: WeighOptions
-) -> _Setting:
-    regularization = _regularization(rows, plan, options)
-    before = base_means(rows.base_blocks(plan), plan)
-    if base_varies or not isinstance(regularization.reference, str):
-        plan = attrs.evolve(plan, reference=regularization.reference)
-    blocks = rows.blocks(plan, for_admm=regularization.distance is None)
-    return _Setting(plan, blocks, before, regularization, rows.groups, options)
 
 
 def _notes(setting: _Setting, demands: Sequence[Demand], base_varies: bool) -> Iterator[str]:
@@ -254,9 +241,8 @@ def _regularization(rows: SampleRows, plan: BlockPlan, options: WeighOptions) ->
         # No weights exist, and a regularizer that takes the bounds would refuse them less usefully.
         return Regularization(None, LINEAR, "base", OPEN, ignores_prior=False)
     made = Regularization.of(options.regularizer, options.method, rows.prior, (lower, upper))
-    if isinstance(made.reference, np.ndarray) and (
-        made.reference.shape != (plan.rows,) or not made.reference.all()
-    ):
+    own = made.reference
+    if isinstance(own, np.ndarray) and (own.shape != (plan.rows,) or not own.all()):
         raise InputError(
             f"The regularizer's own prior must hold a positive number for each of the {plan.rows} "
             "rows being weighed. It is simpler to give the regularizer by name, with base_weight."

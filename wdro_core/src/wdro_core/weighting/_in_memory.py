@@ -15,13 +15,11 @@ from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import listed
 from wdro_core.tables import Columns, Table
 from wdro_core.targets import (
-    CollapsedCell,
     Target,
     collapsed,
     describe_collapsed,
     describe_free,
     encode,
-    level_counts,
     parse_targets,
     shared_unit,
 )
@@ -32,7 +30,6 @@ from wdro_core.weighting._estimation._calibration import Calibration
 from wdro_core.weighting._estimation._start import starting_sample
 from wdro_core.weighting._estimation._step import CalibrationStep
 from wdro_core.weighting._fit import (
-    CalibrationFit,
     WeighOptions,
     fit_rows,
     normalized,
@@ -68,28 +65,26 @@ def weigh_table(
     notes = [] if units is None else _check_units(table, units, same_within, by, base)
     if empty:
         notes.append(f"The population of {listed(empty)} is 0, so the rows there get no weight.")
-    samples, cells, sizes = {}, [], []
+    read, cells, sizes = {}, [], []
     for population, own_targets in parsed.items():
         with _in_group(population):
-            samples[population], merged = _read(table, own_targets, base, units, population)
+            sample = EncodedSample.read(table, own_targets, base, units, population.positions)
+            own_targets, merged = collapsed(own_targets, sample.encoded.total, population.group)
+            if merged:
+                sample = attrs.evolve(sample, encoded=encode(table, own_targets, sample.positions))
+            read[population] = rows = LocalRows(sample, options.bounds)
             cells += merged
             if options.normalize:
-                sizes.append(
-                    rows_and_size(LocalRows(samples[population], options.bounds), population.size)
-                )
-    notes += [*describe_free(chain(*parsed.values())), *describe_collapsed(cells)]
-    if options.normalize:
-        options, note = normalized(options, sizes)
-        notes += filter(None, [note])
+                sizes.append(rows_and_size(rows, population.size))
+    options, scaled = normalized(options, sizes)
+    notes += [*describe_free(chain(*parsed.values())), *describe_collapsed(cells), *scaled]
     fits, calibrations, trials, spread = [], [], [], Spread()
     weights = np.zeros(table.rows)
-    for population, sample in samples.items():
+    for population, rows in read.items():
+        sample, refit = rows.sample, partial(fit_rows, rows, population.size)
         with _in_group(population):
-            rows = LocalRows(sample, options.bounds)
-            fit = fit_rows(rows, population.size, options)
-        refit = partial(_fit_sample, sample, population.size)
-        conflict = fit if isinstance(fit, Conflict) else None
-        trials.append(GroupAttempt(population.group, population.specs, refit, conflict))
+            fit = refit(options)
+        trials.append(GroupAttempt(population.group, population.specs, refit, fit))
         if isinstance(fit, Conflict):
             continue
         own, own_spread = rows.weights(fit)
@@ -125,26 +120,6 @@ def _in_group(population: Subpopulation) -> Iterator[None]:
             error.restate(in_group(population.group), error)
             vars(error)["group"] = population.group
         raise
-
-
-def _read(
-    table: Table,
-    targets: Sequence[Target],
-    base: Vector | None,
-    units: Codes | None,
-    population: Subpopulation,
-) -> tuple[EncodedSample, list[CollapsedCell]]:
-    sample = EncodedSample.read(table, targets, base, units, population.positions)
-    targets, cells = collapsed(targets, partial(level_counts, sample.encoded), population.group)
-    if cells:
-        sample = attrs.evolve(sample, encoded=encode(table, targets, sample.positions))
-    return sample, cells
-
-
-def _fit_sample(
-    sample: EncodedSample, size: object, options: WeighOptions
-) -> CalibrationFit | Conflict:
-    return fit_rows(LocalRows(sample, options.bounds), size, options)
 
 
 def _check_units(

@@ -48,4 +48,5 @@ class LocalRows:
         for block in self._unmerged:
             spread += spread_of(block, fit.optimum.query, fit.plan.size, weights[done:])
             done += block.length
+        self._unmerged, self._merged = (), None  # under `by`, one group's blocks are held at a time
         return weights if self.groups is None else weights[self.groups], spread

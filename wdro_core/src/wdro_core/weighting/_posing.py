@@ -64,9 +64,8 @@ def orders_of(layout: TargetLayout) -> list[Stages]:
     # Rounding keeps equal shares in one stage, whatever order they were summed in.
     ranked = sorted(shares, key=lambda owner: round(shares[owner], 12))
     steps = np.diff([shares[owner] for owner in ranked]).round(12)
-    cuts = sorted(
-        at + 1 for at in np.argsort(-steps, kind="stable")[: _MAX_STAGES - 1] if steps[at]
-    )
+    largest = np.argsort(-steps, kind="stable")[: _MAX_STAGES - 1]
+    cuts = sorted(at + 1 for at in largest if steps[at])
     usual = [stage.tolist() for stage in np.split(np.array(ranked), cuts) if len(stage)]
     singly = [[owner] for owner in ranked]
     return [usual, *(order for order in (singly, singly[::-1]) if order != usual)]
@@ -101,8 +100,10 @@ class Posed:
         layout: TargetLayout,
         demands: Sequence[Demand],
         bounds: Bounds,
-        stages: Stages,
+        stages: Stages | None = None,
     ) -> Self:
+        stages = orders_of(layout)[0] if stages is None else stages
+
         def problem_of(pilot: Vector, active: Any = None) -> DualProblem:
             aims, mixing = layout.state(demands, pilot, active)
             return DualProblem(blocks, aims, bounds, mixing)
@@ -120,10 +121,8 @@ class Posed:
 
     def again(self, demands: Sequence[Demand] | None = None, bounds: Bounds | None = None) -> Self:
         """Pose it anew, pilots and all, with other demands or bounds."""
-        bounds = bounds or self.problem.bounds
-        return self.of(
-            self.problem.blocks, self.layout, demands or self.demands, bounds, self.stages
-        )
+        demands, bounds = demands or self.demands, bounds or self.problem.bounds
+        return self.of(self.problem.blocks, self.layout, demands, bounds, self.stages)
 
     def asking(self, demands: Sequence[Demand]) -> Self:
         """Change the demands, and keep the held shares as they are."""

@@ -27,11 +27,11 @@ from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._estimation._start import starting_sample
 from wdro_core.weighting._shared._columns import (
     as_names,
+    compared,
     left_out_sentence,
     nothing_shared,
     shared_covariates,
 )
-from wdro_core.weighting._shared._comparison import compared
 from wdro_core.weighting._shared._covariate import Covariate, Side
 from wdro_core.weighting._shared._matrix import CovariateMatrix
 from wdro_core.weighting._shared._reach import within_reach

@@ -54,9 +54,7 @@ class Reference:
         inside[rows] = 1
         figure: Any = sample.mean(values)
         if target.is_total:
-            whole: Any = sample.total(inside)
-            slopes = [(figure, whole.value), (whole, figure.value)]
-            figure = first_order(figure.value * whole.value, slopes)
+            figure = _product(figure, sample.total(inside))
         self._found[key] = figure
         return cast(Estimate, figure)
 
@@ -83,8 +81,7 @@ class Reference:
         whole = self._of(
             "size" if target.ignores_missing else (target.columns, "size"), size, group
         )
-        slopes = [(figure, whole.value), (whole, figure.value)]
-        return first_order(figure.value * whole.value, slopes)
+        return _product(figure, whole)
 
     def _of(self, key: Hashable, statistic: Any, group: Any, level: Any = None) -> Estimate:
         if key not in self._found:
@@ -95,3 +92,7 @@ class Reference:
         found = self._found[key]
         estimate: Estimate = found[label if len(label) > 1 else label[0]] if label else found
         return estimate
+
+
+def _product(one: Any, other: Any) -> Estimate:
+    return first_order(one.value * other.value, [(one, other.value), (other, one.value)])

@@ -24,7 +24,7 @@ from wdro_core.weighting._reweighting._questions import (
     find_sensitivity,
 )
 from wdro_core.weighting._reweighting._tilts import Reweighting
-from wdro_core.weighting._shared._comparison import compared
+from wdro_core.weighting._shared._columns import compared
 from wdro_core.weighting._shared._covariate import Side
 
 

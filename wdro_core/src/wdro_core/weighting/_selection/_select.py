@@ -22,7 +22,6 @@ from wdro_core.targets import (
     describe_free,
     encode,
     find_families,
-    level_counts,
     parse_targets,
     resolve,
 )
@@ -30,7 +29,7 @@ from wdro_core.weighting._diagnostics import BalanceRow, far_from_aim, goal_rows
 from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._layout import Demand
 from wdro_core.weighting._local import LocalRows
-from wdro_core.weighting._posing import Posed, base_means, lay_out, orders_of
+from wdro_core.weighting._posing import Posed, base_means, lay_out
 from wdro_core.weighting._sample import BlockPlan, EncodedSample
 from wdro_core.weighting._selection._levels import LevelTerm, SeparableLevelTerm
 from wdro_core.weighting._selection._programs import (
@@ -131,7 +130,7 @@ def select(
             f"select chooses rows one by one, so it cannot meet the target on {units[0]}. Select "
             "from a table with a row for each household."
         )
-    parsed, cells = collapsed(parsed, lambda: level_counts(encode(source, parsed)))
+    parsed, cells = collapsed(parsed, lambda count: count(encode(source, parsed)))
     resolved = resolve(parsed, population_size, fallback_size=np.nan)
     goals, encoded = resolved.goals, encode(source, parsed)
     terms = [_term(goal, data, k) for goal, data in zip(goals, encoded.columns, strict=True)]
@@ -206,7 +205,7 @@ def _missing_shares(
     blocks = rows.base_blocks(plan)
     layout = lay_out(plan, demands, base_means(blocks, plan), lam=1.0)
     try:
-        pilot = Posed.of(blocks, layout, demands, Bounds(), orders_of(layout)[0]).pilot
+        pilot = Posed.of(blocks, layout, demands, Bounds()).pilot
     except ConvergenceError:
         pilot = layout.before  # soft targets at the very edge of reach are no reason to fail
     return {owner: float(pilot[layout.places[owner].missing]) for owner in layout.missing_shares}

@@ -1,15 +1,17 @@
 """Finds the columns that two tables share, and whether each holds levels or amounts."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from wdro_core.errors import InputError
+from wdro_core.inference import WeightedSample
 from wdro_core.numerics import Codes, Vector
 from wdro_core.phrases import did_you_mean, listed
 from wdro_core.tables import Columns, Table, fold
+from wdro_core.weighting._display import BalanceTable
 from wdro_core.weighting._shared._covariate import BY_CHANCE, Covariate, Side
 
 FEW_LEVELS = 10
@@ -59,6 +61,29 @@ def shared_covariates(
         else:
             covariates.append(found)
     return covariates, left_out
+
+
+def compared(
+    result: WeightedSample,
+    columns: Columns | None,
+    population: object,
+    own: Side | None,
+    targets: Collection[Any],
+) -> BalanceTable:
+    """Compare a sample, before and after its last step, with a population, or else its `own`."""
+    theirs = own if population is None else Side.of_population(population)
+    if theirs is None:
+        raise InputError("Give the `population` to compare with: a table, or a `survey` of it.")
+    before = result.steps[-2].weights if len(result.steps) > 1 else result.design_weights
+    ours = Side(result.table, before)
+    covariates, left_out = shared_covariates(ours, theirs, columns)
+    if not covariates:
+        raise nothing_shared(ours, theirs, left_out)
+    return BalanceTable(
+        row
+        for each in covariates
+        for row in each.balance(before, result.weights, theirs.weights, each.name in targets)
+    )
 
 
 def nothing_shared(sample: Side, population: Side, left_out: Mapping[Any, str]) -> InputError:

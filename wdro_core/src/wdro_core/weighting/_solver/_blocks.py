@@ -5,7 +5,7 @@ to its bounds. A pass returns the weighted column sums and their derivative in y
 """
 
 import operator
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, reduce
 from typing import Any, Protocol, Self, TypeVar
@@ -97,7 +97,7 @@ class UnitRun:
         return cls(rows, units, clipped, slopes)
 
 
-class UnitBlock(ABC):
+class UnitBlock(RowBlock):
     """A block that lists its units."""
 
     units: WeightUnits
@@ -118,9 +118,6 @@ class UnitBlock(ABC):
     @abstractmethod
     def runs(self, query: Query) -> Iterator[UnitRun]:
         """Evaluate the units in order, a few at a time."""
-
-    @abstractmethod
-    def moments(self, query: Query, hessian: bool) -> Moments: ...
 
     def row_weights(self, query: Query) -> Vector:
         """Return the weight of the rows of each unit."""

@@ -129,9 +129,8 @@ def run_dual(
         best = min(best, point, key=lambda found: (found.residual > ROUNDING_FLOOR, found.error))
         if progress:
             progress(iteration, point.residual)
-        milestone, waited = (
-            (point.error, 0) if point.error < milestone / 2 else (milestone, waited + 1)
-        )
+        waited = 0 if point.error < milestone / 2 else waited + 1
+        milestone = milestone if waited else point.error
         if waited and iteration > 1 and _separates(problem, point.y):
             status = "infeasible"
             break
