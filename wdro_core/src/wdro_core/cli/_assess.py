@@ -1,15 +1,11 @@
 """`wdro assess`."""
 
-from importlib import import_module
 from typing import Any
 
 import click
 
 from wdro_core.cli import _options as shared
-from wdro_core.cli._errors import command_line, echo_json
-from wdro_core.cli._options import column, file, given, take_file
-from wdro_core.cli._streams import chatter_to_stderr
-from wdro_core.cli._text import plain, printable
+from wdro_core.cli._options import job_keys, option
 
 _PICKLES = (".pkl", ".pickle", ".joblib")
 
@@ -18,40 +14,41 @@ _PICKLES = (".pkl", ".pickle", ".joblib")
     epilog="The options from --encoding to --not-missing describe SAMPLE. For the population, "
     "write --population-encoding and so on."
 )
-@click.argument("sample", type=click.Path())
-@click.option("--label", metavar="COLUMN", required=True, help="The true labels or values.")
-@file("--model", "A model saved by wdro fit.")
-@file("--pickle", "A model saved by pickle or joblib. Loading runs its code: trust the file.")
-@column("--predictions", "The predictions, or one class's probabilities.", multiple=True)
-@click.option(
+@shared.sample
+@option("--label", "COLUMN", "The true labels or values.", required=True)
+@option("--model", "FILE", "A model saved by wdro fit.")
+@option(
+    "--pickle", "FILE", "A model saved by pickle or joblib. Loading runs its code: trust the file."
+)
+@option("--predictions", "COLUMN+", "The predictions, or one class's probabilities.")
+@option(
     "--class",
-    "classes",
-    metavar="LABEL",
-    multiple=True,
-    help="Each class, in the order of the probabilities; one column is the second's. Repeatable.",
+    "LABEL+",
+    "Each class, in the order of the probabilities; one column is the second's.",
+    key="classes",
 )
-@click.option(
-    "--metric",
-    metavar="NAME",
-    help="log-loss, brier, error-rate, accuracy, squared-error or absolute-error.",
+@option(
+    "--metric", "NAME", "log-loss, brier, error-rate, accuracy, squared-error or absolute-error."
 )
-@click.option(
+@option(
     "--feature",
-    "features",
-    metavar="COLUMN",
-    multiple=True,
-    help="A column that describes a row. Repeatable.  [default: the model's, or else all]",
+    "COLUMN+",
+    "A column that describes a row.",
+    "the model's, or else all",
+    key="features",
 )
-@column("--categorical", "A feature whose numbers are codes.", multiple=True)
-@column("--weight", "The rows' weights.")
-@column("--cluster", "Rows that are not independent, such as one patient's.")
-@file("--population", "Rows of the population that the model will meet. They need no labels.")
-@column("--population-weight", "The population table's own weights.")
-@click.option("--shift-size", type=float, help="The unseen shift to allow for.  [default: learnt]")
+@option("--categorical", "COLUMN+", "A feature whose numbers are codes.")
+@option("--weight", "COLUMN", "The rows' weights.")
+@option("--cluster", "COLUMN", "Rows that are not independent, such as one patient's.")
+@option(
+    "--population", "FILE", "Rows of the population that the model will meet. They need no labels."
+)
+@option("--population-weight", "COLUMN", "The population table's own weights.")
+@option("--shift-size", float, "The unseen shift to allow for.", "learnt")
 @shared.report
 @shared.min_rows
-@shared.reading()
-@shared.reading("population-")
+@shared.sample_reading
+@shared.reading("population")
 @shared.output
 def assess(overwrite: bool, as_json: bool, **options: Any) -> None:
     """Say how a model will do elsewhere, and where it is weak.
@@ -71,42 +68,8 @@ def assess(overwrite: bool, as_json: bool, **options: Any) -> None:
             "--model takes the JSON that wdro fit saves. Loading a pickle runs whatever code is in "
             "it, so pass it as --pickle, and only if you trust it."
         )
-    from wdro_core.config import AssessRequest, run_assessment
-    from wdro_core.outputs import check_outputs
+    from wdro_core.cli._execution import execute_assessment
+    from wdro_core.config import AssessRequest
 
-    files = take_file(options, "sample") | take_file(options, "population", "population_")
-    request = AssessRequest.read(files | given(options))
-    outputs = [request.report] if request.report else []
-    check_outputs(outputs, request.inputs, overwrite)
-    if request.report:
-        import_module("wdro_core.report")  # a missing extra should not wait for the work
-    with chatter_to_stderr():
-        assessment, notes = run_assessment(request)
-        findings = assessment.to_dict()
-        if request.report:
-            _write_report(request, assessment, notes, overwrite)
-    if as_json:
-        findings["notes"] += notes
-        echo_json(plain(findings | {"written": list(map(str, outputs))}))
-        return
-    ending = [*notes, *(f"Wrote {path}" for path in outputs)]
-    lines = [*repr(assessment).split("\n"), *[""] * bool(ending), *ending]
-    click.echo("\n".join(map(printable, lines)))
-
-
-def _write_report(request: Any, assessment: Any, notes: list[str], overwrite: bool) -> None:
-    from wdro_core.cli._provenance import provenance
-    from wdro_core.outputs import check_outputs, staged
-    from wdro_core.report import render_assessment
-
-    page = render_assessment(
-        assessment,
-        title=request.title,
-        notes=notes,
-        min_rows=request.min_rows,
-        recipe=command_line(),
-        provenance=provenance(request.seed, request.inputs),
-    )
-    with staged([request.report]) as drafts:
-        drafts[request.report].write_text(page, encoding="utf-8")
-        check_outputs([request.report], request.inputs, overwrite)  # a file may have appeared
+    shared_keys, own = job_keys(options)
+    execute_assessment(AssessRequest.read(shared_keys | own), overwrite, as_json)

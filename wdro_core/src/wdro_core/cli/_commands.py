@@ -1,5 +1,7 @@
 """The commands that do the work. Each one states a job, and all jobs run the same way."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +11,30 @@ from wdro_core.cli import _estimate_options as estimating
 from wdro_core.cli import _options as shared
 from wdro_core.cli._derived import EstimatingCommand, WeighingCommand, steps
 from wdro_core.cli._errors import command_line
-from wdro_core.cli._options import column, file, given, take_file, take_job, take_targets
+from wdro_core.cli._estimate_options import DESIGN, estimating_keys
+from wdro_core.cli._options import entry, job_keys, option, toml
 
 _OF_ANY_STEP = {"base_weight", "balance_on", "out", "weight_column", "replace_column"}
 
 
-def _execute(document: dict[str, Any], **how: Any) -> None:
-    from wdro_core.cli._execution import execute
-    from wdro_core.config import parse_job
+def _runs_its_job(state: Callable[[dict[str, Any]], dict[str, Any]]) -> Callable[..., None]:
+    """Make a command of a function that turns its options into a job."""
 
-    execute(parse_job(document, command_line()), **how)
+    @shared.output
+    @functools.wraps(state)
+    def command(
+        overwrite: bool, as_json: bool, scheduler: str | None = None, **options: Any
+    ) -> None:
+        from wdro_core.cli._execution import execute
+        from wdro_core.config import parse_job
+
+        execute(parse_job(state(options), command_line()), overwrite, as_json, scheduler)
+
+    return command
+
+
+def _last_step(job: dict[str, Any]) -> dict[str, Any] | None:
+    return next((job[name][0] for name in reversed(list(steps())) if name in job), None)
 
 
 @click.command()
@@ -42,40 +58,48 @@ def run(job: Path, **how: Any) -> None:
 
 
 @click.command(cls=WeighingCommand, epilog=shared.OTHER_FILES)
-@click.argument("sample", type=click.Path())
+@shared.sample
 @shared.targets
-@estimating.reference
-@file("--like", "A table of the population, to choose the targets from.")
-@column("--like-counts", "How many each of its rows stands for. For a sample, --like-weight.")
-@shared.entries("--columns", text="With --like, a column to use.  [default: all that are shared]")
-@column("--exclude", "With --like, a shared column to leave out.", multiple=True)
-@estimating.other_file("like-")
-@column("--base-weight", "The design weights to start from.")
-@shared.regularizer
-@click.option("--lam", type=float, help="The regularizer's strength against soft targets.")
-@shared.ratio_bounds
-@click.option("--weight-bounds", type=(float, float), metavar="LOW HIGH", help="Limit the weights.")
-@click.option("--allow-negative", is_flag=True, help="Allow negative weights.")
-@column("--same-within", "Rows of one household, or the like, share a weight.", multiple=True)
-@column("--by", "Weigh each group to its own targets.")
-@click.option(
-    "--on-infeasible",
-    type=click.Choice(["raise", "nearest"]),
-    help="Stop at targets that cannot be met, or meet the nearest that can.  [default: raise]",
+@option(
+    "--weight-is",
+    ["counts", "sample"],
+    "Whether the population table holds counts, or is a sample with its own error.",
 )
-@click.option("--collapse", type=int, metavar="ROWS", help="Merge levels with fewer rows.")
-@click.option("--normalize", is_flag=True, help="Scale the weights to a mean of 1.")
+@estimating.design("population")
+@option("--like", "FILE", "A table of the population, to choose the targets from.")
+@option(
+    "--like-counts", "COLUMN", "How many each of its rows stands for. For a sample, --like-weight."
+)
+@option("--columns", "COLUMN+", "With --like, a column to use.", "all that are shared", parse=entry)
+@option("--exclude", "COLUMN+", "With --like, a shared column to leave out.")
+@estimating.other_file("like")
+@option("--base-weight", "COLUMN", "The design weights to start from.")
+@shared.regularizer
+@option("--lam", float, "The regularizer's strength against soft targets.")
+@shared.ratio_bounds
+@option("--weight-bounds", (float, float), "Limit the weights.", metavar="LOW HIGH")
+@option("--allow-negative", bool, "Allow negative weights.")
+@option("--same-within", "COLUMN+", "Rows of one household, or the like, share a weight.")
+@option("--by", "COLUMN", "Weigh each group to its own targets.")
+@option(
+    "--on-infeasible",
+    ["raise", "nearest"],
+    "Stop at targets that cannot be met, or meet the nearest that can.",
+    "raise",
+)
+@option("--collapse", int, "Merge levels with fewer rows.", metavar="ROWS")
+@option("--normalize", bool, "Scale the weights to a mean of 1.")
 @shared.balance_on
 @estimating.estimates("--estimate-by")
-@file("--out", "Write the sample with its weights. A folder, if SAMPLE is one.")
+@option("--out", "FILE", "Write the sample with its weights. A folder, if SAMPLE is one.")
 @shared.weight_column
 @shared.replace_column
 @shared.report
 @shared.withholding
-@shared.reading()
+@shared.sample_reading
 @shared.scheduler
-@shared.output
-def weigh(scheduler: str | None, overwrite: bool, as_json: bool, **options: Any) -> None:
+@_runs_its_job
+def weigh(options: dict[str, Any]) -> dict[str, Any]:
     """Find weights that make a sample match its targets.
 
     SAMPLE is a CSV, TSV, Parquet, xlsx, SPSS or Stata file, or a folder of Parquet files.
@@ -96,32 +120,31 @@ def weigh(scheduler: str | None, overwrite: bool, as_json: bool, **options: Any)
           --mean income --report report.html
       wdro weigh sample.csv --like census.csv --exclude income --out weighted.csv
     """
-    job = take_job(options) | estimating.take_estimates(options, weighed=True)
-    reference = estimating.take_design(options, "population_")
-    step = take_targets(options) | estimating.take_other_file(options, "like") | given(options)
-    step |= {"population_design": reference} if reference else {}
-    if (taken := [name for name in steps() if name in job]) and step.keys() <= _OF_ANY_STEP:
-        job["design"] |= given({"weight": step.pop("base_weight", None)})
-        job[taken[-1]][0] |= step  # there is nothing to weigh to after it
-    else:
-        job["weigh"] = step
-    _execute(job, scheduler=scheduler, overwrite=overwrite, as_json=as_json)
+    job, step = estimating_keys(options, weighed=True)
+    if design := job.setdefault("design", {}):
+        estimate = job.setdefault("estimate", {})
+        if "fpc" in design and "later_stages" not in design:
+            estimate["fpc"] = design.pop("fpc")  # given there, it implies no base weights
+    if (last := _last_step(job)) is None or step.keys() - _OF_ANY_STEP:
+        return job | {"weigh": step}
+    if "base_weight" in step:
+        design["weight"] = step.pop("base_weight")
+    last |= step  # there is nothing to weigh to after it
+    return job
 
 
 @click.command(cls=EstimatingCommand)
-@click.argument("sample", type=click.Path())
-@column("--weight", "The rows' weights.")
-@estimating.estimates("--by", "--estimate-by")
-@click.option("--weight-column", metavar="NAME", help="The name of weights that a step makes.")
+@shared.sample
+@option("--weight", "COLUMN", "The rows' weights.", under=DESIGN)
+@estimating.estimates("--by --estimate-by")
+@option("--weight-column", "NAME", "The name of weights that a step makes.")
 @shared.replace_column
 @shared.report
 @shared.withholding
-@shared.reading()
+@shared.sample_reading
 @shared.scheduler
-@shared.output
-def estimate(
-    weight: str | None, scheduler: str | None, overwrite: bool, as_json: bool, **options: Any
-) -> None:
+@_runs_its_job
+def estimate(options: dict[str, Any]) -> dict[str, Any]:
     """Estimate from a file that already has weights.
 
     Each statistic can be repeated. Join several columns with commas. A condition, such as
@@ -135,41 +158,36 @@ def estimate(
       wdro estimate acs.csv --weight PWGTP --replicate-pattern 'PWGTP#' \\
           --replicate-method sdr --quantile PINCP --regress PINCP AGEP,SEX
     """
-    job = take_job(options) | estimating.take_estimates(options, weighed=False)
-    job["design"] |= given({"weight": weight})
-    if naming := given(options):
-        if not (taken := [name for name in steps() if name in job]):
-            raise click.UsageError("There are no new weights to name, without a step.")
-        job[taken[-1]][0] |= naming
-    _execute(job, scheduler=scheduler, overwrite=overwrite, as_json=as_json)
+    job, naming = estimating_keys(options, weighed=False)
+    if (last := _last_step(job)) is not None:
+        last |= naming
+    elif naming:
+        raise click.UsageError("There are no new weights to name, without a step.")
+    return job
 
 
 @click.command()
-@click.argument("sample", type=click.Path())
-@column("--weight", "The rows' weights.")
-@shared.entries(
-    "--question", "--questions", "questions", text="A column, or a pattern such as 'q*'."
-)
-@shared.entries("--banner", text="A column to break each question down by.")
-@estimating.where
-@estimating.precision
-@click.option("--min-base", type=int, help="Smaller bases are marked, untested.  [default: 30]")
-@click.option(
+@shared.sample
+@option("--weight", "COLUMN", "The rows' weights.", under=DESIGN)
+@option("--question --questions", "COLUMN+", "A column, or a pattern such as 'q*'.", parse=entry)
+@option("--banner", "COLUMN+", "A column to break each question down by.", parse=entry)
+@estimating.where()
+@estimating.precision()
+@option("--min-base", int, "Smaller bases are marked, untested.", 30)
+@option(
     "--correction",
-    type=click.Choice(["none", "holm"]),
-    help="Allow for all the pairs in a line of a banner variable.  [default: none]",
+    ["none", "holm"],
+    "Allow for all the pairs in a line of a banner variable.",
+    "none",
 )
 @shared.withholding
-@estimating.design()
-@shared.reading("coefficients-")
-@click.option(
-    "--out", type=click.Path(), metavar="FILE", multiple=True, help="An .xlsx or .csv. Repeatable."
-)
-@click.option("--decimals", type=int, help="Of the workbook's percentages.  [default: 0]")
+@estimating.own_design
+@option("--out", "FILE+", "An .xlsx or .csv.")
+@option("--decimals", int, "Of the workbook's percentages.", 0)
 @shared.report
-@shared.reading()
-@shared.output
-def tables(weight: str | None, overwrite: bool, as_json: bool, **options: Any) -> None:
+@shared.sample_reading
+@_runs_its_job
+def tables(options: dict[str, Any]) -> dict[str, Any]:
     """Make toplines and crosstabs from a file that has weights.
 
     Without --question, every column with value labels or 2 to 12 levels is one. A question or a
@@ -181,42 +199,41 @@ def tables(weight: str | None, overwrite: bool, as_json: bool, **options: Any) -
       wdro tables poll.sav --question '{column="q1", nets={Agree=[1, 2]}}' \\
           --banner '{column="age", bands=["18-44", "45+"]}'
     """
-    job = take_job(options)
-    job["design"] = estimating.take_own_design(options) | given({"weight": weight})
-    _execute(job | {"tables": given(options)}, overwrite=overwrite, as_json=as_json)
+    job, section = job_keys(options)
+    return job | {"tables": section}
 
 
 @click.command(cls=WeighingCommand)
-@click.argument("sample", type=click.Path())
-@click.option("--treatment", metavar="COLUMN", required=True, help="Each row's group, of two.")
-@click.option("--treated", metavar="LEVEL", help="The treated's level, unless 1, true or yes.")
-@click.option(
-    "--columns",
-    metavar="A,B,...",
-    multiple=True,
-    required=True,
-    help="The columns to balance. Repeatable.",
-)
-@column("--categorical", "One of them whose numbers are codes.", multiple=True)
-@click.option(
+@shared.sample
+@option("--treatment", "COLUMN", "Each row's group, of two.", required=True)
+@option("--treated", "LEVEL", "The treated's level, unless 1, true or yes.")
+@option("--columns", "A,B,...+", "The columns to balance.", required=True)
+@option("--categorical", "COLUMN+", "One of them whose numbers are codes.")
+@option(
     "--estimand",
-    type=click.Choice(["ATT", "ATC", "ATE"], case_sensitive=False),
-    help="The effect is on the treated, the controls or everyone.  [default: ATT]",
+    click.Choice(["ATT", "ATC", "ATE"], case_sensitive=False),
+    "The effect is on the treated, the controls or everyone.",
+    "ATT",
 )
-@shared.entries("--effect", text="An outcome. A share is a condition, such as status=employed.")
-@column("--weight", "The design weights to start from.")
+@option(
+    "--effect",
+    "COLUMN+",
+    "An outcome. A share is a condition, such as status=employed.",
+    parse=entry,
+)
+@option("--weight", "COLUMN", "The design weights to start from.", under=DESIGN)
 @shared.regularizer
 @shared.ratio_bounds
 @shared.balance_on
-@estimating.estimates("--by", "--estimate-by")
-@file("--out", "Write the sample with its weights.")
+@estimating.estimates("--by --estimate-by")
+@option("--out", "FILE", "Write the sample with its weights.")
 @shared.weight_column
 @shared.replace_column
 @shared.report
 @shared.withholding
-@shared.reading()
-@shared.output
-def balance(weight: str | None, overwrite: bool, as_json: bool, **options: Any) -> None:
+@shared.sample_reading
+@_runs_its_job
+def balance(options: dict[str, Any]) -> dict[str, Any]:
     """Weigh two groups to look alike, and estimate an effect.
 
     It also takes the statistics and steps that `wdro estimate --help` lists, and --bounds OUTCOME
@@ -227,82 +244,64 @@ def balance(weight: str | None, overwrite: bool, as_json: bool, **options: Any) 
       wdro balance lalonde.csv --treatment treat --columns age,educ,race,re74,re75 \\
           --effect re78 --report report.html
     """
-    job = take_job(options) | estimating.take_estimates(options, weighed=True)
-    job["design"] |= given({"weight": weight, "fpc": job.get("estimate", {}).pop("fpc", None)})
-    if not job.get("estimate"):
-        job.pop("estimate", None)
-    _execute(job | {"balance": given(options)}, overwrite=overwrite, as_json=as_json)
+    job, step = estimating_keys(options, weighed=True)
+    return job | {"balance": step}
 
 
 @click.command(epilog=shared.OTHER_FILES)
-@click.argument("sample", type=click.Path())
-@click.option("-k", "--k", type=int, required=True, help="How many rows to select.")
+@shared.sample
+@option("-k --k", int, "How many rows to select.", required=True)
 @shared.targets
-@file("--out", "Write the selected rows.")
+@option("--out", "FILE", "Write the selected rows.")
 @shared.report
 @shared.withholding
-@shared.reading()
-@shared.output
-def select(overwrite: bool, as_json: bool, **options: Any) -> None:
+@shared.sample_reading
+@_runs_its_job
+def select(options: dict[str, Any]) -> dict[str, Any]:
     """Select k rows that together match the targets.
 
     \b
     Example:
       wdro select volunteers.csv -k 100 --targets targets.csv --out panel.csv
     """
-    job = take_job(options)
-    job["select"] = take_targets(options) | given(options)
-    _execute(job, overwrite=overwrite, as_json=as_json)
+    job, step = job_keys(options)
+    return job | {"select": step}
 
 
 @click.command()
-@click.argument("sample", type=click.Path())
-@click.option(
+@shared.sample
+@option(
     "--model",
-    metavar="NAME",
-    help="logistic, svc, linear, quantile, portfolio, newsvendor, boosted-classifier, "
-    "boosted-regressor, lightgbm-classifier or lightgbm-regressor.  [default: logistic]",
+    "NAME",
+    "logistic, svc, linear, quantile, portfolio, newsvendor, boosted-classifier, "
+    "boosted-regressor, lightgbm-classifier or lightgbm-regressor.",
+    "logistic",
 )
-@column("--label", "The column to predict.")
-@click.option(
-    "--feature",
-    "--features",
-    "features",
-    metavar="COLUMN",
-    multiple=True,
-    help="A column to learn from. Repeatable.",
+@option("--label", "COLUMN", "The column to predict.")
+@option("--feature --features", "COLUMN+", "A column to learn from.")
+@option("--categorical", "COLUMN+", "A feature whose numbers are codes.")
+@option("--weight", "COLUMN", "The rows' weights, such as those from wdro weigh.")
+@option("--rho", "VALUE", "The radius, or auto, or cv to cross-validate it.", "auto", parse=toml)
+@option("--cv-groups", "COLUMN", "With --rho cv, hold out each of this column's groups in turn.")
+@option(
+    "--divergence",
+    "NAME",
+    "Reweigh the rows within a regularizer, such as worst-group.",
+    parse=toml,
 )
-@column("--categorical", "A feature whose numbers are codes.", multiple=True)
-@column("--weight", "The rows' weights, such as those from wdro weigh.")
-@shared.value("--rho", "The radius, or auto, or cv to cross-validate it.  [default: auto]")
-@column("--cv-groups", "With --rho cv, hold out each of this column's groups in turn.")
-@shared.component("--divergence", "Reweigh the rows within a regularizer, such as worst-group.")
-@click.option("--divergence-radius", type=float, help="The bound on the divergence, if it has one.")
-@click.option(
-    "--group",
-    "--groups",
-    "groups",
-    metavar="COLUMN",
-    multiple=True,
-    help="Let only the shares of this column's groups change. Repeatable.",
-)
-@click.option("--label-cost", type=float, help="The price of changing a label. Fixed unless given.")
-@click.option("--category-cost", type=float, help="The price of changing a category.")
-@click.option("--epsilon", type=float, help="The Sinkhorn smoothing.")
-@shared.component("--cost", "A cost plugin, as NAME or '{name=\"NAME\", ...}'.")
-@shared.component("--sampler", "A sampler plugin, likewise.")
-@click.option(
-    "--set",
-    "settings",
-    metavar="KEY=VALUE",
-    multiple=True,
-    help="Any other parameter of the model.",
-)
-@file("--out", "Save the model, as JSON.")
+@option("--divergence-radius", float, "The bound on the divergence, if it has one.")
+@option("--group --groups", "COLUMN+", "Let only the shares of this column's groups change.")
+@option("--label-cost", float, "The price of changing a label. Fixed unless given.")
+@option("--category-cost", float, "The price of changing a category.")
+@option("--epsilon", float, "The Sinkhorn smoothing.")
+@option("--cost", "NAME", "A cost plugin, as NAME or '{name=\"NAME\", ...}'.", parse=toml)
+@option("--sampler", "NAME", "A sampler plugin, likewise.", parse=toml)
+@option("--set", "KEY=VALUE+", "Any other parameter of the model.")
+@option("--out", "FILE", "Save the model, as JSON.")
 @shared.report
-@shared.reading()
-@shared.output
-def fit(settings: tuple[str, ...], overwrite: bool, as_json: bool, **options: Any) -> None:
+@shared.sample_reading
+@_runs_its_job
+def fit(options: dict[str, Any]) -> dict[str, Any]:
     """Train a model against the worst distribution near the sample.
 
     \b
@@ -310,35 +309,29 @@ def fit(settings: tuple[str, ...], overwrite: bool, as_json: bool, **options: An
       wdro fit weighted.csv --label churned --feature age --feature plan \\
           --weight weight --rho 0.1 --out model.json
     """
-    from wdro_core.config import parse_value
-
-    job = take_job(options)
-    job["fit"] = given(options)
-    for setting in settings:
+    job, step = job_keys(options)
+    for setting in step.pop("set", ()):
         name, equals, value = setting.partition("=")
         name = name.strip().replace("-", "_")
-        if not equals or name in job["fit"]:
+        if not equals or name in step:
             raise click.UsageError(f"--set takes KEY=VALUE, once for each key, not {setting!r}.")
-        job["fit"][name] = parse_value(value)
-    _execute(job, overwrite=overwrite, as_json=as_json)
+        step[name] = toml(value)
+    return job | {"fit": step}
 
 
 @click.command()
 @click.argument("model", type=click.Path())
 @click.argument("data", type=click.Path())
-@file("--out", "Write DATA with its predictions.", required=True)
-@click.option(
-    "--prediction-column", metavar="NAME", help="The new column's name.  [default: prediction]"
-)
+@option("--out", "FILE", "Write DATA with its predictions.", required=True)
+@option("--prediction-column", "NAME", "The new column's name.", "prediction")
 @shared.replace_column
-@shared.reading()
-@shared.output
-def predict(overwrite: bool, as_json: bool, **options: Any) -> None:
+@shared.reading("data", listed=True)
+@_runs_its_job
+def predict(options: dict[str, Any]) -> dict[str, Any]:
     """Add a saved model's predictions to a table.
 
     \b
     Example:
       wdro predict model.json customers.csv --out scored.csv
     """
-    step = take_file(options, "data") | given(options)
-    _execute({"predict": step}, overwrite=overwrite, as_json=as_json)
+    return {"predict": job_keys(options)[1]}

@@ -11,7 +11,7 @@ import click
 from wdro_core.cli._errors import ARGUMENTS
 
 if TYPE_CHECKING:
-    from wdro_core.config import Argument
+    from wdro_core.config import ArgumentKey
 
 Functions = Mapping[str, Callable[..., Any]]
 
@@ -36,29 +36,25 @@ def steps() -> Functions:
 class EstimatingCommand(click.Command):
     """A command that takes every step and statistic."""
 
-    def derives(self, context: click.Context) -> bool:
-        return True
+    weighs = False
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         own = super().get_params(ctx)
-        if not self.derives(ctx):
+        if self.weighs and set(ctx.help_option_names) & set(ctx.meta.get(ARGUMENTS, ())):
             return own
         key = f"wdro.options.{self.name}"
         if key not in ctx.meta:  # click tells options apart by their identity
-            weighs = isinstance(self, WeighingCommand)
-            listed = [*_options(statistics(weighs), repeated=True), *_options(steps(), False)]
-            ctx.meta[key] = listed
+            ctx.meta[key] = [*_options(statistics(self.weighs), True), *_options(steps(), False)]
         return [own[0], *ctx.meta[key], *own[1:]]
 
 
 class WeighingCommand(EstimatingCommand):
     """Its help leaves the statistics to `wdro estimate`, and so starts without loading them."""
 
-    def derives(self, context: click.Context) -> bool:
-        return not set(context.help_option_names) & set(context.meta.get(ARGUMENTS, ()))
+    weighs = True
 
 
-def _arguments(function: Callable[..., Any]) -> tuple[list["Argument"], list["Argument"]]:
+def _arguments(function: Callable[..., Any]) -> tuple[list["ArgumentKey"], list["ArgumentKey"]]:
     """The needed arguments, which follow the option, and the others, which get their own."""
     from wdro_core.config import arguments_of
 
@@ -133,7 +129,7 @@ def _flattened(given: Any) -> Iterator[str]:
         yield from _flattened(each) if isinstance(each, tuple) else [each]
 
 
-def _value(argument: "Argument", given: Any, function: str) -> Any:
+def _value(argument: "ArgumentKey", given: Any, function: str) -> Any:
     if argument.kind == "flag":
         return given
     texts = list(_flattened(given))

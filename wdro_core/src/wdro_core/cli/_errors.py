@@ -1,7 +1,6 @@
 """Turns wdro's errors into a message and an exit code, and gives every command `--json`."""
 
 import io
-import json
 import shlex
 import sys
 from collections import Counter
@@ -10,7 +9,7 @@ from typing import Any
 import click
 
 from wdro_core.cli._advice import Vocabulary
-from wdro_core.cli._text import plain, printable
+from wdro_core.cli._text import json_text, printable_lines
 from wdro_core.errors import ConvergenceError, InfeasibleError, InputError, PluginError, WdroError
 
 ARGUMENTS = "wdro.arguments"
@@ -26,13 +25,9 @@ _OUTCOMES: tuple[tuple[type[Exception], str, int], ...] = (
 
 _DETAILS = ("conflict", "nearest", "ratio_bounds", "weight_bounds")
 
-json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print the result, or the error, as JSON."
-)
-
 
 def echo_json(document: object) -> None:
-    click.echo(json.dumps(document, indent=2, allow_nan=False))
+    click.echo(json_text(document))
 
 
 def command_line() -> str:
@@ -73,7 +68,7 @@ class ReportingGroup(click.Group):
             message = _message(error, ctx)
             details = {name: getattr(error, name) for name in _DETAILS if hasattr(error, name)}
             _echo_error_as_json(ctx, kind, message, **details)
-            click.echo("Error: " + "\n".join(map(printable, message.split("\n"))), err=True)
+            click.echo("Error: " + printable_lines(message), err=True)
             ctx.exit(code)
 
 
@@ -102,4 +97,4 @@ def _message(error: WdroError | OSError, context: click.Context) -> str:
 
 def _echo_error_as_json(context: click.Context, kind: str, message: str, **details: Any) -> None:
     if "--json" in context.meta[ARGUMENTS]:  # also when the options could not be parsed
-        echo_json({"error": plain({"kind": kind, "message": message, **details})})
+        echo_json({"error": {"kind": kind, "message": message, **details}})

@@ -1,175 +1,130 @@
 """The options for a sample's design and its estimates, and how they become sections of a job."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
 
 from wdro_core.cli._derived import pairs, statistics, steps, take_calls
-from wdro_core.cli._options import Decorator, file, reading, stacked, take, take_file
+from wdro_core.cli._options import JOB, Decorator, job_keys, option, reading, stacked
 
-_DESIGN: dict[str, dict[str, Any]] = {
-    "cluster": {"multiple": True, "help": "The first-stage sampling units. Repeatable."},
-    "strata": {"multiple": True, "help": "The strata. Repeatable."},
-    "fpc": {"help": "Each stratum's sampling units in the population."},
-    "lonely": {
-        "metavar": "RULE",
-        "help": "For a stratum with one unit: adjust, average or certainty.  [default: fail]",
-    },
-    "later_stage": {
-        "metavar": "KEY=COLUMN,...",
-        "multiple": True,
-        "help": "A further stage, as cluster=snum,fpc=fpc2. Repeatable.",
-    },
-    "replicate_pattern": {"metavar": "NAME#", "help": "The file's replicate weights, as PWGTP#."},
-    "replicate_columns": {"metavar": "A,B,...", "multiple": True, "help": "Or their names."},
-    "replicate_method": {"metavar": "NAME", "help": "brr, fay, jackknife, jk2, bootstrap or sdr."},
-    "replicate_fay": {"metavar": "NUMBER", "type": float, "help": "The factor of the method fay."},
-    "replicate_coefficients": {
-        "metavar": "FILE",
-        "help": "A table of each replicate's column and coefficient; or one number for all.",
-    },
-    "replicate_multipliers": {"is_flag": True, "help": "The replicates are factors on the weight."},
-    "replicate_degrees_of_freedom": {
-        "metavar": "NUMBER",
-        "type": int,
-        "help": "[default: their rank, less 1]",
-    },
-}
-_OF_A_COLUMN: dict[str, Any] = {"metavar": "COLUMN"}
-_OF_REPLICATES = [name.removeprefix("replicate_") for name in _DESIGN if "replicate_" in name]
+DESIGN, _ESTIMATE = f"{JOB}design__", f"{JOB}estimate__"
 
 
-def design(prefix: str = "") -> Decorator:
-    """How a sample was drawn. Only the sample's own options are listed in the help."""
+def _number_or_file(text: str) -> float | str:
+    with suppress(ValueError):
+        return float(text)
+    return text
+
+
+def design(file: str = "") -> Decorator:
+    """How a file's rows were drawn. Only the sample's own options are listed in the help."""
+    prefix, under = (f"--{file}-", f"{file}_design__") if file else ("--", DESIGN)
+
+    def stage(name: str, *about: Any, **settings: Any) -> Decorator:
+        settings = {"key": name.replace("-", "_"), "under": under} | settings
+        return option(prefix + name, *about, hidden=bool(file), **settings)
+
+    def replicate(name: str, *about: Any, **settings: Any) -> Decorator:
+        settings |= {"key": name.replace("-", "_"), "under": f"{under}replicates__"}
+        return stage(f"replicate-{name}", *about, **settings)
+
+    def later(text: str) -> dict[str, str]:
+        return pairs(text.split(","), f"{prefix}later-stage")
+
     return stacked(
-        *(
-            click.option(
-                f"--{prefix}{name}".replace("_", "-"),
-                hidden=bool(prefix),
-                **_OF_A_COLUMN | settings,
-            )
-            for name, settings in _DESIGN.items()
-        )
-    )
-
-
-where = click.option(
-    "--where",
-    metavar="CONDITION",
-    multiple=True,
-    help="Use only the rows where sex=F, 'age>=18' or the like. Repeatable.",
-)
-precision = stacked(
-    click.option("--confidence", type=float, help="The intervals' level.  [default: 0.95]"),
-    click.option(
-        "--variance",
-        type=click.Choice(["adjusted", "classic"]),
-        help="Correct standard errors for leverage, or give R's.  [default: adjusted]",
-    ),
-)
-
-
-def other_file(prefix: str) -> Decorator:
-    """How a file to compare with was drawn, and how to read it."""
-    return stacked(click.option(f"--{prefix}weight", hidden=True), design(prefix), reading(prefix))
-
-
-def estimates(*by: str) -> Decorator:
-    return stacked(
-        click.option(
-            *by,
-            "estimate_by",
-            metavar="COLUMN",
-            multiple=True,
-            help="Estimate within this column's groups, or those of A,B. Repeatable.",
+        stage("cluster", "COLUMN+", "The first-stage sampling units."),
+        stage("strata", "COLUMN+", "The strata."),
+        stage("fpc", "COLUMN", "Each stratum's sampling units in the population."),
+        stage(
+            "lonely", "RULE", "For a stratum with one unit: adjust, average or certainty.", "fail"
         ),
-        where,
-        click.option("--differences", is_flag=True, help="Compare each pair of groups."),
-        click.option(
-            "--versus", metavar="GROUP", multiple=True, help="Compare each group with this one."
+        stage(
+            "later-stage",
+            "KEY=COLUMN,...+",
+            "A further stage, as cluster=snum,fpc=fpc2.",
+            key="later_stages",
+            parse=later,
         ),
-        click.option("--exp", is_flag=True, help="Show coefficients as odds or rate ratios."),
-        precision,
-        click.option(
-            "--benchmarks",
-            type=click.Path(),
+        replicate("pattern", "NAME#", "The file's replicate weights, as PWGTP#."),
+        replicate("columns", "A,B,...+", "Or their names."),
+        replicate("method", "NAME", "brr, fay, jackknife, jk2, bootstrap or sdr."),
+        replicate("fay", float, "The factor of the method fay.", metavar="NUMBER"),
+        replicate(
+            "coefficients",
+            _number_or_file,
+            "A table of each replicate's column and coefficient; or one number for all.",
             metavar="FILE",
-            multiple=True,
-            help="A sheet of known figures that were not weighed on, for the shift intervals.",
         ),
-        click.option("--shift-size", type=float, help="Or the size of the shift, such as 0.1."),
-        click.option(
-            "--replicates",
-            type=click.Choice(["jackknife", "bootstrap"]),
-            help="Make replicate weights, and take the standard errors from them.",
-        ),
-        click.option("--count", type=int, help="How many bootstrap replicates.  [default: 500]"),
-        click.option("--fay", type=float, help="The share of its weight a dropped unit keeps."),
-        file("--replicates-out", "Write the sample with its weights and their replicates."),
-        click.option("--replicate-prefix", metavar="NAME", help="[default: replicate_]"),
-        design(),
-        reading("benchmarks-"),
-        reading("coefficients-"),
-        other_file("reference-"),
+        replicate("multipliers", bool, "The replicates are factors on the weight."),
+        replicate("degrees-of-freedom", int, default="their rank, less 1", metavar="NUMBER"),
     )
 
 
-reference = stacked(
-    click.option(
-        "--weight-is",
-        type=click.Choice(["counts", "sample"]),
-        help="Whether the population table holds counts, or is a sample with its own error.",
-    ),
-    design("population-"),
-)
+own_design = stacked(design(), reading("coefficients", f"{DESIGN}replicates__"))
 
 
-def take_design(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    section = take(options, "cluster", "strata", "fpc", "lonely", prefix=prefix)
-    if stages := options.pop(f"{prefix}later_stage"):
-        flag = f"--{prefix}later-stage".replace("_", "-")
-        section["later_stages"] = [pairs(stage.split(","), flag) for stage in stages]
-    if replicates := take(options, *_OF_REPLICATES, prefix=f"{prefix}replicate_"):
-        section["replicates"] = replicates
-    if "coefficients" in replicates:
-        with suppress(ValueError):  # or else it is a file's name
-            replicates["coefficients"] = float(replicates["coefficients"])
-    return section
+def other_file(name: str) -> Decorator:
+    """How a file to compare with was drawn, and how to read it."""
+    weight = option(f"--{name}-weight", str, key=f"{name}_design__weight", hidden=True)
+    return stacked(weight, design(name), reading(name))
 
 
-def take_other_file(options: dict[str, Any], name: str) -> dict[str, Any]:
-    """Remove the options of `other_file`, and return the keys NAME and NAME_design."""
-    section = take(options, "weight", prefix=f"{name}_") | take_design(options, f"{name}_")
-    if section and not options[name]:
-        raise click.UsageError(f"The options that begin with --{name}- need that file.")
-    return take_file(options, name, f"{name}_") | ({f"{name}_design": section} if section else {})
+def where(under: str = "") -> Decorator:
+    text = "Use only the rows where sex=F, 'age>=18' or the like."
+    return option("--where", "CONDITION+", text, under=under)
 
 
-def take_own_design(options: dict[str, Any]) -> dict[str, Any]:
-    """Remove the options of the sample's design, and those of its file of coefficients."""
-    section = take_design(options)
-    replicates = section.get("replicates", {})
-    path = replicates.get("coefficients")
-    options["coefficients"] = path if isinstance(path, str) else None
-    replicates |= take_file(options, "coefficients", "coefficients_")
-    return section
+def precision(under: str = "") -> Decorator:
+    text = "Correct standard errors for leverage, or give R's."
+    return stacked(
+        option("--confidence", float, "The intervals' level.", 0.95, under=under),
+        option("--variance", ["adjusted", "classic"], text, "adjusted", under=under),
+    )
 
 
-def take_estimates(options: dict[str, Any], weighed: bool) -> dict[str, Any]:
-    """Remove the options that become [design], the steps before any weighing, and [estimate]."""
-    section = take_own_design(options)
-    estimate: dict[str, Any] = take_calls(options, statistics(weighed))
-    estimate |= take(options, "by", prefix="estimate_")
-    estimate |= take(options, "where", "differences", "versus", "exp", "confidence", "variance")
-    estimate |= take(options, "replicates", "count", "fay", "replicates_out", "replicate_prefix")
-    estimate |= take(options, "shift_size") | take_file(options, "benchmarks", "benchmarks_")
-    if weighed and "fpc" in section and "later_stages" not in section:
-        # Given for the standard errors, it implies no base weights.
-        estimate["fpc"] = section.pop("fpc")
-    calls = take_calls(options, steps())
+def estimates(by: str) -> Decorator:
+    own = partial(option, under=_ESTIMATE)
+    return stacked(
+        own(by, "COLUMN+", "Estimate within this column's groups, or those of A,B.", key="by"),
+        where(_ESTIMATE),
+        own("--differences", bool, "Compare each pair of groups."),
+        own("--versus", "GROUP+", "Compare each group with this one."),
+        own("--exp", bool, "Show coefficients as odds or rate ratios."),
+        precision(_ESTIMATE),
+        own(
+            "--benchmarks",
+            "FILE+",
+            "A sheet of known figures that were not weighed on, for the shift intervals.",
+        ),
+        own("--shift-size", float, "Or the size of the shift, such as 0.1."),
+        own(
+            "--replicates",
+            ["jackknife", "bootstrap"],
+            "Make replicate weights, and take the standard errors from them.",
+        ),
+        own("--count", int, "How many bootstrap replicates.", 500),
+        own("--fay", float, "The share of its weight a dropped unit keeps."),
+        own("--replicates-out", "FILE", "Write the sample with its weights and their replicates."),
+        own("--replicate-prefix", "NAME", default="replicate_"),
+        own_design,
+        reading("benchmarks", _ESTIMATE),
+        other_file("reference"),
+    )
+
+
+def estimating_keys(
+    options: dict[str, Any], weighed: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """As `job_keys`, with the statistics and the steps that come before the command's own."""
+    requests, calls = take_calls(options, statistics(weighed)), take_calls(options, steps())
     compares = next((each[0] for each in calls.values() if "reference" in each[0]), {})
-    options["reference"] = compares.get("reference")
-    compares |= take_other_file(options, "reference")
-    job = {"design": section, **calls}
-    return job | ({"estimate": estimate} if estimate or section or not weighed else {})
+    job, own = job_keys(options | {"reference": compares.get("reference")})
+    for name in ("reference", "like"):
+        if f"{name}_design" in own and name not in own:
+            raise click.UsageError(f"The options that begin with --{name}- need that file.")
+    compares |= {key: own.pop(key) for key in ("reference", "reference_design") if key in own}
+    if requests or not weighed:
+        job["estimate"] = job.get("estimate", {}) | requests
+    return job | calls, own

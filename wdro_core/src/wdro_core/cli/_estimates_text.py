@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from wdro_core.cli._text import SHOWN, heading, label, number, paragraphs, table
+from wdro_core.cli._text import heading, label, number, paragraphs, table
 from wdro_core.config import Estimated, Finding, Outcome
+from wdro_core.display import MAX_ROWS
 
 _NOISE = 1e-11  # a figure that the targets fix keeps a standard error of rounding error
 
@@ -39,14 +40,14 @@ def estimates_text(outcome: Outcome) -> list[str]:
 def _tests(estimated: Estimated) -> list[str]:
     """Each test's own sentence, under its full title."""
     lines = []
-    for finding in estimated.findings[:SHOWN]:
+    for finding in estimated.findings[:MAX_ROWS]:
         name = ", group ".join(filter(None, (estimated.title, estimated.label(finding))))
         lines.append(repr(finding.result).replace(estimated.subject, name, 1))
     return lines + _more(estimated)
 
 
 def _more(estimated: Estimated) -> list[str]:
-    more = len(estimated.findings) - SHOWN
+    more = len(estimated.findings) - MAX_ROWS
     return [f"  ... and {more:,} more: see --json or the report."] * (more > 0)
 
 
@@ -66,7 +67,7 @@ def _span(ends: Any) -> str:
 
 
 def _figures(title: str, found: list[Estimated], compared: str) -> str:
-    findings = [finding for each in found for finding in each.findings[:SHOWN]]
+    findings = [finding for each in found for finding in each.findings[:MAX_ROWS]]
     first = findings[0]
     columns: dict[str, Callable[[Finding], str]] = {
         "estimate": lambda f: number(f.result.value),
@@ -86,7 +87,7 @@ def _figures(title: str, found: list[Estimated], compared: str) -> str:
     for each in found:
         alone = len(each.findings) == 1 and label(each.title) == each.title
         rows += [] if alone and not each.label(each.findings[0]) else [[each.title]]
-        for finding in each.findings[:SHOWN]:
+        for finding in each.findings[:MAX_ROWS]:
             name = each.label(finding)
             name = each.title if alone and not name else f"  {label(name)}"
             rows.append([name, *(cell(finding) for cell in columns.values())])

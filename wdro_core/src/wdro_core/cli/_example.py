@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from wdro_core.cli._errors import echo_json, json_option
+from wdro_core.cli import _options as shared
+from wdro_core.cli._errors import echo_json
 from wdro_core.cli._text import columns
 from wdro_core.errors import InputError
 
@@ -26,7 +27,7 @@ _EXAMPLES = {
 @click.argument("name", type=click.Choice(list(_EXAMPLES)), required=False, metavar="[NAME]")
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), required=False)
 @click.option("--overwrite", is_flag=True, help="Replace the example's files if they exist.")
-@json_option
+@shared.as_json
 def example(name: str | None, folder: Path | None, overwrite: bool, as_json: bool) -> None:
     """Write a runnable example into a folder, or list the examples.
 

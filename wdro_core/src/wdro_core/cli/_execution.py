@@ -1,48 +1,89 @@
 """Runs a job from the command line: guards its outputs, writes them all at once, and reports."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
 
-from wdro_core.cli._errors import echo_json
-from wdro_core.cli._progress import progress_bar
+from wdro_core.cli._errors import command_line, echo_json
 from wdro_core.cli._provenance import provenance
-from wdro_core.cli._streams import chatter_to_stderr
+from wdro_core.cli._streams import chatter_to_stderr, progress_bar
 from wdro_core.cli._summary import summary_of
 from wdro_core.cli._summary_text import summary_text
-from wdro_core.config import Estimated, Job, Outcome, components_used, run_job
+from wdro_core.cli._text import json_text, printable
+from wdro_core.config import AssessRequest, Estimated, Job, Outcome, run_assessment, run_job
 from wdro_core.errors import InputError
 from wdro_core.extras import needs_extra
 from wdro_core.files import FileColumns
 from wdro_core.outputs import check_outputs, staged
 
-_SECONDS_TO_CONNECT = 10
+_SECONDS_TO_CONNECT = 10  # a scheduler that is up answers at once
+_NEARLY_DONE = 0.9  # of the progress bar, when only writing is left
 
 
 def execute(job: Job, overwrite: bool, as_json: bool, scheduler: str | None = None) -> None:
-    check_outputs(job.outputs, job.inputs, overwrite, job.output_folders)
-    if job.report:
-        import_module("wdro_core.report")  # a missing extra should not wait for the solve
-    with chatter_to_stderr(), _connected(scheduler, job), progress_bar() as progress:
+    with (
+        chatter_to_stderr(),
+        _connected(scheduler, job),
+        progress_bar() as progress,
+        _writing(job, overwrite, job.output_folders) as writers,
+    ):
         outcome = run_job(job, progress)
-        progress("Writing", 0.9)
+        progress("Writing", _NEARLY_DONE)
         summary = summary_of(job, outcome)
-        text = "" if as_json else summary_text(job, summary, outcome)
-        with staged(job.outputs) as drafts:
-            for path, write in outcome.writers.items():
-                write(drafts[path])
-            if job.report:
-                drafts[job.report].write_text(_report(job, outcome), encoding="utf-8")
-            # Something may have appeared at those places while the job ran.
-            check_outputs(job.outputs, job.inputs, overwrite, job.output_folders)
+        text = json_text(summary) if as_json else summary_text(job, summary, outcome)
+        writers |= outcome.writers
+        if job.report:
+            writers[job.report] = partial(_write_page, _report(job, outcome))
+    click.echo(text)
+
+
+def execute_assessment(request: AssessRequest, overwrite: bool, as_json: bool) -> None:
+    with chatter_to_stderr(), _writing(request, overwrite) as writers:
+        assessment, notes = run_assessment(request)
+        findings = assessment.to_dict()
+        if request.report:
+            page = import_module("wdro_core.report").render_assessment(
+                assessment,
+                title=request.title,
+                notes=notes,
+                min_rows=request.min_rows,
+                recipe=command_line(),
+                provenance=provenance(request.seed, request.inputs, []),
+            )
+            writers[request.report] = partial(_write_page, page)
     if as_json:
-        echo_json(summary)
-    else:
-        click.echo(text)
+        findings["notes"] += notes
+        echo_json(findings | {"written": list(map(str, writers))})
+        return
+    ending = [*notes, *(f"Wrote {path}" for path in writers)]
+    lines = [*repr(assessment).split("\n"), *[""] * bool(ending), *ending]
+    click.echo("\n".join(map(printable, lines)))
+
+
+@contextmanager
+def _writing(
+    work: Job | AssessRequest, overwrite: bool, folders: Collection[Path] = ()
+) -> Iterator[dict[Path, Callable[[Path], object]]]:
+    """Check the outputs' places, gather a writer for each, and then write them all at once."""
+    check_outputs(work.outputs, work.inputs, overwrite, folders)
+    if work.report:
+        import_module("wdro_core.report")  # a missing extra should not wait for the work
+    writers: dict[Path, Callable[[Path], object]] = {}
+    yield writers
+    with staged(work.outputs) as drafts:
+        for path, write in writers.items():
+            write(drafts[path])
+        check_outputs(work.outputs, work.inputs, overwrite, folders)  # a file may have appeared
+
+
+def _write_page(page: str, path: Path) -> None:
+    path.write_text(page, encoding="utf-8")
 
 
 @contextmanager
@@ -99,7 +140,7 @@ def _report(job: Job, outcome: Outcome) -> str:
         withhold=job.withhold,
         notes=outcome.notes,
         recipe=job.recipe,
-        provenance=_provenance(job, outcome),
+        provenance=provenance(job.seed, job.inputs, outcome.components(job)),
     )
 
 
@@ -109,11 +150,3 @@ def _question(estimated: Estimated, outcome: Outcome) -> str | None:
     return (
         table.title(column) if isinstance(table, FileColumns) and isinstance(column, str) else None
     )
-
-
-def _provenance(job: Job, outcome: Outcome) -> dict[str, str]:
-    facts = {}
-    for source in components_used(job, outcome):
-        origin = f"{source.package} {source.version}" if source.package else "registered in Python"
-        facts[f"{source.kind.singular.capitalize()} {source.name}"] = origin
-    return provenance(job.seed, job.inputs, facts)

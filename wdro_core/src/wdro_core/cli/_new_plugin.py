@@ -7,7 +7,8 @@ from string import Template
 
 import click
 
-from wdro_core.cli._errors import echo_json, json_option
+from wdro_core.cli import _options as shared
+from wdro_core.cli._errors import echo_json
 from wdro_core.errors import InputError
 from wdro_core.extras import VERSION
 from wdro_core.registry import BUILT_IN_PACKAGES, KINDS, Kind, available, kind_named
@@ -18,12 +19,8 @@ NAME = re.compile(r"(?=.{1,40}$)[a-z][a-z0-9]*(-[a-z0-9]+)*")
 @click.command("new-plugin")
 @click.argument("kind", type=click.Choice([kind.singular for kind in KINDS]), metavar="KIND")
 @click.argument("name")
-@click.option(
-    "--into",
-    type=click.Path(path_type=Path),
-    help="The folder to make. The default is wdro-plugin-NAME.",
-)
-@json_option
+@shared.option("--into", click.Path(path_type=Path), "The folder to make.", "wdro-plugin-NAME")
+@shared.as_json
 def new_plugin(kind: str, name: str, into: Path | None, as_json: bool) -> None:
     """Write a package that adds a loss, regularizer, sampler or cost.
 

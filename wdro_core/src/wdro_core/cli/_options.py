@@ -1,15 +1,20 @@
-"""Options that several commands share, and how they become the keys of a job."""
+"""Options that several commands share, and how they become the keys of a job.
+
+An option's parameter is named for its key: `job__design__weight` is `weight` under [design]. One
+without `job__` belongs to the command's own section.
+"""
 
 import re
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, TypeAlias
 
 import click
 
-from wdro_core.cli._errors import json_option
-
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+JOB = "job__"
+_READING = "_reading"
 _TOML_ENTRY = re.compile(r"""\s*(\{.*=|\[\s*["'])""", re.S)  # a column may be called [Q1]
 
 _FILE_OPTIONS = {
@@ -18,14 +23,57 @@ _FILE_OPTIONS = {
     "quote": ("MARK", 'none if quotes are ordinary characters; " to trust them all.'),
     "decimal": ("MARK", "The decimal mark, . or , where 4,421 can be read both ways."),
     "sheet": ("NAME", "The worksheet, if several fit."),
-    "missing": ("[COLUMN=]CELL", "A cell that means no value, such as -99. Repeatable."),
-    "not_missing": ("[COLUMN=]CELL", "A word such as NA that is a level. Repeatable."),
+    "missing": ("[COLUMN=]CELL+", "A cell that means no value, such as -99."),
+    "not-missing": ("[COLUMN=]CELL+", "A word such as NA that is a level."),
 }
 
 OTHER_FILES = (
     "The options from --encoding to --not-missing describe SAMPLE. For the other files, write "
     "--targets-encoding, --population-decimal and so on."
 )
+
+
+def option(
+    flags: str,
+    takes: Any,
+    text: str = "",
+    default: object = None,
+    *,
+    key: str = "",
+    under: str = "",
+    parse: Callable[[str], Any] | None = None,
+    **settings: Any,
+) -> Decorator:
+    """Declare an option.
+
+    Args:
+        flags: Its spellings, with spaces between them.
+        takes: A type, of which `bool` is a flag; a list of choices; or what the help calls its
+            value, followed by + if it can be repeated.
+        text: Its help.
+        default: What the help says holds without it. The job has the default itself.
+        key: Its key, if that is not its last spelling.
+        under: The tables that hold the key, each followed by __.
+        parse: Turns each text into the key's value.
+    """
+    if takes is bool:
+        settings["is_flag"] = True
+    elif isinstance(takes, str):
+        name, repeatable = takes.removesuffix("+"), takes.endswith("+")
+        settings |= {"metavar": name, "multiple": repeatable}
+        settings["type"] = click.Path() if name == "FILE" else str
+        text += " Repeatable." * repeatable
+    else:
+        settings["type"] = click.Choice(takes) if isinstance(takes, list) else takes
+    if parse:
+        settings["callback"] = lambda _, __, given: _each(parse, given)
+    text += f"  [default: {default}]" * (default is not None)
+    key = key or flags.split()[-1].lstrip("-").replace("-", "_")
+    return click.option(*flags.split(), under + key, help=text.strip(), **settings)
+
+
+def _each(parse: Callable[[str], Any], given: tuple[str, ...] | str | None) -> Any:
+    return tuple(map(parse, given)) if isinstance(given, tuple) else given and parse(given)
 
 
 def stacked(*decorators: Decorator) -> Decorator:
@@ -37,146 +85,106 @@ def stacked(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def column(name: str, text: str, multiple: bool = False) -> Decorator:
-    text += " Repeatable." * multiple
-    return click.option(name, metavar="COLUMN", multiple=multiple, help=text)
-
-
-def entries(*names: str, text: str) -> Decorator:
-    """Columns, each of which may be a TOML table or list that says more."""
-
-    def parsed(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[Any, ...]:
-        from wdro_core.config import parse_value
-
-        return tuple(parse_value(x) if _TOML_ENTRY.match(x) else x for x in texts)
-
-    text += " Repeatable."
-    return click.option(*names, metavar="COLUMN", multiple=True, callback=parsed, help=text)
-
-
-def file(name: str, text: str, required: bool = False) -> Decorator:
-    return click.option(name, type=click.Path(), metavar="FILE", required=required, help=text)
-
-
-def component(name: str, text: str) -> Decorator:
-    return click.option(name, metavar="NAME", callback=_parsed, help=text)
-
-
-def value(name: str, text: str) -> Decorator:
-    return click.option(name, metavar="VALUE", callback=_parsed, help=text)
-
-
-def _parsed(_: click.Context, __: click.Parameter, text: str | None) -> Any:
-    if text is None:
-        return None
+def toml(text: str) -> Any:
     from wdro_core.config import parse_value
 
     return parse_value(text)
 
 
-def reading(prefix: str = "") -> Decorator:
-    """How to read a file. Only the sample's options are listed in the help."""
+def entry(text: str) -> Any:
+    """A column, or a TOML table or list that says more."""
+    return toml(text) if _TOML_ENTRY.match(text) else text
+
+
+def reading(file: str, under: str = "", listed: bool = False) -> Decorator:
+    """How to read a file. The help lists only the main file's options, which have no prefix."""
+    prefix, under = "--" if listed else f"--{file}-", f"{under}{file}{_READING}__"
     return stacked(
         *(
-            click.option(
-                f"--{prefix}{name}".replace("_", "-"),
-                metavar=metavar,
-                multiple=name.endswith("missing"),
-                help=text,
-                hidden=bool(prefix),
+            option(
+                prefix + name, *about, key=name.replace("-", "_"), under=under, hidden=not listed
             )
-            for name, (metavar, text) in _FILE_OPTIONS.items()
+            for name, about in _FILE_OPTIONS.items()
         )
     )
 
 
+sample = click.argument(f"{JOB}sample", type=click.Path(), metavar="SAMPLE")
+sample_reading = reading("sample", JOB, listed=True)
 targets = stacked(
-    click.option(
-        "--targets",
-        type=click.Path(),
-        metavar="FILE",
-        multiple=True,
-        help="A sheet with the columns column, level, and total, share or mean. Repeatable.",
+    option(
+        "--targets", "FILE+", "A sheet with the columns column, level, and total, share or mean."
     ),
-    file("--population", "A table of the population, to take targets from."),
-    entries("--match", text="Match this column's levels, or an interaction A:B."),
-    entries("--match-mean", text="Match this column's mean."),
-    column("--population-weight", "The population table's own weights."),
-    click.option("--population-size", type=float, help="Needed only if no totals imply it."),
-    component("--loss", "The loss of targets that name none, as NAME or '{name=\"NAME\", ...}'."),
-    reading("targets-"),
-    reading("population-"),
+    option("--population", "FILE", "A table of the population, to take targets from."),
+    option("--match", "COLUMN+", "Match this column's levels, or an interaction A:B.", parse=entry),
+    option("--match-mean", "COLUMN+", "Match this column's mean.", parse=entry),
+    option("--population-weight", "COLUMN", "The population table's own weights."),
+    option("--population-size", float, "Needed only if no totals imply it."),
+    option(
+        "--loss",
+        "NAME",
+        "The loss of targets that name none, as NAME or '{name=\"NAME\", ...}'.",
+        parse=toml,
+    ),
+    reading("targets"),
+    reading("population"),
 )
 report = stacked(
-    file("--report", "Write a self-contained HTML report."),
-    click.option("--title", help="The report's title."),
-    click.option("--seed", type=int, help="The seed of anything random.  [default: 0]"),
+    option("--report", "FILE", "Write a self-contained HTML report.", under=JOB),
+    option("--title", str, "The report's title.", under=JOB),
+    option("--seed", int, "The seed of anything random.", 0, under=JOB),
 )
-min_rows = click.option(
+min_rows = option(
     "--min-rows",
-    type=int,
-    help="Reports and tables withhold figures that rest on fewer rows. 0 shows all.  [default: 5]",
+    int,
+    "Reports and tables withhold figures that rest on fewer rows. 0 shows all.",
+    5,
+    under=JOB,
 )
 withholding = stacked(
     min_rows,
-    click.option(
+    option(
         "--withhold",
-        type=click.Choice(["cells", "bases"]),
-        help="Whether those are a share's own rows too, or only its base's.  [default: cells]",
+        ["cells", "bases"],
+        "Whether those are a share's own rows too, or only its base's.",
+        "cells",
+        under=JOB,
     ),
 )
-regularizer = component(
-    "--regularizer", "The distance: kl (raking), chi-square, logit.  [default: kl]"
+regularizer = option(
+    "--regularizer", "NAME", "The distance: kl (raking), chi-square, logit.", "kl", parse=toml
 )
-ratio_bounds = click.option(
-    "--ratio-bounds", type=(float, float), metavar="LOW HIGH", help="Limit weight / base."
-)
-balance_on = column("--balance-on", "Show this column's balance too.", multiple=True)
-weight_column = click.option(
-    "--weight-column", metavar="NAME", help="The new weights' name.  [default: weight]"
-)
-replace_column = click.option(
-    "--replace-column", is_flag=True, help="Replace a column that has the new one's name."
-)
-scheduler = click.option(
-    "--scheduler", metavar="ADDRESS", help="A Dask scheduler, for a Parquet folder."
-)
-output = stacked(
-    click.option("--overwrite", is_flag=True, help="Replace output files that exist."), json_option
-)
+ratio_bounds = option("--ratio-bounds", (float, float), "Limit weight / base.", metavar="LOW HIGH")
+balance_on = option("--balance-on", "COLUMN+", "Show this column's balance too.")
+weight_column = option("--weight-column", "NAME", "The new weights' name.", "weight")
+replace_column = option("--replace-column", bool, "Replace a column that has the new one's name.")
+scheduler = option("--scheduler", "ADDRESS", "A Dask scheduler, for a Parquet folder.")
+as_json = option("--json", bool, "Print the result, or the error, as JSON.", key="as_json")
+output = stacked(option("--overwrite", bool, "Replace output files that exist."), as_json)
 
 
-def take(options: dict[str, Any], *names: str, prefix: str = "") -> dict[str, Any]:
-    """Remove some options, and return those of them that were given."""
-    return given({name: options.pop(prefix + name) for name in names})
+def job_keys(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Nest the options that were given. Return the job, and the command's own section."""
+    keys: dict[str, Any] = {"job": {}}
+    for name, value in options.items():
+        if value is not None and value is not False and value != ():
+            *path, key = name.split("__")
+            reduce(lambda table, each: table.setdefault(each, {}), path, keys)[key] = value
+    _join_reading_options(keys)
+    return keys.pop("job"), keys
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in options.items()
-        if value is not None and value is not False and value != ()
-    }
-
-
-def take_file(options: dict[str, Any], name: str, prefix: str = "") -> dict[str, Any]:
-    """Remove a file's path and reading options, and return them as a job's key."""
-    paths, settings = options.pop(name), take(options, *_FILE_OPTIONS, prefix=prefix)
-    if isinstance(paths, str):
-        return {name: {"path": paths, **settings}}
-    if settings and not paths:
-        option = next(iter(settings)).replace("_", "-")
-        raise click.UsageError(f"--{name}-{option} needs --{name}.")
-    return {name: [{"path": path, **settings} for path in paths]} if paths else {}
-
-
-def take_job(options: dict[str, Any]) -> dict[str, Any]:
-    """Remove the options that become a job's top-level keys."""
-    keys = options.keys() & {"report", "title", "seed", "min_rows", "withhold"}
-    return take_file(options, "sample") | take(options, *keys)
-
-
-def take_targets(options: dict[str, Any]) -> dict[str, Any]:
-    return take_file(options, "targets", "targets_") | take_file(
-        options, "population", "population_"
-    )
+def _join_reading_options(table: dict[str, Any]) -> None:
+    """Write each file that has reading options as a table of them and its path."""
+    for key, value in list(table.items()):
+        if key.endswith(_READING):
+            name, settings = key.removesuffix(_READING), table.pop(key)
+            if not isinstance(paths := table.get(name), str | tuple):
+                flag = next(iter(settings)).replace("_", "-")
+                raise click.UsageError(f"--{name}-{flag} needs --{name}.")
+            if isinstance(paths, str):
+                table[name] = {"path": paths, **settings}
+            else:
+                table[name] = [{"path": path, **settings} for path in paths]
+        elif isinstance(value, dict):
+            _join_reading_options(value)

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from wdro_core.cli._errors import echo_json, json_option
+from wdro_core.cli import _options as shared
+from wdro_core.cli._errors import echo_json
 from wdro_core.cli._streams import chatter_to_stderr
 from wdro_core.cli._text import columns
 from wdro_core.errors import PluginError
@@ -23,13 +24,13 @@ from wdro_core.registry import (
 
 @click.command()
 @click.argument("name", required=False)
-@click.option(
+@shared.option(
     "--kind",
-    type=click.Choice([kind.singular for kind in KINDS]),
-    help="Only this kind. A name such as kl can be both a loss and a regularizer.",
+    [kind.singular for kind in KINDS],
+    "Only this kind. A name such as kl can be both a loss and a regularizer.",
 )
-@click.option("--check", is_flag=True, help="Run the conformance suite on NAME.")
-@json_option
+@shared.option("--check", bool, "Run the conformance suite on NAME.")
+@shared.as_json
 def plugins(name: str | None, kind: str | None, check: bool, as_json: bool) -> None:
     """List the installed components, or describe one.
 

@@ -3,16 +3,19 @@
 import hashlib
 import platform
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
+
+from wdro_core.registry import Source
 
 _LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "sklearn": "scikit-learn", "torch": "PyTorch"}
 
 
-def provenance(
-    seed: int, inputs: Iterable[Path], plugins: Mapping[str, str] | None = None
-) -> dict[str, str]:
-    facts = {"Seed": str(seed), **(plugins or {})}
+def provenance(seed: int, inputs: Iterable[Path], components: Iterable[Source]) -> dict[str, str]:
+    facts = {"Seed": str(seed)}
+    for source in components:
+        origin = f"{source.package} {source.version}" if source.package else "registered in Python"
+        facts[f"{source.kind.singular.capitalize()} {source.name}"] = origin
     libraries = [
         f"{name} {sys.modules[module].__version__}"
         for module, name in _LIBRARIES.items()

@@ -4,8 +4,17 @@ import math
 from typing import Any
 
 from wdro_core.cli._estimates_text import estimates_text
-from wdro_core.cli._text import SHOWN, heading, label, number, paragraphs, printable, table
+from wdro_core.cli._text import (
+    heading,
+    label,
+    number,
+    paragraphs,
+    printable,
+    printable_lines,
+    table,
+)
 from wdro_core.config import Job, Outcome
+from wdro_core.display import MAX_ROWS
 
 
 def summary_text(job: Job, summary: dict[str, Any], outcome: Outcome) -> str:
@@ -21,16 +30,16 @@ def summary_text(job: Job, summary: dict[str, Any], outcome: Outcome) -> str:
 
 
 def _section(title: str, header: list[str], rows: list[list[str]], lines: list[str]) -> str:
-    if len(rows) > SHOWN:
-        lines = [f"... and {len(rows) - SHOWN:,} more: see --json or the report.", *lines]
-    return f"{heading(title)}\n{table([header, *rows[:SHOWN], *([line] for line in lines)])}"
+    if len(rows) > MAX_ROWS:
+        lines = [f"... and {len(rows) - MAX_ROWS:,} more: see --json or the report.", *lines]
+    return f"{heading(title)}\n{table([header, *rows[:MAX_ROWS], *([line] for line in lines)])}"
 
 
 def _balance(title: str, step: dict[str, Any], lines: list[str]) -> str:
     header = ["", "before", "target", "after", "SMD before", "SMD after"]
     parts = [_section(title, header, list(map(_balance_line, step["balance"])), lines)]
-    gaps = step.get("missing", {}).items()
-    notes = [f"{name} has no value in {count:,} of the rows." for name, count in gaps]
+    missing = step.get("missing", {}).items()
+    notes = [f"{name} has no value in {count:,} of the rows." for name, count in missing]
     parts.append(paragraphs(step["adjustments"] + notes))
     if others := step.get("balance_on"):
         parts.append("\n" + _section("Other columns", header, list(map(_balance_line, others)), []))
@@ -55,8 +64,7 @@ def _tables(outcome: Outcome, are_written: bool) -> list[str]:
     about = [counts, *filter(None, [outcome.design]), *tables.notes]
     shown = [] if are_written else list(map(repr, tables.values()))
     about += [f"{topic}: {text}" for topic, text in tables.legend.items() if shown]
-    texts = ["\n".join(map(printable, each.split("\n"))) for each in shown]
-    return [*texts, f"{heading('Tables')}\n{paragraphs(about)}"]
+    return [*map(printable_lines, shown), f"{heading('Tables')}\n{paragraphs(about)}"]
 
 
 def _select(step: dict[str, Any]) -> str:

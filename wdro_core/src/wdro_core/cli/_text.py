@@ -1,5 +1,6 @@
 """Aligned columns for a terminal, and plain data for JSON."""
 
+import json
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -8,9 +9,8 @@ from typing import Any
 import attrs
 import click
 
-from wdro_core.display import aligned
+from wdro_core.display import aligned, shown
 
-SHOWN = 30
 _LABEL_LENGTH = 40
 _WIDTH = 100
 
@@ -18,6 +18,10 @@ _WIDTH = 100
 def printable(text: str) -> str:
     """Spell out control characters, so that a cell cannot steer the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def columns(rows: Sequence[Sequence[str]], numbers: int = 0, indent: str = "  ") -> str:
@@ -44,9 +48,7 @@ def paragraphs(texts: Sequence[str]) -> str:
 
 
 def number(value: float | None, digits: int = 4) -> str:
-    if value is None or math.isnan(value):
-        return "-"
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:z.{digits}g}"
+    return "-" if value is None or math.isnan(value) else shown(value or 0, digits)
 
 
 def label(*parts: Any) -> str:
@@ -54,6 +56,10 @@ def label(*parts: Any) -> str:
     text = " ".join(map(str, words))
     half = _LABEL_LENGTH // 2
     return text if len(text) <= _LABEL_LENGTH else f"{text[: half - 1]}...{text[2 - half :]}"
+
+
+def json_text(document: object) -> str:
+    return json.dumps(plain(document), indent=2, allow_nan=False)
 
 
 def plain(value: Any) -> Any:

@@ -3,9 +3,8 @@
 from wdro_core.extras import needs_extra
 
 with needs_extra("files", "Running a job"):
-    from wdro_core.config._arguments import Argument, arguments_of
+    from wdro_core.config._arguments import ArgumentKey, arguments_of
     from wdro_core.config._assessing import AssessRequest, run_assessment
-    from wdro_core.config._components import components_used
     from wdro_core.config._estimate_keys import QUESTIONS
     from wdro_core.config._estimating import Estimated, Finding
     from wdro_core.config._fitting import Fitted
@@ -17,7 +16,7 @@ with needs_extra("files", "Running a job"):
 __all__ = [
     "JOB_VERSION",
     "QUESTIONS",
-    "Argument",
+    "ArgumentKey",
     "AssessRequest",
     "Estimated",
     "Finding",
@@ -25,7 +24,6 @@ __all__ = [
     "Job",
     "Outcome",
     "arguments_of",
-    "components_used",
     "load_job",
     "parse_job",
     "parse_value",

@@ -21,7 +21,7 @@ _FEWEST_CODES, _MOST_CODES = 3, 12  # two codes give the same fit either way; ma
 
 
 @attrs.frozen
-class Argument:
+class ArgumentKey:
     """One argument of a statistic or a step.
 
     Attributes:
@@ -37,12 +37,12 @@ class Argument:
     several: bool = False
 
 
-def arguments_of(function: Callable[..., Any]) -> dict[str, Argument]:
+def arguments_of(function: Callable[..., Any]) -> dict[str, ArgumentKey]:
     """List the arguments after the sample, but for the options that all statistics share."""
     first, *parameters = inspect.signature(function, eval_str=True).parameters.values()
     shared = EstimateOptions.__annotations__ if first.name == "self" else {}  # a step is no method
     return {
-        each.name: Argument(each.name, each.default is each.empty, *_typed(each.annotation))
+        each.name: ArgumentKey(each.name, each.default is each.empty, *_typed(each.annotation))
         for each in parameters
         if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and each.name not in shared
     }

@@ -15,7 +15,7 @@ from wdro_core.config import _schema as schema
 from wdro_core.config._columns import weights_in
 from wdro_core.config._file_keys import table_file
 from wdro_core.config._fitting import load_model, model_inputs
-from wdro_core.config._schema import Place, key, list_of, read_section, required
+from wdro_core.config._schema import Place, key, read_section, required
 from wdro_core.errors import InputError
 from wdro_core.extras import needs_extra
 from wdro_core.files import FileTable, TableFile, read_table
@@ -31,18 +31,18 @@ _DATE = r"\d{4}-\d\d-\d\d"
 class AssessRequest:
     """The command's options. Exactly one of `model`, `pickle` and `predictions` is given."""
 
-    sample: TableFile = required(table_file("--"))
+    sample: TableFile = required(table_file)
     label: str = required(schema.text)
     model: Path | None = key(schema.path)
     pickle: Path | None = key(schema.path)
-    predictions: tuple[str, ...] = key(list_of(schema.text), ())
-    classes: tuple[str, ...] = key(list_of(schema.text), ())
+    predictions: tuple[str, ...] = key(schema.names, ())
+    classes: tuple[str, ...] = key(schema.names, ())
     metric: str | None = key(schema.text)
-    features: tuple[str, ...] = key(list_of(schema.text), ())
-    categorical: tuple[str, ...] = key(list_of(schema.text), ())
+    features: tuple[str, ...] = key(schema.names, ())
+    categorical: tuple[str, ...] = key(schema.names, ())
     weight: str | None = key(schema.text)
     cluster: str | None = key(schema.text)
-    population: TableFile | None = key(table_file("--population-"))
+    population: TableFile | None = key(table_file)
     population_weight: str | None = key(schema.text)
     shift_size: float | None = key(schema.number)
     report: Path | None = key(schema.path_ending(".html", ".htm"))
@@ -53,6 +53,10 @@ class AssessRequest:
     @classmethod
     def read(cls, options: Mapping[str, Any]) -> "AssessRequest":
         return read_section(cls, options, Place())
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [self.report] if self.report else []
 
     @property
     def inputs(self) -> list[Path]:

@@ -44,7 +44,7 @@ def check_new_column(
 
 def complete_numbers(table: FileTable, column: str) -> NDArray[np.float64]:
     values = table.numbers(column)
-    refuse_gaps(table, column, np.isnan(values))
+    refuse_missing(table, column, np.isnan(values))
     return values
 
 
@@ -56,9 +56,9 @@ def weights_in(table: FileTable, column: str) -> NDArray[np.float64]:
     return weights
 
 
-def refuse_gaps(table: FileTable, column: str, gaps: NDArray[np.bool_]) -> None:
-    if gaps.any():
+def refuse_missing(table: FileTable, column: str, missing: NDArray[np.bool_]) -> None:
+    if missing.any():
         raise InputError(
-            f"{table.place(int(gaps.argmax()), column)}: there is no value, and one is needed. "
-            f"Fill in or remove such rows ({gaps.sum():,} of {len(gaps):,})."
+            f"{table.place(int(missing.argmax()), column)}: there is no value, and one is needed. "
+            f"Fill in or remove such rows ({missing.sum():,} of {len(missing):,})."
         )

@@ -24,7 +24,7 @@ class StageKeys:
 
 def _coefficients(value: Any, place: Place) -> Any:
     if isinstance(value, str | Mapping):
-        return table_file("--coefficients-")(value, place)
+        return table_file(value, place)
     return (list_of(schema.number) if isinstance(value, list) else schema.number)(value, place)
 
 
@@ -71,11 +71,6 @@ class DesignSection(StageKeys):
     """False where an fpc is given only for the standard errors after a weighing."""
 
     @property
-    def files(self) -> list[TableFile]:
-        file = self.replicates and self.replicates.coefficients
-        return [file] if isinstance(file, TableFile) else []
-
-    @property
     def columns(self) -> list[str]:
         names = [self.weight, *(self.cluster or ()), *(self.strata or ()), self.fpc]
         return [name for name in names if isinstance(name, str)]
@@ -86,9 +81,8 @@ class DesignSection(StageKeys):
         return attrs.evolve(self, cluster=tuple(columns)) if columns and is_open else self
 
 
-def read_design(prefix: str) -> schema.Reader:
-    def read(value: Any, place: Place) -> DesignSection:
-        inner = attrs.evolve(place, option="The command").prefixed(prefix)
-        return read_section(DesignSection, value, inner, fpc_gives_weights=True)
-
-    return read
+def read_design(value: Any, place: Place) -> DesignSection:
+    file = place.keys[-1].rpartition("_")[0]  # as in like_design
+    return read_section(
+        DesignSection, value, attrs.evolve(place, option="The command").prefixed(file)
+    )

@@ -12,7 +12,7 @@ from wdro_core.config import _schema as schema
 from wdro_core.config._arguments import Call, read_call
 from wdro_core.config._design_keys import StageKeys, lonely
 from wdro_core.config._file_keys import targets
-from wdro_core.config._schema import Place, key, list_of, one_of, read_section
+from wdro_core.config._schema import Place, key, keys_of, list_of, one_of, read_section, split
 from wdro_core.files import TableFile
 from wdro_core.inference import STATISTICS
 from wdro_core.weighting import Weighting
@@ -70,16 +70,12 @@ class EstimateSection(StageKeys):
     fay: float = key(schema.number, 0.0)
     replicates_out: Path | None = key(schema.path)
     replicate_prefix: str = key(schema.text, "replicate_")
-    benchmarks: tuple[TableFile | Mapping[str, Any], ...] = key(targets("--benchmarks-"), ())
+    benchmarks: tuple[TableFile | Mapping[str, Any], ...] = key(targets, ())
     shift_size: float | None = key(schema.number)
     scope: Scope
     requests: tuple[Request, ...]
     bounds: tuple[Request, ...]
     sensitivity: tuple[Request, ...]
-
-    @property
-    def files(self) -> list[TableFile]:
-        return [each for each in self.benchmarks if isinstance(each, TableFile)]
 
     @property
     def columns(self) -> list[str]:
@@ -89,10 +85,9 @@ class EstimateSection(StageKeys):
 
 
 def read_estimate(value: Any, place: Place) -> EstimateSection:
-    given, shared = schema.table(value, place), list(attrs.fields_dict(Scope))
-    own = [name for name, field in attrs.fields_dict(EstimateSection).items() if field.metadata]
+    given, shared, own = schema.table(value, place), keys_of(Scope), keys_of(EstimateSection)
     schema.refuse_unknown(given, [*STATISTICS, *QUESTIONS, *shared, *own], place)
-    scope = {name: given[name] for name in shared if name in given}
+    scope = split(given, shared)[0]
     known: dict[str, Any] = {"scope": read_section(Scope, scope, place)}
 
     def requests(name: str, function: Callable[..., Any], keys: list[str]) -> tuple[Request, ...]:
@@ -105,7 +100,7 @@ def read_estimate(value: Any, place: Place) -> EstimateSection:
 
     statistics = (each for item in STATISTICS.items() for each in requests(*item, shared))
     known |= {name: requests(name, each, ["where"]) for name, each in QUESTIONS.items()}
-    keys = {name: given[name] for name in own if name in given}
+    keys = split(given, own)[0]
     return read_section(EstimateSection, keys, place, requests=tuple(statistics), **known)
 
 

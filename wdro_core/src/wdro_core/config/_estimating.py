@@ -16,7 +16,7 @@ from wdro_core.inference import Estimate
 from wdro_core.phrases import listed
 from wdro_core.tables import fold, level_key, match_levels
 
-MAX_DIFFERENCES = 2_000
+MAX_DIFFERENCES = 2_000  # all the pairs of some 60 groups, which nobody reads
 
 
 @attrs.frozen
@@ -25,7 +25,7 @@ class Finding:
 
     Attributes:
         result: An `Estimate`; or a test, with the attributes of an `IndependenceTest`.
-        group: Its group under `by`. None is also the group of rows with a gap.
+        group: Its group under `by`. None is also the group of rows without a value.
         level: Its level, probability or term, if the statistic has several figures in a group.
         minus: For a difference, the group that was subtracted; without `by`, the level.
         p_value: For a figure that compares rows, that of no difference between them.

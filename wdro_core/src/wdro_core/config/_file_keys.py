@@ -59,26 +59,30 @@ class _FileKeys:
     not_missing: tuple[str, ...] = key(_cells, ())
 
 
-def table_file(flag_prefix: str) -> schema.Reader:
-    def read(value: Any, place: Place) -> TableFile:
-        if not isinstance(value, Mapping):
-            return TableFile(schema.path(value, place), flag_prefix=flag_prefix)
-        keys = attrs.asdict(read_section(_FileKeys, value, place), recurse=False)
-        return TableFile(**keys, flag_prefix=flag_prefix)
+def table_file(value: Any, place: Place) -> TableFile:
+    name = place.keys[-1]
+    prefix = "--" if name in ("sample", "data") else f"--{name}-"
+    if not isinstance(value, Mapping):
+        return TableFile(schema.path(value, place), flag_prefix=prefix)
+    keys = attrs.asdict(read_section(_FileKeys, value, place), recurse=False)
+    return TableFile(**keys, flag_prefix=prefix)
 
-    return read
 
-
-def targets(flag_prefix: str) -> schema.Reader:
+@list_of
+def targets(value: Any, place: Place) -> Any:
     """A sheet of targets, one target, or a list of either."""
+    if not isinstance(value, Mapping) or "path" in value:
+        return table_file(value, place)
+    schema.refuse_unknown(value, (*TARGET_KEYS, "group"), place)
+    if "column" not in value:
+        place.refuse("needs the key 'column', or 'path' for a file of targets.")
+    schema.some_names(value["column"], place.at("column"))
+    return value
 
-    def read(value: Any, place: Place) -> Any:
-        if not isinstance(value, Mapping) or "path" in value:
-            return table_file(flag_prefix)(value, place)
-        schema.refuse_unknown(value, (*TARGET_KEYS, "group"), place)
-        if "column" not in value:
-            place.refuse("needs the key 'column', or 'path' for a file of targets.")
-        schema.some_names(value["column"], place.at("column"))
-        return value
 
-    return list_of(read)
+def files_in(value: object) -> list[TableFile]:
+    """Find the files that a section names, at any depth."""
+    if isinstance(value, TableFile):
+        return [value]
+    inner = attrs.astuple(value, recurse=False) if attrs.has(type(value)) else value  # type: ignore[arg-type]
+    return [file for each in inner for file in files_in(each)] if isinstance(inner, tuple) else []

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from wdro_core.config._columns import check_new_column, complete_numbers, refuse_gaps, weights_in
+from wdro_core.config._columns import check_new_column, complete_numbers, refuse_missing, weights_in
 from wdro_core.config._job import Fit, Job, Predict, estimator_class
 from wdro_core.errors import InputError
 from wdro_core.files import MISSING_WORDS, FileTable, read_table, with_columns
 from wdro_core.numerics.limits import MAX_LEVELS, MAX_MODEL_BYTES, check_limit
 
-_MAX_NUMBERED_CLASSES = 10
+_MAX_NUMBERED_CLASSES = 10  # more different numbers are likelier a quantity
+_RADIUS_FOR_NO_RHO = 0.1  # the curve of a plain model needs some scale, in standard deviations
 _RADII_IN_UNITS_OF_RHO = (0, 0.5, 1, 1.5, 2, 3)
 
 
@@ -49,7 +50,9 @@ def run_fit(job: Job, sample: FileTable, weights: NDArray[np.float64] | None) ->
     radii = list(map(float, step.radii))
     rows_move = "divergence" not in parameters or bool(getattr(model, "rho_", False))
     if job.report and not radii and rows_move:
-        radii = [round(each * (model.rho_ or 0.1), 15) for each in _RADII_IN_UNITS_OF_RHO]
+        radii = [
+            round(each * (model.rho_ or _RADIUS_FOR_NO_RHO), 15) for each in _RADII_IN_UNITS_OF_RHO
+        ]
     curve = (
         (radii, model.risk_curve(features, labels, radii, weights, groups).tolist())
         if radii
@@ -75,7 +78,7 @@ def _features(step: Fit, sample: FileTable) -> pd.DataFrame:
 def _groups(step: Fit, sample: FileTable) -> pd.DataFrame | None:
     columns = {name: _categories(sample, name) for name in step.groups}
     for name, levels in columns.items():
-        refuse_gaps(sample, name, levels.isna())
+        refuse_missing(sample, name, levels.isna())
     return pd.DataFrame(columns) if columns else None
 
 
@@ -96,7 +99,7 @@ def _labels(step: Fit, sample: FileTable, model: Any) -> Any:
     words = _categories(sample, step.label).categories
     classes = [word for word in words if word.casefold() not in MISSING_WORDS]
     labels = sample.levels(step.label, classes)
-    refuse_gaps(sample, step.label, labels.isna())
+    refuse_missing(sample, step.label, labels.isna())
     return np.asarray(labels, dtype=object)
 
 
@@ -154,7 +157,7 @@ def model_inputs(model: Any, data: FileTable) -> dict[str, Any]:
         if name in categories:
             columns[name] = data.levels(name, filter(None, categories[name]))
             data.notes.extend(_notes_on_unseen(name, columns[name], categories[name], terms))
-        elif terms is None or f"{name}=(missing)" in terms:  # trees take gaps anywhere
+        elif terms is None or f"{name}=(missing)" in terms:  # trees take missing values
             columns[name] = data.numbers(name)
         else:
             columns[name] = complete_numbers(data, name)

@@ -12,8 +12,17 @@ from wdro_core.config import _schema as schema
 from wdro_core.config._arguments import Call, read_call
 from wdro_core.config._design_keys import DesignSection, read_design
 from wdro_core.config._estimate_keys import EstimateSection, read_estimate
-from wdro_core.config._file_keys import table_file, targets
-from wdro_core.config._schema import Place, key, list_of, one_of, read_section, required
+from wdro_core.config._file_keys import files_in, table_file, targets
+from wdro_core.config._schema import (
+    Place,
+    key,
+    keys_of,
+    list_of,
+    one_of,
+    read_section,
+    required,
+    split,
+)
 from wdro_core.config._tables import TablesSection, read_tables
 from wdro_core.files import TableFile, coefficients_path
 from wdro_core.tabulation import MIN_ROWS, Withhold
@@ -58,9 +67,9 @@ class Match:
 def _match(*options: str) -> schema.Reader:
     def read(value: Any, place: Place) -> Match:
         given = value if isinstance(value, Mapping) else {"column": value}
-        schema.refuse_unknown(given, ["column", "loss", *options], place)
-        own = {name: each for name, each in given.items() if name not in options}
-        return read_section(Match, own, place, options={x: given[x] for x in given if x not in own})
+        schema.refuse_unknown(given, [*keys_of(Match), *options], place)
+        own, others = split(given, keys_of(Match))
+        return read_section(Match, own, place, options=others)
 
     return list_of(read)
 
@@ -75,18 +84,14 @@ def _shared_column(value: Any, place: Place) -> Any:
 class Targeted:
     """The keys that say what a sample should match."""
 
-    targets: tuple[TableFile | Mapping[str, Any], ...] = key(targets("--targets-"), ())
-    population: TableFile | None = key(table_file("--population-"))
+    targets: tuple[TableFile | Mapping[str, Any], ...] = key(targets, ())
+    population: TableFile | None = key(table_file)
     match: tuple[Match, ...] = key(_match("bands", "merge", "free", "per", "collapse"), ())
     match_mean: tuple[Match, ...] = key(_match("sd", "free", "per"), ())
     population_weight: str | None = key(schema.text)
     loss: Any = key(schema.component)
     population_size: Any = key(schema.number)
     out: Path | None = key(schema.path)
-
-    @property
-    def files(self) -> list[TableFile]:
-        return [each for each in (*self.targets, self.population) if isinstance(each, TableFile)]
 
 
 @attrs.frozen(kw_only=True)
@@ -106,13 +111,13 @@ class WeightsStep:
 
 @attrs.frozen(kw_only=True)
 class Weigh(Targeted, WeightsStep):
-    like: TableFile | None = key(table_file("--like-"))
+    like: TableFile | None = key(table_file)
     like_counts: str | None = key(schema.text)
-    like_design: DesignSection | None = key(read_design("like-"))
+    like_design: DesignSection | None = key(read_design)
     columns: tuple[Any, ...] | None = key(list_of(_shared_column))
     exclude: tuple[str, ...] | None = key(schema.names)
     population_size: float | Mapping[str, float] | None = key(_size)
-    population_design: DesignSection | None = key(read_design("population-"))
+    population_design: DesignSection | None = key(read_design)
     weight_is: str | None = key(one_of("counts", "sample"))
     base_weight: str | None = key(schema.text)
     regularizer: Any = key(schema.component, "kl")
@@ -127,11 +132,6 @@ class Weigh(Targeted, WeightsStep):
     collapse: int | None = key(schema.whole)
     normalize: bool | None = key(schema.flag)
 
-    @property
-    def files(self) -> list[TableFile]:
-        designs = filter(None, (self.population_design, self.like_design))
-        return [*super().files, *filter(None, [self.like]), *(x for d in designs for x in d.files)]
-
 
 def _effect(value: Any, place: Place) -> Call:
     return read_call("effect", Balancing.effect, value, place)[0]
@@ -144,14 +144,9 @@ class Adjust(WeightsStep):
     call: Call
     place: Place
     """For the mistakes that only the sample reveals."""
-    reference: TableFile | None = key(table_file("--reference-"))
-    reference_design: DesignSection | None = key(read_design("reference-"))
+    reference: TableFile | None = key(table_file)
+    reference_design: DesignSection | None = key(read_design)
     effect: tuple[Call, ...] = key(list_of(_effect), ())
-
-    @property
-    def files(self) -> list[TableFile]:
-        design = self.reference_design
-        return [*filter(None, [self.reference]), *(design.files if design else ())]
 
 
 @attrs.frozen(kw_only=True)
@@ -175,7 +170,7 @@ class Fit:
 
 @attrs.frozen(kw_only=True)
 class Predict:
-    data: TableFile = required(table_file("--"))
+    data: TableFile = required(table_file)
     model: Path | None = key(schema.path)
     out: Path = required(schema.path)
     prediction_column: str = key(schema.text, "prediction")
@@ -198,11 +193,7 @@ def estimator_class(model: str | None) -> Any:
 
 
 def _fit(value: Any, place: Place) -> Fit:
-    own = [name for name in attrs.fields_dict(Fit) if name != "parameters"]
-    parameters = {
-        name: each for name, each in schema.table(value, place).items() if name not in own
-    }
-    keys = {name: each for name, each in value.items() if name in own}
+    keys, parameters = split(schema.table(value, place), keys_of(Fit))
     fit = read_section(Fit, keys, place, parameters=parameters)
     model = estimator_class(fit.model)()
     known = (
@@ -210,7 +201,7 @@ def _fit(value: Any, place: Place) -> Fit:
         if fit.model in BOOSTED
         else model.get_params()
     )
-    schema.refuse_unknown(parameters, [*own, *known], place)
+    schema.refuse_unknown(parameters, [*keys_of(Fit), *known], place)
     if fit.model in BOOSTED and "divergence" not in parameters:
         place.refuse(f"needs {place.spell('divergence')} for the model {fit.model}.")
     if fit.model in BOOSTED and fit.radii:
@@ -225,12 +216,12 @@ class Job:
     version: int = key(schema.whole, JOB_VERSION)
     title: str | None = key(schema.text)
     seed: int = key(schema.whole, 0)
-    sample: TableFile | None = key(table_file("--"))
+    sample: TableFile | None = key(table_file)
     report: Path | None = key(schema.path_ending(".html", ".htm"))
     min_rows: int = key(schema.whole, MIN_ROWS)
     withhold: Withhold = key(one_of(*get_args(Withhold)), "cells")
     select: Select | None = key(schema.section(Select))
-    design: DesignSection = key(read_design(""), DesignSection())
+    design: DesignSection = key(read_design, DesignSection())
     estimate: EstimateSection | None = key(read_estimate)
     tables: TablesSection | None = key(read_tables)
     fit: Fit | None = key(_fit)
@@ -250,10 +241,8 @@ class Job:
 
     @property
     def inputs(self) -> list[Path]:
-        files = [self.sample, self.predict and self.predict.data]
-        sections = (self.select, self.design, *self.steps, self.estimate)
-        files += [file for section in sections if section for file in section.files]
-        paths = [file.path for file in files if file]
+        parts = (self.sample, self.predict, self.select, self.design, self.steps, self.estimate)
+        paths = [file.path for file in files_in(parts)]
         if self.predict and self.predict.model:
             paths.append(self.predict.model)
         return list(dict.fromkeys(paths))

@@ -1,6 +1,6 @@
 """What a job found."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,8 @@ import attrs
 
 from wdro_core.config._estimating import Estimated
 from wdro_core.config._fitting import Fitted
+from wdro_core.config._job import Job, Weigh
+from wdro_core.registry import Source, source_of
 from wdro_core.tabulation import Tabulation
 from wdro_core.weighting import BalanceTable
 
@@ -51,3 +53,18 @@ class Outcome:
     def shift(self) -> Any:
         """What the estimates' shift intervals rest on, if there are any."""
         return self.sample.shift if self.estimates else None
+
+    def components(self, job: Job) -> list[Source]:
+        """List the losses, regularizer, sampler and cost that were used, defaults included."""
+        results = (self.selection, *(result for _, result in self.steps))
+        specs = [("losses", loss) for each in results for _, loss in getattr(each, "losses", ())]
+        for step in job.steps:
+            own = (
+                step.regularizer if isinstance(step, Weigh) else step.call.given.get("regularizer")
+            )
+            specs.append(("regularizers", own))
+        parameters = self.fitted.model.get_params() if self.fitted else {}
+        specs += [(f"{kind}s", parameters.get(kind)) for kind in ("sampler", "cost")]
+        specs.append(("regularizers", parameters.get("divergence")))
+        names = ((kind, x["name"] if isinstance(x, Mapping) else x) for kind, x in specs if x)
+        return [source_of(kind, str(name)) for kind, name in dict.fromkeys(names)]

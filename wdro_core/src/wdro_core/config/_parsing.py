@@ -12,7 +12,7 @@ import attrs
 
 from wdro_core.config._arguments import arguments_of, read_call
 from wdro_core.config._job import JOB_VERSION, Adjust, Job, Targeted, Weigh
-from wdro_core.config._schema import Place, list_of, read_section, refuse_unknown, table
+from wdro_core.config._schema import Place, keys_of, list_of, read_section, refuse_unknown, table
 from wdro_core.errors import InputError
 from wdro_core.inference import STATISTICS
 from wdro_core.weighting import STEPS
@@ -67,7 +67,7 @@ def _parse_toml(text: str, origin: str) -> dict[str, Any]:
     except RecursionError:
         raise InputError(f"{origin} is nested too deeply.") from None
     except ValueError as error:
-        found = re.search(r"at line (\d+)", str(error))
+        found = re.search(r"at line (\d+)", str(error))  # tomllib has no field for it until 3.14
         line = text.split("\n")[int(found[1]) - 1].strip() if found else ""
         hint = ""
         if re.search("[“”‘’]", line):
@@ -89,8 +89,7 @@ def _checked(document: Mapping[str, Any], place: Place, recipe: str) -> Job:
         place.at("version").refuse(
             f"is {version}, and this wdro reads jobs of version {JOB_VERSION}.{advice}"
         )
-    own = [name for name in attrs.fields_dict(Job) if name not in ("steps", "recipe")]
-    refuse_unknown(document, [*own, *STEPS], place)
+    refuse_unknown(document, [*keys_of(Job), *STEPS], place)
     steps = tuple(_step(*each) for each in _in_written_order(document, place))
     others = {name: value for name, value in document.items() if name not in STEPS}
     if any(isinstance(step, Adjust) and step.effect for step in steps):

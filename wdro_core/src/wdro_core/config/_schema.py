@@ -1,7 +1,7 @@
 """Checks a job's tables against attrs classes, and names the place of each mistake."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias, TypeVar
@@ -85,17 +85,27 @@ def required(reader: Reader) -> Any:
     return attrs.field(metadata={"reader": reader})
 
 
-def read_section(cls: type[Section], value: Any, place: Place, /, **known: Any) -> Section:
-    """Build a class from a table whose keys are its fields, less those that are `known`."""
-    given = table(value, place)
-    fields = {name: of for name, of in attrs.fields_dict(cls).items() if name not in known}
-    refuse_unknown(given, fields, place)
-    for name, field in fields.items():
+def keys_of(cls: type) -> list[str]:
+    """List the fields that were declared as keys."""
+    return [name for name, field in attrs.fields_dict(cls).items() if field.metadata]
+
+
+def split(given: Mapping[str, Any], names: Container[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Part the keys among `names` from the others."""
+    own = {name: value for name, value in given.items() if name in names}
+    return own, {name: value for name, value in given.items() if name not in own}
+
+
+def read_section(cls: type[Section], value: Any, place: Place, /, **others: Any) -> Section:
+    """Build a class from a table of its keys. `others` are its fields that are no keys."""
+    given, fields = table(value, place), attrs.fields_dict(cls)
+    refuse_unknown(given, keys_of(cls), place)
+    for name in keys_of(cls):
         if name in given:
-            known[name] = field.metadata["reader"](given[name], place.at(name))
-        elif field.default is attrs.NOTHING:
+            others[name] = fields[name].metadata["reader"](given[name], place.at(name))
+        elif fields[name].default is attrs.NOTHING:
             place.refuse(f"needs the key {name!r}.")
-    return cls(**known)
+    return cls(**others)
 
 
 def section(cls: type) -> Reader:

@@ -8,7 +8,7 @@ import attrs
 from wdro_core.config import _schema as schema
 from wdro_core.config._arguments import Call, read_call
 from wdro_core.config._estimate_keys import conditions
-from wdro_core.config._schema import Place, key, list_of, read_section
+from wdro_core.config._schema import Place, key, keys_of, list_of, read_section
 from wdro_core.tabulation import tabulate
 
 # The first three are under [design], and the others at the top, since the report shares them.
@@ -32,6 +32,6 @@ class TablesSection:
 
 
 def read_tables(value: Any, place: Place) -> TablesSection:
-    given, own = schema.table(value, place), ("where", "out", "decimals")
+    given, own = schema.table(value, place), keys_of(TablesSection)
     call, others = read_call("", tabulate, given, place, own, _ELSEWHERE)
     return read_section(TablesSection, others, place, call=call, place=place)

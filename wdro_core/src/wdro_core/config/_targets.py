@@ -128,24 +128,24 @@ class TargetSources:
         self, weighted: Any, sample: FileTable | None, kind: str
     ) -> list[dict[str, Any]]:
         step, requests, table = self.step, [], weighted.table
-        population, gaps = table.source, {}
+        population, missing = table.source, {}
         for match in step.match:
             columns = [c for text in match.column for c in split_columns(text, population.names)]
             for name in columns:
                 if "bands" in match.options and table.is_numeric(name):
-                    gaps[name] = np.isnan(table.numbers(name))
+                    missing[name] = np.isnan(table.numbers(name))
                     continue
-                gaps[name] = table.categories(name).codes < 0
+                missing[name] = table.categories(name).codes < 0
                 if _is_exact(step, match):
                     _refuse_quantity(name, table.categories(name).labels, sample)
             own = "totals" if "per" in match.options else kind  # nothing else counts households
             request = {"column": columns, "kind": own, "missing": "ignore", "loss": match.loss}
             requests.append({**request, **match.options})
         if self.by:
-            gaps[self.by] = table.categories(self.by).codes < 0
+            missing[self.by] = table.categories(self.by).codes < 0
         for match in step.match_mean:
             name = match.column[0]
-            gaps[name] = np.isnan(table.numbers(name))
+            missing[name] = np.isnan(table.numbers(name))
             for each in filter(None, (population, sample)):
                 if (
                     each.has(name)
@@ -159,7 +159,7 @@ class TargetSources:
             requests.append({"column": name, "kind": "mean", "loss": match.loss, **match.options})
         population.notes.extend(
             f"{name} has no value in {count:,} of the population's rows."
-            for name, rows in gaps.items()
+            for name, rows in missing.items()
             if (count := rows.sum())
         )
         with in_population(population):

@@ -8,18 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from wdro_core.errors import InputError
-from wdro_core.report._plots import (
-    _LABEL_LENGTH,
-    AMBER,
-    BLUE,
-    _canvas,
-    _legend,
-    _rows_canvas,
-    _styled,
-)
+from wdro_core.report._plots import _LABEL_LENGTH, AMBER, BLUE, _canvas, _rows_canvas, _styled
 from wdro_core.report._wording import number, sentence_case, shortened
 
-_LEAST_HEIGHT = 1.7  # inches
 _SHARE_TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 
@@ -28,13 +19,12 @@ def plot_expected(assessment: Any) -> Figure:
     """Plot the metric in the sample and in the population, with the shift interval."""
     expected = _with_population(assessment).expected
     both = (assessment.observed, expected)
-    figure, axes = _rows_canvas(["Sample", "Population"], "", _LEAST_HEIGHT)
+    figure, axes = _rows_canvas(["Sample", "Population"], "")
     axes.hlines(1, *expected.shift_interval, color=AMBER, linewidth=1.5, label="With shift")
     lower, upper = np.transpose([each.interval for each in both])
     axes.hlines([0, 1], lower, upper, color=BLUE, linewidth=6, alpha=0.3, label="Sampling error")
     axes.plot([each.value for each in both], [0, 1], "o", color=BLUE)
     _show_metric(axes.xaxis, assessment.metric)
-    _legend(figure)
     return figure
 
 
@@ -43,7 +33,7 @@ def plot_feature_shifts(assessment: Any, most: int = 8) -> Figure:
     """Plot how far the `most` shifted features have moved between the sample and the population."""
     shifts = list(_with_population(assessment).feature_shifts.items())[:most]
     names = shortened([str(name) for name, _ in shifts], _LABEL_LENGTH)
-    figure, axes = _rows_canvas(names, "Shift, in standard deviations", _LEAST_HEIGHT)
+    figure, axes = _rows_canvas(names, "Shift, in standard deviations")
     sizes = [size for _, size in shifts]
     axes.barh(range(len(sizes)), sizes, 0.6, color=BLUE)
     axes.set_xlim(0, 1.05 * max([*sizes, 0.1]))  # so that a slight shift looks slight
@@ -66,7 +56,6 @@ def plot_worst_share(assessment: Any) -> Figure:
     axes.set_xticks(ticks, [f"{tick:.0%}" for tick in ticks])
     _show_metric(axes.yaxis, assessment.metric)
     axes.grid(axis="y")
-    _legend(figure)
     return figure
 
 
@@ -75,7 +64,7 @@ def plot_slices(assessment: Any) -> Figure:
     """Plot the metric on each weak slice, numbered in order, beside that on all rows."""
     slices = assessment.slices
     names = [f"Slice {place + 1}" for place in range(len(slices))]
-    figure, axes = _rows_canvas(names, "", _LEAST_HEIGHT)
+    figure, axes = _rows_canvas(names, "")
     places = np.arange(len(slices))
     lower, upper = np.reshape([each.estimate.interval for each in slices], (-1, 2)).T
     axes.hlines(places, lower, upper, color=BLUE, linewidth=4, alpha=0.3)
@@ -83,7 +72,6 @@ def plot_slices(assessment: Any) -> Figure:
     overall = assessment.observed.value
     axes.axvline(overall, color=AMBER, linestyle="--", linewidth=1, label="All rows")
     _show_metric(axes.xaxis, assessment.metric)
-    _legend(figure)
     return figure
 
 

@@ -12,6 +12,7 @@ from wdro_core.tabulation import WITHHELD, Withholding
 
 _OF_LEVELS = ("shares", "totals", "quantiles")
 _NO_SHARE = 1e-12  # what rounding leaves of a share of 0
+_MET = {"rel_tol": 1e-6, "abs_tol": 1e-9}  # finer than the page prints, coarser than a solver stops
 _SOFT_TERMS = ("shape", "interaction")  # those of `like`, which are never meant to be met
 
 
@@ -48,7 +49,7 @@ def written_balance(result: Any, rule: Withholding, others: Sequence[Any] = ()) 
 def met(balance: Sequence[Any]) -> tuple[int, int]:
     """Count the targets that are met exactly, and all of them."""
     rows = [row for row in balance if row.is_target and row.kind not in _SOFT_TERMS]
-    hits = (math.isclose(row.after, row.target, rel_tol=1e-6, abs_tol=1e-9) for row in rows)
+    hits = (math.isclose(row.after, row.target, **_MET) for row in rows)
     return sum(hits), len(rows)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from wdro_core.inference import Estimate
-from wdro_core.report import _plots as plots
 from wdro_core.report import _wording as wording
 from wdro_core.report._sensitivity_plots import plot_bounds
 from wdro_core.tabulation import WITHHELD, Withholding
@@ -48,7 +47,9 @@ def finding(
         "heading": heading,
         "single": single,
         "lines": lines,
-        "plotted": (shown, truths, percent) if plotted else None,
+        "plotted": shown if plotted else None,
+        "truths": truths,
+        "percent": percent,
     }
 
 
@@ -120,8 +121,3 @@ def bounded(bounds: Any) -> list[dict[str, Any]]:
     groups = itertools.groupby(bounds, lambda each: (each.title, each.divergence))
     ranges = [sorted(group, key=lambda each: each.radius) for _, group in groups]
     return [{"bounds": each, "plot": plot_bounds(each)} for each in ranges]
-
-
-def estimates_plot(plotted: Any, known_as: str) -> Any:
-    estimates, truths, percent = plotted
-    return plots.plot_estimates(estimates, truths, percent=percent, known_as=known_as)

@@ -1,6 +1,7 @@
 """Fills the report's template."""
 
 import base64
+import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -136,6 +137,7 @@ def render_page(template: str, provenance: Mapping[str, str] | None, **values: A
     return page.encode("ascii", "xmlcharrefreplace").decode()  # safe to save in any encoding
 
 
+@functools.cache  # so that each template is compiled once
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("wdro_core.report", "templates"),
@@ -149,7 +151,6 @@ def _environment() -> jinja2.Environment:
         "percent": wording.percent,
         "label": wording.label,
         "image": _image,
-        "estimates_plot": findings.estimates_plot,
         "sensitivity_plot": plot_sensitivity,
         "sentence_case": wording.sentence_case,
         "met": met,

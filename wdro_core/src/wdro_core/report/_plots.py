@@ -40,15 +40,21 @@ _STYLE: dict[Any, Any] = {
     "legend.handletextpad": 0.3,
 }
 _WIDTH, _HEIGHT = 4.5, 2.7  # inches: legible both in half a page and on a phone
+_SHORT = 1.7  # the height of a plot of few rows that stands beside no other
 _LABEL_LENGTH = 26
 _BINS = 30
 
 
 def _styled(plot: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
+    """Draw a plot in the report's style, with a legend of whatever it labels."""
+
     @functools.wraps(plot)
     def styled(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Figure:
         with mpl.rc_context(_STYLE):
-            return plot(*arguments, **keywords)
+            figure = plot(*arguments, **keywords)
+            if figure.axes[0].get_legend_handles_labels()[1]:
+                figure.legend(loc="outside upper right", ncols=3, borderpad=0)
+        return figure
 
     return styled
 
@@ -83,17 +89,13 @@ def _canvas(xlabel: str, height: float = _HEIGHT) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _rows_canvas(labels: Sequence[str], xlabel: str, least: float = _HEIGHT) -> tuple[Figure, Axes]:
+def _rows_canvas(labels: Sequence[str], xlabel: str, least: float = _SHORT) -> tuple[Figure, Axes]:
     pitch = 0.36 if any("\n" in each for each in labels) else 0.24
     figure, axes = _canvas(xlabel, max(0.95 + pitch * len(labels), least))
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
     axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
     axes.grid(axis="x")
     return figure, axes
-
-
-def _legend(figure: Figure) -> None:
-    figure.legend(loc="outside upper right", ncols=3, borderpad=0)
 
 
 def _target_labels(rows: Sequence[Any]) -> list[str]:
@@ -121,7 +123,7 @@ def plot_balance(result: Any, most: int = 12) -> Figure:
     """
     shown = BalanceTable(getattr(result, "balance", result)).furthest(most)
     before, after = np.reshape([[row.std_before, row.std_after] for row in shown], (-1, 2)).T
-    figure, axes = _rows_canvas(_target_labels(shown), "Standardised difference")
+    figure, axes = _rows_canvas(_target_labels(shown), "Standardised difference", _HEIGHT)
     places, aimed = np.arange(len(shown)), np.array([row.is_target for row in shown], dtype=bool)
     axes.axvspan(-FAR, FAR, color=BLUE, alpha=0.08, linewidth=0)
     axes.axvline(0, color=MUTED, linewidth=0.8)
@@ -135,7 +137,6 @@ def plot_balance(result: Any, most: int = 12) -> Figure:
     reach = 1.1 * np.nanmax(np.abs([before, after]), initial=1.5 * FAR)
     axes.set_xlim(-reach, reach)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
-    _legend(figure)
     return figure
 
 
@@ -156,7 +157,6 @@ def plot_weights(result: Any) -> Figure:
     axes.set_ylabel("Rows")
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.grid(axis="y")
-    _legend(figure)
     return figure
 
 
@@ -178,9 +178,7 @@ def plot_estimates(
     """
     levels = {f"{100 * each.confidence:g}%" for each in estimates.values()}
     names = shortened([label(key, ", ") for key in estimates], _LABEL_LENGTH)
-    figure, axes = _rows_canvas(
-        names, f"Estimate and {' or '.join(sorted(levels))} interval", least=1.7
-    )
+    figure, axes = _rows_canvas(names, f"Estimate and {' or '.join(sorted(levels))} interval")
     places = np.arange(len(estimates))
     lower, upper = np.reshape([each.interval for each in estimates.values()], (-1, 2)).T
     axes.hlines(places, lower, upper, color=BLUE, linewidth=5, alpha=0.3)
@@ -188,14 +186,11 @@ def plot_estimates(
     if any(shifted):
         least, most = np.transpose([ends or (np.nan, np.nan) for ends in shifted])
         axes.hlines(places, least, most, color=VIOLET, linewidth=1, label="Shift interval")
-    axes.plot(
-        [each.value for each in estimates.values()], places, "o", color=BLUE, label="Estimate"
-    )
+    name = "Estimate" if population or any(shifted) else None  # alone, it needs no legend
+    axes.plot([each.value for each in estimates.values()], places, "o", color=BLUE, label=name)
     if population:
         truths = [population.get(key, np.nan) for key in estimates]
         axes.plot(truths, places, "|", color=AMBER, markersize=12, mew=2, label=known_as)
-    if population or any(shifted):
-        _legend(figure)
     if percent:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     return figure
@@ -219,7 +214,6 @@ def plot_risk_curve(
         axes.axvline(rho, color=AMBER, linestyle="--", linewidth=1, label="Radius of training")
     axes.set_ylabel("Mean loss")
     axes.grid(axis="y")
-    _legend(figure)
     return figure
 
 
@@ -232,15 +226,10 @@ def plot_worst_case(worst_case: Any, most: int = 12) -> Figure:
         most: How many columns to show.
     """
     moves = worst_case.columns[:most]
-    figure, axes = _rows_canvas(
-        shortened([move.column for move in moves], _LABEL_LENGTH), "Share of the budget"
-    )
-    axes.barh(
-        range(len(moves)),
-        [move.budget_share for move in moves],
-        min(0.6, len(moves) / 9),
-        color=BLUE,
-    )
+    names = shortened([move.column for move in moves], _LABEL_LENGTH)
+    figure, axes = _rows_canvas(names, "Share of the budget", _HEIGHT)
+    shares = [move.budget_share for move in moves]
+    axes.barh(range(len(moves)), shares, min(0.6, len(moves) / 9), color=BLUE)
     axes.set_xticks([0, 0.5, 1])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return figure

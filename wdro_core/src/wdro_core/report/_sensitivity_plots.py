@@ -13,7 +13,6 @@ from wdro_core.report._plots import (
     BLUE,
     MUTED,
     _canvas,
-    _legend,
     _rows_canvas,
     _styled,
 )
@@ -45,7 +44,6 @@ def plot_bounds(
         axes.axhline(threshold, color=AMBER, linestyle="--", linewidth=1, label="Threshold")
     axes.set_ylabel(shortened([given[0].title], 2 * _LABEL_LENGTH)[0])
     axes.grid(axis="y")
-    _legend(figure)
     return figure
 
 
@@ -56,7 +54,7 @@ def plot_sensitivity(sensitivity: Sensitivity) -> Figure:
     names = [f"To reach {number(sensitivity.threshold)}", *(f"Weighing on {n}" for n, _ in targets)]
     radii = [sensitivity.radius, *(radius for _, radius in targets)]
     figure, axes = _rows_canvas(
-        shortened(names, _LABEL_LENGTH), f"Radius ({sensitivity.divergence})", least=1.7
+        shortened(names, _LABEL_LENGTH), f"Radius ({sensitivity.divergence})"
     )
     lengths = [radius if math.isfinite(radius) else 0 for radius in radii]
     bars = axes.barh(range(len(radii)), lengths, 0.6, color=[AMBER, *[BLUE] * len(targets)])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 _DIGITS = 4
+_LEAST_PLAIN, _MOST_PLAIN = 1e-5, 1e15  # beyond these, an exponent is easier to read than zeros
 _UNITS = ((1e12, "tn"), (1e9, "bn"), (1e6, "m"))
 
 
@@ -14,7 +15,7 @@ def number(value: float | None, like: float | None = None, short_from: float = 1
     if value is None or not math.isfinite(value):
         return "–"
     size = abs(like or value)
-    if size and not 1e-5 <= size < 1e15:
+    if size and not _LEAST_PLAIN <= size < _MOST_PLAIN:
         return f"{value:.{_DIGITS}g}"
     if size >= short_from:
         unit, name = next(each for each in _UNITS if size >= each[0])
