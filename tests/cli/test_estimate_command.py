@@ -161,8 +161,10 @@ def test_a_mistake_is_named_in_the_commands_words(wdro, options, message):
 def test_advice_suits_a_command_or_a_job(wdro):
     Path("s.csv").write_text("h,y\na,1\na,2\nb,3\n,4\n")
     assert "first in data row 4." in wdro.error("estimate s.csv --strata h --mean y")
-    Path("s.csv").write_text("h,y\na,1\na,2\nb,9\n")
-    assert "--lonely adjust" in wdro.error("estimate s.csv --strata h --mean y")
+    Path("s.csv").write_text("h,y\na,1\na,2\nrow 1,9\n")
+    advice = wdro.error("estimate s.csv --strata h --mean y")
+    assert "--lonely adjust" in advice
+    assert "the stratum 'row 1'" in advice  # a level is no part of the advice
     Path("j.toml").write_text('sample = "s.csv"\ndesign.strata = "h"\nestimate.mean = "y"')
     assert 'lonely = "adjust"' in wdro.error("run j.toml")
 

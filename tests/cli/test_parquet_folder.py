@@ -66,9 +66,8 @@ def test_a_folder_gives_the_estimates_of_a_file(wdro, parts, line):
 
 
 def test_a_scheduler_does_the_work(wdro, parts):
-    with LocalCluster(
-        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster:
+    here = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **here) as cluster:
         wdro(f"{WEIGH} --out weighted --scheduler", cluster.scheduler_address)
         assert cluster.scheduler.n_tasks > 0
     assert_weighed_like_r("weighted")

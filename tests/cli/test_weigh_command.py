@@ -153,6 +153,7 @@ def test_infeasible_targets_have_their_own_exit_code_and_write_nothing(wdro):
         (f"{SHEET} --cluster dnum", "needs something to estimate", 2),
         (f"{SHEET} --mean stype", "data row 1, column 'stype': 'H' is not a number", 2),
         (f"{SHEET} --scheduler unused", "needs a sample that is a folder", 2),
+        (f"{SHEET} --ratio-bounds 0.99 inf", "No weights within --ratio-bounds 0.99 inf meet", 3),
         (f"{SHEET} --regularizer chisquare", "Did you mean 'chi-square'", 5),
         (f"{SHEET} --loss {{name=", "not valid TOML", 2),
     ],

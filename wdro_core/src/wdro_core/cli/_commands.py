@@ -13,6 +13,7 @@ from wdro_core.cli._derived import EstimatingCommand, WeighingCommand, steps
 from wdro_core.cli._errors import command_line
 from wdro_core.cli._estimate_options import DESIGN, estimating_keys
 from wdro_core.cli._options import entry, job_keys, option, toml
+from wdro_core.registry.models import BOOSTED_MODELS, LINEAR_MODELS
 
 _OF_ANY_STEP = {"base_weight", "balance_on", "out", "weight_column", "replace_column"}
 
@@ -270,13 +271,7 @@ def select(options: dict[str, Any]) -> dict[str, Any]:
 
 @click.command()
 @shared.sample
-@option(
-    "--model",
-    "NAME",
-    "logistic, svc, linear, quantile, portfolio, newsvendor, boosted-classifier, "
-    "boosted-regressor, lightgbm-classifier or lightgbm-regressor.",
-    "logistic",
-)
+@option("--model", "NAME", f"{', '.join([*LINEAR_MODELS, *BOOSTED_MODELS])}.", "logistic")
 @option("--label", "COLUMN", "The column to predict.")
 @option("--feature --features", "COLUMN+", "A column to learn from.")
 @option("--categorical", "COLUMN+", "A feature whose numbers are codes.")

@@ -25,27 +25,13 @@ from wdro_core.config._schema import (
 )
 from wdro_core.config._tables import TablesSection, read_tables
 from wdro_core.files import TableFile, coefficients_path
+from wdro_core.registry.models import BOOSTED_MODELS, LINEAR_MODELS
 from wdro_core.tabulation import MIN_ROWS, Withhold
 from wdro_core.weighting import Balancing
 
 JOB_VERSION = 1
 
-MODELS = {
-    "logistic": "RobustLogisticRegression",
-    "svc": "RobustSVC",
-    "linear": "RobustLinearRegression",
-    "quantile": "RobustQuantileRegressor",
-    "portfolio": "RobustPortfolio",
-    "newsvendor": "RobustNewsvendor",
-}
 _ROBUST_KEYS = ("divergence", "divergence_radius", "rounds", "cv", "seed")
-BOOSTED = {
-    "boosted-classifier": ("histogram_learner", True),
-    "boosted-regressor": ("histogram_learner", False),
-    "lightgbm-classifier": ("lightgbm_learner", True),
-    "lightgbm-regressor": ("lightgbm_learner", False),
-}
-"""The models that go through `Robust`: what makes each one's learner, and whether it classifies."""
 
 
 def _size(value: Any, place: Place) -> Any:
@@ -151,7 +137,7 @@ class Adjust(WeightsStep):
 
 @attrs.frozen(kw_only=True)
 class Fit:
-    model: str | None = key(one_of(*MODELS, *BOOSTED))
+    model: str | None = key(one_of(*LINEAR_MODELS, *BOOSTED_MODELS))
     label: str | None = key(schema.text)
     features: tuple[str, ...] = key(schema.names, ())
     categorical: tuple[str, ...] = key(schema.names, ())
@@ -180,13 +166,13 @@ class Predict:
 def estimator_class(model: str | None) -> Any:
     from wdro_core import estimators  # scikit-learn is loaded only by a job that fits
 
-    if model not in BOOSTED:
-        return getattr(estimators, MODELS[model or "logistic"])
+    if model not in BOOSTED_MODELS:
+        return getattr(estimators, LINEAR_MODELS[model or "logistic"].estimator)
 
     def boosted(**parameters: Any) -> Any:
         own = {name: parameters.pop(name) for name in _ROBUST_KEYS if name in parameters}
         parameters.setdefault("random_state", own.get("seed"))
-        learner, classifying = BOOSTED[model]
+        learner, classifying = BOOSTED_MODELS[model]
         return estimators.Robust(getattr(estimators, learner)(classifying, **parameters), **own)
 
     return boosted
@@ -195,16 +181,12 @@ def estimator_class(model: str | None) -> Any:
 def _fit(value: Any, place: Place) -> Fit:
     keys, parameters = split(schema.table(value, place), keys_of(Fit))
     fit = read_section(Fit, keys, place, parameters=parameters)
-    model = estimator_class(fit.model)()
-    known = (
-        [*_ROBUST_KEYS, *model.estimator.get_params()]
-        if fit.model in BOOSTED
-        else model.get_params()
-    )
+    model, is_boosted = estimator_class(fit.model)(), fit.model in BOOSTED_MODELS
+    known = [*_ROBUST_KEYS, *model.estimator.get_params()] if is_boosted else model.get_params()
     schema.refuse_unknown(parameters, [*keys_of(Fit), *known], place)
-    if fit.model in BOOSTED and "divergence" not in parameters:
+    if is_boosted and "divergence" not in parameters:
         place.refuse(f"needs {place.spell('divergence')} for the model {fit.model}.")
-    if fit.model in BOOSTED and fit.radii:
+    if is_boosted and fit.radii:
         place.at("radii").refuse("are for models whose rows move, and trees' do not.")
     return fit
 

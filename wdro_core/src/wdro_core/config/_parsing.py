@@ -15,6 +15,7 @@ from wdro_core.config._job import JOB_VERSION, Adjust, Job, Targeted, Weigh
 from wdro_core.config._schema import Place, keys_of, list_of, read_section, refuse_unknown, table
 from wdro_core.errors import InputError
 from wdro_core.inference import STATISTICS
+from wdro_core.registry.models import LINEAR_MODELS
 from wdro_core.weighting import STEPS
 
 MAX_JOB_BYTES = 1_000_000
@@ -266,7 +267,7 @@ def _check_fit(job: Job, place: Place) -> None:
         place.at("groups").refuse(f'needs {place.spell("divergence")}, such as "worst-group".')
     if step.groups and step.parameters.get("rho") == "cv":
         place.at("groups").refuse(f"needs {place.spell('rho')} to be a number, or left out.")
-    if step.model in ("portfolio", "newsvendor"):
+    if step.model in LINEAR_MODELS and not LINEAR_MODELS[step.model].takes_label:
         for name in ("label", "categorical"):
             if getattr(step, name):
                 place.at(name).refuse(f"has no meaning for the {step.model} model.")

@@ -14,6 +14,7 @@ from wdro_core.convex import divergence_of
 from wdro_core.errors import InputError
 from wdro_core.extras import VERSION
 from wdro_core.inference import WeightedSample
+from wdro_core.registry.models import LINEAR_MODELS
 from wdro_core.report import _findings as findings
 from wdro_core.report import _plots as plots
 from wdro_core.report import _wording as wording
@@ -22,14 +23,7 @@ from wdro_core.report._sensitivity_plots import plot_sensitivity
 from wdro_core.tabulation import MIN_ROWS, Tabulation, Withhold, Withholding, stub_text, withholder
 from wdro_core.weighting import BalanceRow, Balancing, weight_summaries
 
-_MODEL_NAMES = {
-    "RobustLogisticRegression": "logistic regression",
-    "RobustSVC": "support vector classifier",
-    "RobustLinearRegression": "linear regression",
-    "RobustQuantileRegressor": "quantile regression",
-    "RobustPortfolio": "portfolio",
-    "RobustNewsvendor": "decision on how much to order",
-}
+_MODEL_NAMES = {model.estimator: model.description for model in LINEAR_MODELS.values()}
 _BROWSER_FONTS = "system-ui, 'Segoe UI', Roboto, Arial, sans-serif"
 
 
