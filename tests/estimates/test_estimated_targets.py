@@ -47,7 +47,9 @@ def test_the_added_variance_is_that_of_the_reference_sample(name):
         return weigh(OPT_IN, targets, **options)
 
     def figures(result):
-        return np.array([result.mean("api00").value, result.total("ell").value])
+        return np.array(
+            [np.average(OPT_IN.api00, weights=result.weights), result.weights @ OPT_IN.ell]
+        )
 
     def variances(source):
         return np.square([source.mean("api00").se, source.total("ell").se])

@@ -38,7 +38,7 @@ class Derivative:
         coefficients: From k × figures to m × figures.
         regressors: Rows × p: the columns that the step fits, which take up degrees of freedom.
         softness: p × p: a ridge on their Gram matrix under weights that sum to 1; None if exact.
-        target_effects: From the moments instruments′ z and β to the derivative of each figure in each
+        target_effects: From instruments′ z and β to the derivative of each figure in each
             of the step's `estimated_targets`.
         response: For a step that adjusts for nonresponse.
         miss_variances: Where the step's aims come from the same rows, gives the sampling

@@ -96,14 +96,12 @@ class CellDomains(Domains):
 
     Attributes:
         slopes: For the domains' sizes, how a row's influence grows with its value.
-        count_rows: Counts the rows in any of some domains, whose cells differ.
         found: What passes over the rows have found of the statistic, by the method's `SlicePlan`,
             and under "figures" what was made of it.
     """
 
     cells: CellTable
     slopes: Any
-    count_rows: Any
     found: dict[Any, Any] = attrs.field(factory=dict, init=False)
 
     def _counted(self, chosen: NDArray[np.bool_]) -> Codes:
@@ -114,8 +112,9 @@ class CellDomains(Domains):
         return self.sums(self.inside * self.cells.tally.sums[2])
 
     def rows_in_any(self, chosen: Sequence[tuple[Self, list[int]]]) -> int:
-        if len(chosen) > 1:
-            return int(self.count_rows(chosen))
+        if len(chosen) > 1:  # their cells differ, so it takes a pass
+            asked = [(domains.found["figures"], which) for domains, which in chosen]
+            return int(asked[0][0].rows_in_any(asked))
         return int(self.cells.tally.counts @ self.among(chosen[0][1]))
 
 

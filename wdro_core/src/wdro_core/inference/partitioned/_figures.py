@@ -123,10 +123,20 @@ class SummedFigures(LinearisedFigures):
     def _own_sums(self) -> Vector:
         return np.asarray(self.sums["own"])
 
+    @staticmethod
+    def rows_in_any(asked: Sequence[tuple["SummedFigures", list[int]]]) -> Any:
+        readers = [(figures.reader, domains) for figures, domains in asked]
+        return total_over([figures for figures, _ in asked], partial(_rows_in_any, readers))
+
     def simple_errors(self, coefficients: Vector) -> list[Any]:
         mixed = self.factored[1] @ (self.se_ratios[:, None] * coefficients)
         source = ErrorSource(SimpleRandom(), self.method.table)
         return [_RemoteComponent(source, self, mixed, _simple_covariance)]
+
+
+def _rows_in_any(asked: Sequence[tuple[InfluenceReader, list[int]]], table: Table) -> int:
+    hits = [reader.read(table)[2][:, domains].sum(axis=1) for reader, domains in asked]
+    return int(np.count_nonzero(sum(hits)))
 
 
 def _simple_covariance(*errors: _RemoteComponent) -> Vector:

@@ -1,24 +1,22 @@
 """Linearisation from sums over the partitions."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
 import attrs
-import numpy as np
 from scipy import sparse
 
 from wdro_core.inference._estimate import CONFIDENCE
 from wdro_core.inference._leverage import leverage_centres
 from wdro_core.inference._linearisation import Linearisation, WeightSums
 from wdro_core.inference._shift._imbalance import column_sums
-from wdro_core.inference.partitioned._slices import PartitionedStep, RowSlice, SlicePlan
-from wdro_core.inference.partitioned._table import PartitionedTable
+from wdro_core.inference.partitioned._slices import RowSlice, SlicePlan
 from wdro_core.numerics.gram import weighted_gram
 from wdro_core.tables import Table
 
 
-def _shared_sums(plan: SlicePlan, table: Table) -> dict[str, Any]:
+def shared_sums(plan: SlicePlan, table: Table) -> dict[str, Any]:
     """Return what all statistics need of a partition that went through a step."""
     piece, scale = RowSlice(plan, table), plan.scale
     assert piece.step is not None
@@ -47,21 +45,6 @@ class SummedLinearisation(Linearisation):
     plan: SlicePlan
     sums: dict[str, Any]
     make_figures: Callable[..., Any]
-
-    @classmethod
-    def read(
-        cls,
-        table: PartitionedTable,
-        plan: SlicePlan,
-        step: PartitionedStep | None,
-        make_figures: Callable[..., Any],
-    ) -> Self:
-        design: Any = plan.design
-        sums: dict[str, Any] = {"gram": sparse.csr_array([[1.0]])}
-        if step:
-            sums = table.total([plan.names, design.names], partial(_shared_sums, plan), plan.checks)
-        steps = [step.summed(sums["step"], design.covariance)] if step else []
-        return cls(table, np.zeros(0), design, steps, plan.classic, plan, sums, make_figures)
 
     def figures(self, statistic: Any, confidence: float = CONFIDENCE) -> Any:
         return self.make_figures(self, statistic, confidence)

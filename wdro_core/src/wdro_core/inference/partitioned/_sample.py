@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Self, Unpack
 
 import attrs
 import numpy as np
+from scipy import sparse
 
 from wdro_core.display import shown
 from wdro_core.errors import InputError, Message
@@ -17,8 +18,8 @@ from wdro_core.inference._linearised_sample import NO_DESIGN, LinearisedSample
 from wdro_core.inference._statistic import Statistic, quotient
 from wdro_core.inference._statistics import STATISTICS
 from wdro_core.inference.partitioned._cells import CellDomains, CellTable
-from wdro_core.inference.partitioned._figures import RowFigures, SummedFigures, total_over
-from wdro_core.inference.partitioned._method import SummedLinearisation
+from wdro_core.inference.partitioned._figures import RowFigures, SummedFigures
+from wdro_core.inference.partitioned._method import SummedLinearisation, shared_sums
 from wdro_core.inference.partitioned._passes import COLLECT, refuse
 from wdro_core.inference.partitioned._shift import SummedShiftModel
 from wdro_core.inference.partitioned._slices import (
@@ -33,7 +34,6 @@ from wdro_core.inference.partitioned._table import PartitionedTable
 from wdro_core.inference.partitioned._tally import without_row_numbers
 from wdro_core.inference.partitioned._units import TalliedDesign
 from wdro_core.numerics import Vector
-from wdro_core.tables import Table
 
 _ONLY_IN_MEMORY = {*STATISTICS, "replicates", "bounds", "sensitivity"}
 
@@ -127,10 +127,17 @@ class DaskSample(LinearisedSample):
     def _read_design(self, stage: tuple[Any, ...]) -> Any:
         return self.design or TalliedDesign.read(self.table, *stage)
 
-    def _linearise(self, design: TalliedDesign, *, classic: bool) -> SummedLinearisation:
-        kind = SummedFigures if design.has_clusters else RowFigures
+    def _linearise(self, design: Any, *, classic: bool) -> SummedLinearisation:
         plan = SlicePlan(self.base, self._step_reader, design, self.scale(), classic)
-        return SummedLinearisation.read(self.table, plan, self._step, kind)
+        sums, steps = {"gram": sparse.csr_array([[1.0]])}, []
+        if self._step:
+            one_pass = partial(shared_sums, plan)
+            sums = self.table.total([plan.names, design.names], one_pass, plan.checks)
+            steps = [self._step.summed(sums["step"], design.covariance)]
+        kind = SummedFigures if design.has_clusters else RowFigures
+        return SummedLinearisation(
+            self.table, np.zeros(0), design, steps, classic, plan, sums, kind
+        )
 
 
 class _CellEstimator(Estimator):
@@ -152,8 +159,8 @@ class _CellEstimator(Estimator):
 
     def domains(self, options: EstimateOptions) -> Domains:
         read = attrs.asdict(super().domains(options), recurse=False)
-        read |= {"table": self._sample.table, "cells": self._cells, "slopes": self._slopes}
-        return CellDomains(**read, count_rows=_count_rows)
+        read["table"] = self._sample.table
+        return CellDomains(**read, cells=self._cells, slopes=self._slopes)
 
     def figures(self, statistic: Statistic, **options: Unpack[EstimateOptions]) -> Figures:
         return self._sample.figures(statistic, **options)
@@ -161,17 +168,6 @@ class _CellEstimator(Estimator):
     def estimates(self, statistic: Statistic, options: EstimateOptions) -> Any:
         """Hand them back: messages from the passes that follow do speak of rows."""
         return statistic, options
-
-
-def _count_rows(chosen: Sequence[tuple[CellDomains, list[int]]]) -> int:
-    figures = [domains.found["figures"] for domains, _ in chosen]
-    asked = [(each.reader, which) for each, (_, which) in zip(figures, chosen, strict=True)]
-    return int(total_over(figures, partial(_rows_in_any, asked)))
-
-
-def _rows_in_any(asked: Sequence[tuple[Any, list[int]]], table: Table) -> int:
-    hits = [reader.read(table)[2][:, which].sum(axis=1) for reader, which in asked]
-    return int(np.count_nonzero(sum(hits)))
 
 
 def survey_partitions(

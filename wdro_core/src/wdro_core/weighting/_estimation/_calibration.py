@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.convex import LINEAR, OPEN, Distance, distance_from_prox
+from wdro_core.convex import LINEAR, OPEN, Distance, distance_from_prox, inverse_curvature
 from wdro_core.errors import InfeasibleError
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import weighted_gram
@@ -194,10 +194,10 @@ class Calibration:
         for penalty in aims.penalties:
             step = steps[penalty.rows.start]
             slope = penalty.slope((f - steps * fit.optimum.y)[penalty.rows], step)
-            # A prox with slope J belongs to a loss of curvature (1 / J − 1) / step.
             values, vectors = (slope, None) if slope.ndim == 1 else np.linalg.eigh(slope)
-            inverse = step * values / np.maximum(1 - values, step / _FREE)
-            inverse *= self._present[penalty.rows.start] ** 2
+            inverse = (
+                inverse_curvature(values, step, _FREE) * self._present[penalty.rows.start] ** 2
+            )
             parts.append(sparse.coo_array((penalty.rows.start - done,) * 2))
             parts.append(
                 sparse.diags_array(inverse) if vectors is None else (vectors * inverse) @ vectors.T

@@ -12,7 +12,15 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.convex import Regularization, ScaledProx, Tilt, checked_prox, distances_at, is_convex
+from wdro_core.convex import (
+    Regularization,
+    ScaledProx,
+    Tilt,
+    checked_prox,
+    distances_at,
+    is_convex,
+    value_in_domain,
+)
 from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.numerics import Vector
 from wdro_core.registry import has_hooks, make, require_hooks
@@ -25,7 +33,6 @@ from wdro_core.weighting._solver._coded import CodedBlock
 from wdro_core.weighting._solver._dual import DualProblem, run_dual
 
 _MILD_TILT = 60.0  # up to this range of scores, a tilt can be multiplied into the reference weights
-_PROJECTING = 1e-30  # with so short a step, a prox only projects on its domain
 _PATIENCE = 60  # Newton steps without progress; a steep tilt starts far from its solution
 
 
@@ -109,10 +116,8 @@ class Reweighting:
         if distance is None:
             optimum = run_admm(problem, _TiltedProx(self._component, scores))
             weights = blocks[0].row_weights(optimum.query)
-            radius = self._component.value(weights)
-            if not np.isfinite(radius):  # meeting the targets exactly left its domain, just
-                radius = self._component.value(checked_prox(self._component, weights, _PROJECTING))
-            return Tilt(steepness, float(weights @ values), float(radius), weights, optimum.y)
+            radius = value_in_domain(self._component, weights)
+            return Tilt(steepness, float(weights @ values), radius, weights, optimum.y)
         factorises = distance.factorises and not problem.bounds.given
         if factorises and isinstance(blocks[0], CodedBlock) and np.ptp(scores) < _MILD_TILT:
             blocks = _with_reference(blocks, self._reference * distance.ratio(scores)[0])
