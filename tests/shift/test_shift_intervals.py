@@ -217,6 +217,13 @@ def test_a_design_given_in_the_call_gives_the_same_shift_as_a_stated_one(benchma
     assert late.shift == without
 
 
+def test_supplied_replicates_take_benchmarks_after_their_shift_was_read():
+    columns, spec = survey(COUNTY).replicates("bootstrap", count=10, seed=0).to_columns()
+    result = weigh(survey(COUNTY.assign(w=1, **columns), "w", replicates=spec), TARGETS)
+    assert result.shift.basis == "targets"
+    assert result.with_shift([{"column": "ell", "mean": 22.9}]).shift.basis == "benchmarks"
+
+
 @pytest.mark.parametrize("levels", [2, 200])
 def test_random_samples_cost_little_width_with_one_target_or_many_levels(levels):
     random, ratios = np.random.default_rng(0), []

@@ -54,7 +54,10 @@ class LinearisedSample(ABC):
             )
         if repr(given) not in self._designs:
             self._designs[repr(given)] = self._read_design(given)
-        self._latest_design = {"cluster": cluster, "strata": strata, "fpc": fpc, "lonely": given[3]}
+        if self.design is None:
+            self._latest_design = EstimateOptions(
+                cluster=cluster, strata=strata, fpc=fpc, lonely=given[3]
+            )
         return self._under(self._designs[repr(given)], classic=options.get("variance") == "classic")
 
     def _under(self, design: Design, *, classic: bool = False) -> Linearisation:
