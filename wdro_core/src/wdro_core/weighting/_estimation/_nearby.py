@@ -17,6 +17,8 @@ from wdro_core.numerics.gram import MAX_DENSE, whitening
 from wdro_core.weighting._solver._dual import TOLERANCE
 
 _MAX_ENTRIES = 5_000_000  # distinct rows × columns; beyond it, the general solver's passes win
+_MAX_PER_ROW = 40  # they also win with more entries than this for each row
+_FEW_ENTRIES = 200_000  # but not below this, where setting them up costs more
 _MAX_STEPS = 40
 _BOUND_SLOPE = 0.01  # of its ratio, for a row at a bound: a replicate may well release it
 
@@ -54,7 +56,8 @@ class NearbySolver:
         # Rows that agree in a random combination of their columns are equal.
         mixture = columns @ np.random.default_rng(0).uniform(1, 2, columns.shape[1])
         _, first, cell_of_row = np.unique(mixture, return_index=True, return_inverse=True)
-        if len(first) * columns.shape[1] > _MAX_ENTRIES:
+        most = np.clip(_MAX_PER_ROW * len(masses), _FEW_ENTRIES, _MAX_ENTRIES)
+        if len(first) * columns.shape[1] > most:
             return None
         distinct, scores = columns[first].toarray().T, scores[first]
         with np.errstate(over="ignore"):
