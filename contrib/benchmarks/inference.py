@@ -11,12 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import harness
 import numpy as np
 import pandas as pd
 from harness import HERE, print_table, report, run
+from workloads import panel
 
 JOBS = {"means": "means of 50 groups", "median": "a median", "logistic": "a logistic regression"}
 REPLICATES = 500
@@ -150,12 +152,29 @@ def growth(rows):
         }
 
 
+def first_estimate(rows):
+    """Set the first mean after a weighing, which linearises it, beside the weighing."""
+    from wdro_core import weigh
+
+    table, shares = panel(rows)
+    numbers = np.random.default_rng(1).normal(size=(31, rows))
+    table = table.assign(**{f"x{at}": each for at, each in enumerate(numbers)})
+    margins = [{"column": name, "shares": each} for name, each in shares.items()]
+    soft = [{"column": f"x{at}", "mean": 0.01, "loss": "least-squares"} for at in range(1, 31)]
+    for name, targets in {"8 margins": margins, "and 30 soft means": margins + soft}.items():
+        weighing = least_time(partial(list, targets), partial(weigh, table))[0]
+        first = least_time(partial(weigh, table, targets), lambda result: result.mean("x0"))[0]
+        yield {"targets": name, "weighing": weighing, "first mean": first}
+
+
 def main():
-    arguments = harness.options(__doc__, [*JOBS, "bootstrap", "growth"], timeout=120)
+    arguments = harness.options(__doc__, [*JOBS, "bootstrap", "growth", "first"], timeout=120)
     rows = 100_000 if arguments.quick else 1_000_000
     for section in arguments.sections:
         if section == "growth":
             print_table(f"Growth of the time, on {rows:,} rows", growth(rows))
+        elif section == "first":
+            print_table(f"Seconds on {rows:,} rows", first_estimate(rows))
         elif section == "bootstrap":
             title = f"{REPLICATES} raked bootstrap replicates of {rows // 100:,} rows"
             print_table(title, contest(section, rows // 100, 200, ["R"], arguments.timeout))
