@@ -14,7 +14,7 @@ from wdro_core.files._stacked import filled_cells
 from wdro_core.files._table import FileTable, TextStyle
 from wdro_core.tables import fold
 
-MAX_TITLE_ROWS = 50  # more than the preamble of any statistics office
+MAX_TITLE_ROWS = 50  # a title and its notes take far fewer
 
 
 def header_row(rows: Iterable[Sequence[object]], wanted: Sequence[str]) -> tuple[int, int]:

@@ -13,7 +13,7 @@ _SHOWN, _SHOWN_LENGTH = 12, 60  # names in a message, and characters of each
 def find_name(name: str, names: Iterable[str]) -> list[int]:
     """The positions of a name: as typed or, failing that, whatever its case and spacing."""
     as_typed, folded = _positions(tuple(names))
-    return list(as_typed.get(tidy(name)) or folded.get(fold(name), ()))
+    return list(as_typed.get(tidy(name)) or folded.get(fold(name), []))
 
 
 @functools.lru_cache(maxsize=8)

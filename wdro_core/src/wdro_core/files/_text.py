@@ -26,7 +26,7 @@ from wdro_core.files._stacked import arrow_text, stacked
 from wdro_core.files._table import FileTable, TextStyle
 from wdro_core.numerics.limits import check_limit
 
-MAX_COLUMNS = 100_000  # ten times the widest of public surveys
+MAX_COLUMNS = 100_000  # above Stata's usual limit, and six times Excel's
 
 # What Excel, R and Python save. Left to choose among every code page, chardet takes a short
 # Western file for a Baltic or Central European one.

@@ -1,8 +1,9 @@
 """The wide targets sheet: a row for each area, and a column for each control."""
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -27,6 +28,8 @@ _STARTS_A_NUMBER = re.compile(r"\W{0,2}\d")
 _PER = re.compile(r"(?i)(.+?)[ _(]+per[ _](.+?)\)?")
 _AFTER_A_NAME = re.compile(r"(?:\s*[_:=.]\s*|\s+(?:-\s+)?|-(?=\D)|(?=[<>≤≥0-9]))(.+)")
 _FORMS = "Head a control as sex=F, age=18-24, age:sex=18-24:F, mean income or size=2 per household."
+
+_Levels = Callable[[str], list[str]]
 
 
 @attrs.frozen
@@ -118,11 +121,12 @@ def _controls(
     sheet: FileTable, area: str, names: Sequence[str], sample: FileTable | None
 ) -> dict[str, _Control]:
     controls, unused = {}, {}
+    levels = functools.cache(functools.partial(_few_levels, sample))
     for header in map(tidy, sheet.names):
         if not header or fold(header) == fold(area) or not any(sheet.text(header)):
             continue
         has_numbers = "=" in header or any(map(_STARTS_A_NUMBER.match, sheet.text(header)))
-        control = _control(header, names, sample) if has_numbers else None
+        control = _control(header, names, levels) if has_numbers else None
         if control and fold(control.column) != fold(area):
             controls[header] = control
         else:
@@ -155,11 +159,11 @@ def _refuse_misspelt(sheet: FileTable, unused: list[str], names: Sequence[str]) 
             )
 
 
-def _control(header: str, names: Sequence[str], sample: FileTable | None) -> _Control | None:
+def _control(header: str, names: Sequence[str], levels: _Levels) -> _Control | None:
     if find_name(header, names):
         return None
     if (per := _PER.fullmatch(header)) and find_name(per[2], names):
-        control = _control(per[1], names, sample)
+        control = _control(per[1], names, levels)
         return control and attrs.evolve(control, per=per[2])
     if (stated := _STATISTIC.fullmatch(header)) and find_name(stated[2] or stated[3], names):
         return _Control(stated[2] or stated[3], statistic=(stated[1] or stated[4]).lower())
@@ -169,8 +173,8 @@ def _control(header: str, names: Sequence[str], sample: FileTable | None) -> _Co
     for name in sorted(filter(None, map(tidy, names)), key=len, reverse=True):
         rest = _AFTER_A_NAME.fullmatch(header[len(name) :])
         if rest and fold(header[: len(name)]) == fold(name) and not (sign and ":" in columns):
-            return _Control(name, _spelt_as_in(sample, name, tidy(rest[1])))
-    return _bare_level(header, sample)
+            return _Control(name, _spelt_as_in(levels, name, tidy(rest[1])))
+    return None if fold(header) in SUMMARY_WORDS else _bare_level(header, names, levels)
 
 
 def _few_levels(sample: FileTable | None, name: str) -> list[str]:
@@ -180,20 +184,18 @@ def _few_levels(sample: FileTable | None, name: str) -> list[str]:
     return sample.spellings(name)
 
 
-def _spelt_as_in(sample: FileTable | None, name: str, level: str) -> str:
+def _spelt_as_in(levels: _Levels, name: str, level: str) -> str:
     """Read `educ_high_school` as "high school", if that is the sample's level."""
     if "_" not in level:
         return level
-    as_given, spaced = match_levels([level, level.replace("_", " ")], _few_levels(sample, name))
+    as_given, spaced = match_levels([level, level.replace("_", " ")], levels(name))
     return level.replace("_", " ") if as_given is None and spaced is not None else level
 
 
-def _bare_level(header: str, sample: FileTable | None) -> _Control | None:
+def _bare_level(header: str, names: Sequence[str], levels: _Levels) -> _Control | None:
     """Read a header such as `Female`, if just one of the sample's columns has that level."""
-    if sample is None or fold(header) in SUMMARY_WORDS:
-        return None
-    names = [tidy(name) for name in sample.names if tidy(name)]
-    found = [name for name in names if match_levels([header], _few_levels(sample, name)) != [None]]
+    named = filter(None, map(tidy, names))
+    found = [name for name in named if match_levels([header], levels(name)) != [None]]
     if len(found) > 1:
         raise InputError(
             f"The control {quoted(header)} is a level of {listed(list(map(quoted, found)))}. Say "
