@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from wdro_core.estimators._engine import Problem, Squares
+from wdro_core.estimators._engine import CLOSE, Problem
 from wdro_core.estimators._ridge import RidgeFit, ridge_fits
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Sample, Task
@@ -25,6 +25,8 @@ _MAX_REGRESSED = 2000  # columns or rows, whichever are fewer: the work grows wi
 _FILLED_CELLS = 0.6
 _ROWS_PER_TABULATED_PATTERN = 1.5
 _MAX_SMALLEST_COUNT = 1000
+_MAX_COUNT_RATIO = 1e9  # beyond it, any weights look like whole numbers
+_RIDGE = 0.1  # times columns / rows, so that noise in a flat direction is not taken for signal
 
 
 def auto_radius(
@@ -45,7 +47,7 @@ def auto_radius(
             radius = float(radii @ np.linalg.norm(models, axis=1) / steepest)
     else:
         radius = float(np.mean([_james_stein(*pair, size, settings) for pair in pairs]))
-    return radius if radius > 1e-12 else 1 / math.sqrt(size)
+    return radius if radius > CLOSE else 1 / math.sqrt(size)
 
 
 def _in_cost_units(problem: Problem) -> Vector:
@@ -72,7 +74,7 @@ def _noise_and_signal(
     """Return both as distances, given each row's slope of the loss at a reference model."""
     weights, movable = problem.weights, problem.metric > 0
     steepest = problem.loss.lipschitz
-    if power == 2 or isinstance(problem.loss, Squares):
+    if power == 2 or problem.loss.degree == 2:
         steepest = math.sqrt(weights @ slopes**2) or 1.0
     first, second = weights * slopes / steepest, weights * (slopes / steepest) ** 2 / size
     errors = np.sqrt(np.einsum("i,ij,ij->j", second, problem.numeric, problem.numeric))
@@ -86,7 +88,7 @@ def _noise_and_signal(
     noise, signal = length(errors), length(gradient)
     if not problem.allocation and 1 < len(gradient) < min(size, _MAX_REGRESSED):
         # Columns that nearly cancel, like age and age², need coefficients far above their slopes.
-        ridge = 0.1 * len(gradient) / size * np.eye(len(gradient))
+        ridge = _RIDGE * len(gradient) / size * np.eye(len(gradient))
         coefficients = np.linalg.solve(gram(problem.numeric, weights) + ridge, gradient)
         signal = max(signal, length(coefficients))
     if len(problem.movable):
@@ -101,11 +103,11 @@ def _noise_and_signal(
 def observations(sample: Sample) -> float:
     """The effective sample size or, for a table of counts, the least total that they can have."""
     ratios = sample.weights / sample.weights.min()
-    if ratios.max() == 1 or ratios.max() > 1e9 or not _is_tabulated(sample):
+    if ratios.max() == 1 or ratios.max() > _MAX_COUNT_RATIO or not _is_tabulated(sample):
         return sample.size
     for smallest in range(1, _MAX_SMALLEST_COUNT + 1):
         counts = smallest * ratios
-        if np.allclose(counts, np.round(counts), rtol=1e-12, atol=0):
+        if np.allclose(counts, np.round(counts), rtol=CLOSE, atol=0):
             return float(np.round(counts).sum())
     return sample.size
 

@@ -3,8 +3,9 @@
 import inspect
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import attrs
 import numpy as np
@@ -18,16 +19,16 @@ from wdro_core.estimators._auto_radius import auto_radius
 from wdro_core.estimators._engine import (
     Attack,
     Ball,
-    Coefficients,
+    LinearScore,
     Problem,
+    RobustFit,
     RowLoss,
-    Solution,
     attack,
     attack_multinomial,
     solve,
     solve_multinomial,
 )
-from wdro_core.estimators._layout import Features, Layout, Source, as_input_errors, learn_layout
+from wdro_core.estimators._layout import Features, InputTable, Layout, as_input_errors, learn_layout
 from wdro_core.estimators._named_cost import with_named_cost
 from wdro_core.estimators._pairing import paired_rows, row_weights
 from wdro_core.estimators._reweighted import (
@@ -41,11 +42,13 @@ from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Sample, Task
 from wdro_core.estimators._worst_case import LinearWorstCase, describe
 from wdro_core.numerics import Vector, effective_size
+from wdro_core.registry import Spec
 
 if TYPE_CHECKING:
     from wdro_core.estimators._sampled import SampledProblem
 
 
+@dataclass(eq=False, repr=False)  # writes the constructor that scikit-learn expects
 class RobustEstimator(BaseEstimator):  # type: ignore[misc]
     """A linear model fitted against the worst distribution within a Wasserstein radius.
 
@@ -53,7 +56,7 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         coef_: One coefficient for each numeric column and each level, in the user's units.
         intercept_: The intercept, which is never penalised.
         coef_names_: The name of each coefficient, such as `meals` or `stype=H`.
-        categories_: The levels of each categorical column, as text; None stands for gaps.
+        categories_: The levels of each categorical column, as text; None stands for missing values.
         rho_: The radius used.
         robust_risk_: The fitted model's worst expected loss within that radius.
         empirical_risk_: Its weighted mean loss on the training rows.
@@ -66,12 +69,21 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
             groups' own shares and at equal ones. Only "worst-group" under `rho="auto"` holds any.
     """
 
+    rho: float | Literal["auto"] = "auto"
+    _: KW_ONLY
+    power: int | None = None
+    epsilon: float = 0.0
+    sigma: float | None = None
+    sampler: Spec = None
+    cost: Spec = None
+    standardize: bool = True
+    seed: int | None = None
+
+    coef_: Vector = field(init=False)
+    intercept_: Any = field(init=False)
+    _layout: Layout = field(init=False)
     _default_power: ClassVar[int] = 1
     _takes_missing: ClassVar[bool] = True
-    coef_: Vector
-    intercept_: Any
-    seed: int | None
-    _layout: Layout
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -139,7 +151,7 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         try:
             task, settings = self._training_task(X, y, sample_weight)
             task = with_divergence(task, settings.divergence, X, y, groups)
-            solutions: list[Solution] = []
+            solutions: list[RobustFit] = []
             for given in radii:
                 rho = self._auto_radius(task, settings) if given == "auto" else float(given)
                 asked = attrs.evolve(settings, rho=None if given == "auto" else rho)
@@ -159,10 +171,10 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         return self._task(sample, settings), settings
 
     def _fit_at(
-        self, task: Task, settings: Settings, rho: float, previous: list[Solution]
-    ) -> list[Solution]:
+        self, task: Task, settings: Settings, rho: float, previous: list[RobustFit]
+    ) -> list[RobustFit]:
         ball = self._ball(task, settings, rho)
-        starts: Sequence[Solution | None] = previous or [None] * len(task.problems)
+        starts: Sequence[RobustFit | None] = previous or [None] * len(task.problems)
         if task.shares is not None:
             seed = (self.seed or 0) if self._guards_groups(settings) else None
             solutions, reserved = solve_reweighted(task, ball, seed)
@@ -206,10 +218,10 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
             )
         return settings.ball(rho, task.problems[0].dimension, task.units.loss_unit)
 
-    def _source(self, X: Any, *, reset: bool) -> Source:
+    def _source(self, X: Any, *, reset: bool) -> InputTable:
         declared = getattr(self, "categorical", None)
         may_hold_text = declared is not None if reset else bool(self._layout.categorical)
-        source = Source(X, may_hold_text=may_hold_text)
+        source = InputTable(X, may_hold_text=may_hold_text)
         with as_input_errors():
             validate_data(self, X, reset=reset, skip_check_array=True)
         return source
@@ -226,14 +238,14 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         self._learn_target(sample)
         return sample
 
-    def _new_source(self, X: Any) -> Source:
+    def _new_source(self, X: Any) -> InputTable:
         check_is_fitted(self, "coef_")
         return self._source(X, reset=False)
 
     def _features(self, X: Any) -> Features:
         return self._read(self._new_source(X))
 
-    def _read(self, source: Source, weights: Vector | None = None) -> Features:
+    def _read(self, source: InputTable, weights: Vector | None = None) -> Features:
         if not self._takes_missing:
             source.refuse_missing(self._layout.flags)
         features = self._layout.read(source)
@@ -264,8 +276,8 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         return unlimited and settings.rho is None
 
     def _solve(
-        self, task: Task, problem: Problem, ball: Ball, last: Solution | None, settings: Settings
-    ) -> Solution:
+        self, task: Task, problem: Problem, ball: Ball, last: RobustFit | None, settings: Settings
+    ) -> RobustFit:
         if settings.sampled and ball.rho:
             return self._sampled(task, problem, ball).solve(last)
         return solve(problem, ball, last)
@@ -285,19 +297,19 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         }
 
     def _attack(
-        self, task: Task, problem: Problem, ball: Ball, coefficients: Coefficients
+        self, task: Task, problem: Problem, ball: Ball, coefficients: LinearScore
     ) -> Attack:
         if ball.rho and task.settings.sampled:
             return self._sampled(task, problem, ball).attack(coefficients)
         return attack(problem, ball, coefficients)
 
-    def _attacks(self, task: Task, ball: Ball, models: list[Coefficients]) -> list[Attack]:
+    def _attacks(self, task: Task, ball: Ball, models: list[LinearScore]) -> list[Attack]:
         if task.joint:
             return attack_multinomial(task.problems, ball, models)
         pairs = zip(task.problems, models, strict=True)
         return [self._attack(task, problem, ball, model) for problem, model in pairs]
 
-    def _record(self, task: Task, ball: Ball, solutions: list[Solution]) -> None:
+    def _record(self, task: Task, ball: Ball, solutions: list[RobustFit]) -> None:
         units, pairs = task.units, list(zip(task.problems, solutions, strict=True))
         models = [units.to_user(problem, found.coefficients) for problem, found in pairs]
         self._publish(*(np.array(part) for part in zip(*models, strict=True)))

@@ -1,7 +1,8 @@
 """Robust linear classifiers."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,18 +15,16 @@ from wdro_core.estimators._engine import Logistic, Problem, RowLoss, TwoPiece
 from wdro_core.estimators._layout import as_input_errors
 from wdro_core.estimators._pairing import paired_rows
 from wdro_core.estimators._settings import Settings
-from wdro_core.estimators._supervised import CategoryCost, Norm, Radius, SupervisedEstimator
+from wdro_core.estimators._supervised import SupervisedEstimator
 from wdro_core.estimators._task import Sample, Task
 from wdro_core.numerics import Vector, as_number
 from wdro_core.numerics.limits import check_limit
-from wdro_core.registry import Spec
 from wdro_core.tables import as_table, level_key, match_levels
 
 MAX_CLASSES = 1_000
 
-ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
 
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class RobustClassifier(ClassifierMixin, SupervisedEstimator):  # type: ignore[misc]
     """A linear classifier. The other parameters are those of `SupervisedEstimator`.
 
@@ -34,46 +33,8 @@ class RobustClassifier(ClassifierMixin, SupervisedEstimator):  # type: ignore[mi
             have 1, or "balanced" for equal totals.
     """
 
-    classes_: np.ndarray
-
-    def __init__(
-        self,
-        rho: Radius = "auto",
-        *,
-        class_weight: ClassWeight = None,
-        divergence: Spec = None,
-        divergence_radius: float | None = None,
-        p: Norm = 2,
-        power: int | None = None,
-        label_cost: float | None = None,
-        category_cost: CategoryCost = "auto",
-        categorical: Sequence[str | int] | None = None,
-        epsilon: float = 0.0,
-        sigma: float | None = None,
-        sampler: Spec = None,
-        cost: Spec = None,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(
-            rho,
-            divergence=divergence,
-            divergence_radius=divergence_radius,
-            p=p,
-            power=power,
-            label_cost=label_cost,
-            category_cost=category_cost,
-            categorical=categorical,
-            epsilon=epsilon,
-            sigma=sigma,
-            sampler=sampler,
-            cost=cost,
-            standardize=standardize,
-            fit_intercept=fit_intercept,
-            seed=seed,
-        )
-        self.class_weight = class_weight
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+    classes_: np.ndarray = field(init=False)
 
     def _weighted(self, target: np.ndarray, weights: Vector) -> Vector:
         if self.class_weight is None:
@@ -170,6 +131,7 @@ class RobustClassifier(ClassifierMixin, SupervisedEstimator):  # type: ignore[mi
         return float(super().score(X, y, sample_weight))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RobustLogisticRegression(RobustClassifier):
     """Logistic regression against the worst distribution within a Wasserstein radius.
 
@@ -181,46 +143,7 @@ class RobustLogisticRegression(RobustClassifier):
             "ovr" with smoothing or sampling. `multi_class_` holds the choice.
     """
 
-    def __init__(
-        self,
-        rho: Radius = "auto",
-        *,
-        class_weight: ClassWeight = None,
-        multi_class: Literal["auto", "multinomial", "ovr"] = "auto",
-        divergence: Spec = None,
-        divergence_radius: float | None = None,
-        p: Norm = 2,
-        power: int | None = None,
-        label_cost: float | None = None,
-        category_cost: CategoryCost = "auto",
-        categorical: Sequence[str | int] | None = None,
-        epsilon: float = 0.0,
-        sigma: float | None = None,
-        sampler: Spec = None,
-        cost: Spec = None,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(
-            rho,
-            class_weight=class_weight,
-            divergence=divergence,
-            divergence_radius=divergence_radius,
-            p=p,
-            power=power,
-            label_cost=label_cost,
-            category_cost=category_cost,
-            categorical=categorical,
-            epsilon=epsilon,
-            sigma=sigma,
-            sampler=sampler,
-            cost=cost,
-            standardize=standardize,
-            fit_intercept=fit_intercept,
-            seed=seed,
-        )
-        self.multi_class = multi_class
+    multi_class: Literal["auto", "multinomial", "ovr"] = "auto"
 
     def _learn_method(self, sample: Sample, settings: Settings) -> None:
         if self.multi_class not in ("auto", "multinomial", "ovr"):

@@ -10,7 +10,8 @@ from scipy.spatial.distance import cdist
 from sklearn.base import is_classifier
 
 from wdro_core.errors import ConvergenceError, InputError
-from wdro_core.estimators._layout import Layout, Source, learn_layout, weighted_moments
+from wdro_core.estimators._engine import CLOSE
+from wdro_core.estimators._layout import InputTable, Layout, learn_layout, weighted_moments
 from wdro_core.estimators._pairing import paired_rows, row_weights
 from wdro_core.estimators._selection import prepared, through_transformers
 from wdro_core.estimators._settings import ONE_HOT, Settings, category_costs
@@ -22,6 +23,8 @@ from wdro_core.tables import as_table
 MAX_PAIRS = 50_000_000
 # Their mean adds a fifth to the variance that the two samples' own distance has.
 _RANDOM_SPLITS = 5
+# POT takes no infinite cost. One so many times the largest carries only rounding, if it can.
+_FORBIDDING, _NO_MASS = 1e6, 1e-9
 
 
 @attrs.frozen(eq=False)
@@ -143,7 +146,7 @@ def _noise(pool: _PooledRows, here: Codes, there: Codes, weights: Vector, seed: 
     return float(np.mean(distances))
 
 
-def _read_other(layout: Layout, other: Source) -> tuple[Vector, list[Codes]]:
+def _read_other(layout: Layout, other: InputTable) -> tuple[Vector, list[Codes]]:
     """Read the second sample, giving each level that only it has a code of its own."""
     features, codes = layout.read(other), []
     for (position, column), known in zip(layout.placed_categorical, features.codes.T, strict=True):
@@ -157,7 +160,7 @@ def _in_cost_units(
 ) -> Vector:
     units = layout.spreads if settings.standardize else np.ones(len(layout.numeric))
     for column, unit, values in zip(layout.numeric, units, there.T, strict=True):
-        if not unit and not np.allclose(values[other_weights > 0], column.centre, 1e-12, 0):
+        if not unit and not np.allclose(values[other_weights > 0], column.centre, CLOSE, 0):
             raise InputError(
                 f"The column {column.name!r} is constant in X and differs in X_other, so no number "
                 "of standard deviations covers it. Drop it, or set standardize=False."
@@ -172,13 +175,13 @@ def _transport(weights: Vector, other_weights: Vector, costs: Vector) -> float:
         import ot
 
     forbidden = np.isinf(costs)
-    costs[forbidden] = 1e6 * (1 + costs.max(where=~forbidden, initial=0.0))
+    costs[forbidden] = _FORBIDDING * (1 + costs.max(where=~forbidden, initial=0.0))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # its log has the same text
         plan, log = ot.emd(weights, other_weights, costs, numItermax=2**31 - 1, log=True)
     if log["warning"]:
         raise ConvergenceError(f"The transport between the samples failed: {log['warning']}")
-    if plan.sum(where=forbidden) > 1e-9:
+    if plan.sum(where=forbidden) > _NO_MASS:
         raise InputError(
             "The samples differ in the shares of a category that category_cost fixes, so no "
             "radius covers both. Give that column a price."

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import attrs
@@ -15,7 +16,7 @@ from wdro_core.estimators._engine import (
     Allocation,
     Attack,
     Ball,
-    Coefficients,
+    LinearScore,
     Problem,
     RowLoss,
     TwoPiece,
@@ -23,10 +24,11 @@ from wdro_core.estimators._engine import (
 from wdro_core.estimators._mandate import PerColumn, per_column, polytope
 from wdro_core.estimators._regressors import slopes_about_quantile, weighted_quantile
 from wdro_core.estimators._settings import Settings
-from wdro_core.estimators._supervised import Norm, Radius
+from wdro_core.estimators._supervised import Norm
 from wdro_core.estimators._task import Sample, Task, Units
 from wdro_core.numerics import Vector, as_fraction, as_positive
-from wdro_core.registry import Spec
+
+_THRESHOLD_TOLERANCE = 1e-9  # in standard deviations: below the solver's own tolerance
 
 
 class RobustDecision(RobustEstimator):
@@ -82,6 +84,7 @@ class RobustDecision(RobustEstimator):
         return -float(self.risk_curve(X, y, [0.0], sample_weight)[0])
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RobustPortfolio(RobustDecision):
     """The mean-CVaR portfolio of Mohajerin Esfahani and Kuhn (2018).
 
@@ -103,40 +106,13 @@ class RobustPortfolio(RobustDecision):
             there.
     """
 
-    def __init__(
-        self,
-        rho: Radius = "auto",
-        *,
-        risk_aversion: float = 1.0,
-        confidence: float = 0.95,
-        min_weight: PerColumn = 0.0,
-        max_weight: PerColumn = 1.0,
-        constraints: Sequence[Mapping[str, Any]] | None = None,
-        limited_liability: bool | Literal["auto"] = "auto",
-        p: Norm = 1,
-        power: int | None = None,
-        epsilon: float = 0.0,
-        sigma: float | None = None,
-        sampler: Spec = None,
-        cost: Spec = None,
-        standardize: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        self.rho = rho
-        self.risk_aversion = risk_aversion
-        self.confidence = confidence
-        self.min_weight = min_weight
-        self.max_weight = max_weight
-        self.constraints = constraints
-        self.limited_liability = limited_liability
-        self.p = p
-        self.power = power
-        self.epsilon = epsilon
-        self.sigma = sigma
-        self.sampler = sampler
-        self.cost = cost
-        self.standardize = standardize
-        self.seed = seed
+    risk_aversion: float = 1.0
+    confidence: float = 0.95
+    min_weight: PerColumn = 0.0
+    max_weight: PerColumn = 1.0
+    constraints: Sequence[Mapping[str, Any]] | None = None
+    limited_liability: bool | Literal["auto"] = "auto"
+    p: Norm = 1
 
     @property
     def weights_(self) -> Vector:
@@ -186,7 +162,7 @@ class RobustPortfolio(RobustDecision):
         return slopes_about_quantile(problem, -problem.numeric.mean(axis=1), self.confidence)
 
     def _attack(
-        self, task: Task, problem: Problem, ball: Ball, coefficients: Coefficients
+        self, task: Task, problem: Problem, ball: Ball, coefficients: LinearScore
     ) -> Attack:
         """The CVaR is a minimum over the start of the tail, which depends on rows and radius."""
         assess = super()._attack
@@ -200,9 +176,10 @@ class RobustPortfolio(RobustDecision):
             return at(plain)
         # No worst case moves a quantile further than by spending the whole budget on one side.
         reach = ball.rho * problem.steepness(coefficients, ball) + math.sqrt(ball.epsilon)
-        reach = reach / min(self.confidence, 1 - self.confidence) + 1e-9
+        reach = reach / min(self.confidence, 1 - self.confidence) + _THRESHOLD_TOLERANCE
+        options = {"xatol": _THRESHOLD_TOLERANCE}
         best = minimize_scalar(
-            lambda shift: at(plain + shift).risk, bounds=(-reach, reach), options={"xatol": 1e-9}
+            lambda by: at(plain + by).risk, bounds=(-reach, reach), options=options
         )
         return min(at(plain + best.x), at(coefficients.intercept), key=lambda found: found.risk)
 

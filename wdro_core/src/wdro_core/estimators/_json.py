@@ -18,9 +18,7 @@ from wdro_core.estimators._classifiers import RobustClassifier, RobustLogisticRe
 from wdro_core.estimators._decisions import RobustDecision
 from wdro_core.estimators._layout import CategoricalColumn, Layout, NumericColumn
 from wdro_core.estimators._newsvendor import RobustNewsvendor
-from wdro_core.estimators._regressors import (
-    RobustRegressor,
-)
+from wdro_core.estimators._regressors import RobustRegressor
 from wdro_core.estimators._saved_trees import trees_document, trees_from
 from wdro_core.estimators._settings import ONE_HOT
 from wdro_core.estimators._supervised import SupervisedEstimator
@@ -36,6 +34,7 @@ T = TypeVar("T")
 _ESTIMATORS = sorted(model.estimator for model in LINEAR_MODELS.values())
 # JSON has no infinity.
 _INFINITY = {"number": "inf"}
+_LARGEST = 1e308  # a whole number in JSON can be too large for a float
 
 
 def model_to_json(model: RobustEstimator | Robust) -> str:
@@ -105,11 +104,8 @@ def _plain(value: Any, what: str) -> Any:
         return [_plain(item, what) for item in value]
     if isinstance(value, float) and value == math.inf:
         return _INFINITY
-    if (
-        value is None
-        or isinstance(value, str | int)
-        or (isinstance(value, float) and math.isfinite(value))
-    ):
+    finite = isinstance(value, float) and math.isfinite(value)
+    if finite or isinstance(value, str | int | None):
         return value
     raise InputError(
         f"{what} holds a {type(value).__name__}, which a model file cannot. Use text, numbers, "
@@ -188,7 +184,7 @@ def _field(document: Any, key: str, kind: type[T]) -> T:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e308
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < _LARGEST
 
 
 def _number(document: dict[str, Any], key: str, least: float = -math.inf) -> float:

@@ -21,6 +21,8 @@ from wdro_core.numerics.limits import MAX_DENSE_ENTRIES, MAX_LEVELS, check_limit
 from wdro_core.phrases import listed
 from wdro_core.tables import Categories, Table, as_table, level_key, match_levels
 
+_ROUNDED_SPREAD = 1e-9  # of the mean, whose rounding gives a constant column a small spread
+
 
 class UnseenLevelWarning(UserWarning):
     """Some rows have a level, or a missing number, that the model did not meet in training."""
@@ -48,7 +50,7 @@ class NumericColumn:
 
 @attrs.frozen
 class CategoricalColumn:
-    """A categorical column's levels in training, as text. None is the level of the gaps."""
+    """A categorical column's levels in training, as text. None is the level of missing values."""
 
     name: str
     levels: tuple[str | None, ...]
@@ -123,7 +125,7 @@ class Layout:
         sizes = [len(c.levels) if isinstance(c, CategoricalColumn) else 1 for c in self._terms]
         return np.repeat([isinstance(c, CategoricalColumn) for c in self._terms], sizes)
 
-    def read(self, source: "Source") -> Features:
+    def read(self, source: "InputTable") -> Features:
         codes = [column.codes(source.categories(at)) for at, column in self.placed_categorical]
         return self.completed(source.numbers(self.flags), _side_by_side(codes, source.rows))
 
@@ -139,7 +141,9 @@ class Layout:
         unexpected[:, marked] = False
         return Features(np.insert(values, marked + 1, missing[:, marked], 1), codes, unexpected)
 
-    def warn_of_unseen(self, source: "Source", features: Features, weights: Vector | None) -> None:
+    def warn_of_unseen(
+        self, source: "InputTable", features: Features, weights: Vector | None
+    ) -> None:
         """Warn of each column that has levels unseen in training, in rows that have weight."""
         if features.unexpected is not None:
             counts = features.unexpected[slice(None) if weights is None else weights > 0].sum(0)
@@ -210,7 +214,7 @@ def as_input_errors() -> Iterator[None]:
         raise InputError(str(error)) from error
 
 
-class Source:
+class InputTable:
     """The user's X: a data frame, or anything that scikit-learn takes as an array."""
 
     def __init__(self, X: Any, *, may_hold_text: bool) -> None:
@@ -297,7 +301,9 @@ class Source:
         return not dtype.is_numeric()
 
 
-def learn_layout(source: Source, categorical: object, weights: Vector) -> tuple[Layout, Features]:
+def learn_layout(
+    source: InputTable, categorical: object, weights: Vector
+) -> tuple[Layout, Features]:
     """Describe the columns, as if each row were repeated by its weight, and read them."""
     flags = source.categorical_flags(categorical)
     values, present = source.numbers(flags), weights > 0
@@ -344,8 +350,7 @@ def weighted_moments(values: Vector, weights: Vector) -> tuple[Vector, Vector]:
     if not np.isfinite(variances).all():
         raise InputError("The data hold numbers too large to square. Change their unit.")
     spreads = np.sqrt(variances)
-    # Rounding in the mean gives a constant column a small spread.
-    for column in np.flatnonzero(spreads <= 1e-9 * np.abs(centres)):
+    for column in np.flatnonzero(spreads <= _ROUNDED_SPREAD * np.abs(centres)):
         present = values[weights > 0, column]
         if np.ptp(present) <= 4 * np.spacing(abs(present[0])):
             centres[column], spreads[column] = present[0], 0.0

@@ -16,6 +16,8 @@ from wdro_core.phrases import listed
 PerColumn: TypeAlias = float | Sequence[float] | Mapping[str, float]
 
 _NO_ROOM = 1e-9  # in shares of the whole: less is rounding in the user's figures
+_WELL_INSIDE = 0.1  # of an equal share: with this much room, equal shares are a good start
+_REDUNDANT = 1e-10  # a relative singular value, below which an equality repeats others
 
 
 def per_column(name: str, given: Any, columns: list[str], default: float) -> Vector:
@@ -55,12 +57,12 @@ def polytope(lowest: Vector, highest: Vector, constraints: Any, assets: list[str
     matrix, bounds = sparse.vstack(rows, format="csr"), np.concatenate(limits)
     centre = np.full(count, 1 / count)
     tight = np.zeros(len(bounds), dtype=bool)
-    if (bounds - matrix @ centre).min() < 0.1 / count:
+    if (bounds - matrix @ centre).min() < _WELL_INSIDE / count:
         centre, tight = _centre(matrix, bounds, names)
     equalities = np.vstack([np.ones(count), matrix[np.flatnonzero(tight)].toarray()])
     _, sizes, axes = np.linalg.svd(equalities, full_matrices=False)
     loose = np.flatnonzero(~tight)
-    return Polytope(matrix[loose], bounds[loose], axes[sizes > 1e-10 * sizes[0]], centre)
+    return Polytope(matrix[loose], bounds[loose], axes[sizes > _REDUNDANT * sizes[0]], centre)
 
 
 def _centre(matrix: Any, bounds: Vector, names: list[str]) -> tuple[Vector, np.ndarray]:

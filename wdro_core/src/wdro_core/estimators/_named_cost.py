@@ -18,6 +18,8 @@ from wdro_core.numerics import Vector
 from wdro_core.registry import has_hooks
 
 _PROBED_LENGTHS = 0.01, 1.0, 30.0
+_PROBED_TARGET = 0.3  # neither 0 nor ±1, which a cost may read as a class
+_SAME_PRICE = 1e-9  # relative: torch and NumPy round differently
 
 
 def with_named_cost(
@@ -30,10 +32,10 @@ def with_named_cost(
     if "sampler" in given or settings.epsilon or settings.sigma:
         return settings
     own = category_costs(settings.category_cost, layout, settings)
-    cost = made_cost(given, settings, layout, np.diff(layout.starts), own)
+    sizes = np.diff(layout.starts)
+    cost = made_cost(given, settings, layout, sizes, own)
     if not has_hooks(cost, "norm_prices") or (stated := cost.norm_prices()) is None:
         return settings
-    sizes = np.diff(layout.starts)
     listed = np.ravel(math.inf if stated.category_cost is None else stated.category_cost)
     if len(listed) not in (1, np.count_nonzero(sizes > 1)):
         return settings
@@ -68,7 +70,7 @@ def _charges(
     firsts = width + np.cumsum(sizes) - sizes
     row = np.r_[random.normal(size=width), np.zeros(sizes.sum())]
     row[firsts] = 1
-    label = 0.3 if target == "numeric" else 1.0
+    label = _PROBED_TARGET if target == "numeric" else 1.0
     moves = []  # the new row, the new label and the price
     for length in _PROBED_LENGTHS:
         step = length * random.normal(size=width)
@@ -85,4 +87,4 @@ def _charges(
     points, labels, expected = (torch.tensor(np.array(part)) for part in zip(*moves, strict=True))
     pair = (labels[:1, None], labels[:, None, None]) if target else (None, None)
     charged = cost.cost(torch.tensor(row)[None], points[:, None], *pair)
-    return bool(torch.allclose(charged[:, 0], expected, rtol=1e-9, atol=0))
+    return bool(torch.allclose(charged[:, 0], expected, rtol=_SAME_PRICE, atol=0))

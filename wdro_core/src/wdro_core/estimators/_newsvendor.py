@@ -1,6 +1,7 @@
 """Orders for one product or several, before their demand is known."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import attrs
@@ -13,21 +14,20 @@ from wdro_core.estimators._engine import (
     Attack,
     Polytope,
     Products,
+    RobustFit,
     RowLoss,
-    Solution,
     TwoPiece,
     certified,
 )
-from wdro_core.estimators._layout import Source
+from wdro_core.estimators._layout import InputTable
 from wdro_core.estimators._mandate import PerColumn, per_column
 from wdro_core.estimators._settings import Settings
-from wdro_core.estimators._supervised import Radius
 from wdro_core.estimators._task import Sample, Task, Units
 from wdro_core.estimators._worst_case import LinearWorstCase, describe
 from wdro_core.numerics import Vector, as_number, as_positive
-from wdro_core.registry import Spec
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RobustNewsvendor(RobustDecision):
     """How much of each product to order before its demand is known.
 
@@ -45,36 +45,12 @@ class RobustNewsvendor(RobustDecision):
         unit_price: What a unit of each product takes from the budget.
     """
 
-    _default_power = 2
+    underage_cost: PerColumn = 1.0
+    overage_cost: PerColumn = 1.0
+    budget: float | None = None
+    unit_price: PerColumn = 1.0
 
-    def __init__(
-        self,
-        rho: Radius = "auto",
-        *,
-        underage_cost: PerColumn = 1.0,
-        overage_cost: PerColumn = 1.0,
-        budget: float | None = None,
-        unit_price: PerColumn = 1.0,
-        power: int | None = None,
-        epsilon: float = 0.0,
-        sigma: float | None = None,
-        sampler: Spec = None,
-        cost: Spec = None,
-        standardize: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        self.rho = rho
-        self.underage_cost = underage_cost
-        self.overage_cost = overage_cost
-        self.budget = budget
-        self.unit_price = unit_price
-        self.power = power
-        self.epsilon = epsilon
-        self.sigma = sigma
-        self.sampler = sampler
-        self.cost = cost
-        self.standardize = standardize
-        self.seed = seed
+    _default_power = 2
 
     @property
     def order_(self) -> Any:
@@ -87,7 +63,7 @@ class RobustNewsvendor(RobustDecision):
         if len(intercept) > 1:
             self.coef_, self.intercept_ = coef, intercept
 
-    def _source(self, X: Any, *, reset: bool) -> Source:
+    def _source(self, X: Any, *, reset: bool) -> InputTable:
         column = np.reshape(np.asarray(X), (-1, 1)) if np.ndim(X) == 1 else X
         return super()._source(column, reset=reset)
 
@@ -101,17 +77,10 @@ class RobustNewsvendor(RobustDecision):
         return values
 
     def _products(self, sample: Sample, units: Units) -> Products:
-        costs = map(self._positive, ("underage_cost", "overage_cost", "unit_price"))
-        budget = math.inf if self.budget is None else self.budget
-        return Products(
-            sample.features.numeric,
-            sample.weights,
-            units.distances,
-            next(costs),
-            next(costs),
-            next(costs),
-            as_number("budget", budget, finite=False),
-        )
+        under, over, prices = map(self._positive, ("underage_cost", "overage_cost", "unit_price"))
+        budget = math.inf if self.budget is None else as_number("budget", self.budget, finite=False)
+        demands = sample.features.numeric
+        return Products(demands, sample.weights, units.distances, under, over, prices, budget)
 
     def _task(self, sample: Sample, settings: Settings) -> Task:
         """Smoothing and sampling need a `Problem`. The exact problem has a solver of its own."""
@@ -138,8 +107,8 @@ class RobustNewsvendor(RobustDecision):
         return (length or 1.0) / math.sqrt(task.sample.size)
 
     def _fit_at(
-        self, task: Task, settings: Settings, rho: float, previous: list[Solution]
-    ) -> list[Solution]:
+        self, task: Task, settings: Settings, rho: float, previous: list[RobustFit]
+    ) -> list[RobustFit]:
         if task.problems:
             return super()._fit_at(task, settings, rho, previous)
         products = self._products(task.sample, task.units)

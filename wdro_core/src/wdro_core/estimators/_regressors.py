@@ -1,7 +1,7 @@
 """Robust linear regressors."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,16 +12,16 @@ from wdro_core.estimators._engine import Problem, RowLoss, Squares, TwoPiece
 from wdro_core.estimators._layout import NumericColumn, as_input_errors, weighted_moments
 from wdro_core.estimators._pairing import paired_rows
 from wdro_core.estimators._settings import Settings, check_exact
-from wdro_core.estimators._supervised import CategoryCost, Norm, Radius, SupervisedEstimator
+from wdro_core.estimators._supervised import SupervisedEstimator
 from wdro_core.estimators._task import Sample, Task
 from wdro_core.numerics import Vector, as_fraction
-from wdro_core.registry import Spec
+
+_NUDGE = 1e-10  # keeps rounding from deciding when a cumulative weight equals the level
 
 
 class RobustRegressor(RegressorMixin, SupervisedEstimator):  # type: ignore[misc]
     """The loss is a function of the residual, y minus the prediction."""
 
-    _loss_degree: ClassVar[int]
     _target: NumericColumn
 
     def _read_target(self, y: Any, rows: int) -> Vector:
@@ -38,15 +38,10 @@ class RobustRegressor(RegressorMixin, SupervisedEstimator):  # type: ignore[misc
     def _task(self, sample: Sample, settings: Settings) -> Task:
         if not (settings.sampled or settings.epsilon):
             check_exact(settings, self._loss(), numeric_target=True)
-        centre, scale = self._target.centre, self._target.spread or 1.0
-        if not settings.fit_intercept:
-            centre = 0.0
-        units = self._units(
-            settings,
-            score_centre=centre,
-            score_scale=scale,
-            loss_unit=scale**self._loss_degree,
-        )
+        centre = self._target.centre if settings.fit_intercept else 0.0
+        scale = self._target.spread or 1.0
+        loss_unit = scale ** self._loss().degree
+        units = self._units(settings, score_centre=centre, score_scale=scale, loss_unit=loss_unit)
         outcome = -np.ones(len(sample.target)), (sample.target - centre) / scale
         target_unit = 1.0 if settings.standardize else 1 / scale
         return self._problems(sample, settings, units, [outcome], target_unit)
@@ -70,7 +65,6 @@ class RobustLinearRegression(RobustRegressor):
     """
 
     _default_power = 2
-    _loss_degree = 2
 
     def _loss(self) -> RowLoss:
         return Squares()
@@ -79,6 +73,7 @@ class RobustLinearRegression(RobustRegressor):
         return problem.offsets
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RobustQuantileRegressor(RobustRegressor):
     """Quantile regression against the worst distribution within a Wasserstein radius.
 
@@ -89,46 +84,7 @@ class RobustQuantileRegressor(RobustRegressor):
         quantile: The quantile to predict, between 0 and 1.
     """
 
-    _loss_degree = 1
-
-    def __init__(
-        self,
-        rho: Radius = "auto",
-        *,
-        quantile: float = 0.5,
-        divergence: Spec = None,
-        divergence_radius: float | None = None,
-        p: Norm = 2,
-        power: int | None = None,
-        label_cost: float | None = None,
-        category_cost: CategoryCost = "auto",
-        categorical: Sequence[str | int] | None = None,
-        epsilon: float = 0.0,
-        sigma: float | None = None,
-        sampler: Spec = None,
-        cost: Spec = None,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(
-            rho,
-            divergence=divergence,
-            divergence_radius=divergence_radius,
-            p=p,
-            power=power,
-            label_cost=label_cost,
-            category_cost=category_cost,
-            categorical=categorical,
-            epsilon=epsilon,
-            sigma=sigma,
-            sampler=sampler,
-            cost=cost,
-            standardize=standardize,
-            fit_intercept=fit_intercept,
-            seed=seed,
-        )
-        self.quantile = quantile
+    quantile: float = 0.5
 
     def _loss(self) -> RowLoss:
         quantile = as_fraction("quantile", self.quantile, like=0.9)
@@ -139,14 +95,12 @@ class RobustQuantileRegressor(RobustRegressor):
 
 
 def weighted_quantile(values: Vector, weights: Vector, level: float) -> float:
-    # The nudge keeps rounding from deciding when a cumulative weight equals the level.
-    level = min(max(level - 1e-10, 0.0), 1.0)
+    level = min(max(level - _NUDGE, 0.0), 1.0)
     return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
 
 
 def slopes_about_quantile(problem: Problem, values: Vector, level: float | None = None) -> Vector:
     """The centred slopes of a two-piece loss whose kink is at a quantile of the values."""
-    assert isinstance(problem.loss, TwoPiece)
     low, high = problem.loss.low, problem.loss.high
     kink = weighted_quantile(values, problem.weights, level or high / (high - low))
     slopes = (high - low) * np.sign(values - kink) / 2

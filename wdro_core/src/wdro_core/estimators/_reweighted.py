@@ -11,10 +11,9 @@ from wdro_core.errors import InputError
 from wdro_core.estimators._engine import (
     Attack,
     Ball,
-    Coefficients,
+    LinearScore,
     Problem,
-    Solution,
-    Squares,
+    RobustFit,
     attack,
     attack_multinomial,
     certified,
@@ -44,8 +43,7 @@ def with_divergence(task: Task, divergence: Divergence | None, X: Any, y: Any, g
 def allows_moves(task: Task, ball: Ball) -> bool:
     """Whether moving the rows only adds a norm to the risk."""
     problem = task.problems[0]
-    power = 2 if isinstance(problem.loss, Squares) else 1
-    adds_norm = (ball.p, ball.power, ball.label_cost) == (2, power, None)
+    adds_norm = (ball.p, ball.power, ball.label_cost) == (2, problem.loss.degree, None)
     return adds_norm and not len(problem.movable)
 
 
@@ -71,7 +69,7 @@ def _parts(task: Task, ball: Ball) -> list[slice]:
 
 
 def _attacks(
-    task: Task, problems: Sequence[Problem], ball: Ball, models: list[Coefficients]
+    task: Task, problems: Sequence[Problem], ball: Ball, models: list[LinearScore]
 ) -> list[Attack]:
     assert task.shares is not None
     shares = task.shares.worst(task.shares.means(row_losses(problems, models)))
@@ -81,7 +79,7 @@ def _attacks(
     return [attack(weighted[0], ball, models[0])]
 
 
-def attack_reweighted(task: Task, ball: Ball, models: list[Coefficients]) -> list[Attack]:
+def attack_reweighted(task: Task, ball: Ball, models: list[LinearScore]) -> list[Attack]:
     """Return the worst case of each problem: its worst weights, and the moves around those."""
     parts = _parts(task, ball)
     return [each for at in parts for each in _attacks(task, task.problems[at], ball, models[at])]
@@ -89,7 +87,7 @@ def attack_reweighted(task: Task, ball: Ball, models: list[Coefficients]) -> lis
 
 def solve_reweighted(
     task: Task, ball: Ball, seed: int | None = None
-) -> tuple[list[Solution], list[Vector]]:
+) -> tuple[list[RobustFit], list[Vector]]:
     """Also return each worst case's reserved parts. Only a `seed` for the folds reserves any."""
     assert task.shares is not None
     solutions, reserved = [], []
@@ -106,6 +104,6 @@ def solve_reweighted(
             gap = max(sum(each.risk for each in attacks) - bound, 0.0)
         reserved.append(held)
         for model, found in zip(saddle.models, attacks, strict=True):
-            solutions.append(Solution(model, found, gap, steps))
+            solutions.append(RobustFit(model, found, gap, steps))
             gap, steps = 0.0, 0  # a joint problem's are counted once
     return solutions, reserved

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 from scipy.special import entr
 
-from wdro_core.estimators._engine import Logistic, Problem
+from wdro_core.estimators._engine import CLOSE, ROUNDING, Logistic, Problem
 from wdro_core.numerics import Vector, effective_size
 from wdro_core.numerics.gram import gram
 
@@ -17,6 +17,7 @@ _NEARLY_SEPARABLE = 0.5  # the part of the loss without features that the fits l
 _AMPLE_INFORMATION = 20  # the rows' summed curvature for each column, where no penalty matters
 _EASING, _MAX_EASINGS = 4, 4  # each divides the penalty by the first, and about halves the radius
 _LEAST_REST = 0.02  # of 1 − leverage, which unequal weights can take below 0
+_COUNTED = 1.001  # times Kish's size: a sample that is larger is a table of counts
 
 
 @attrs.frozen(eq=False)
@@ -55,9 +56,9 @@ def _least_squares(features: Vector, problem: Problem, slopes: Vector, size: flo
 
 
 def _approximation(features: Vector, problem: Problem, scores: Vector) -> "_RidgePath":
-    _, slopes, bends = Logistic().derivatives(problem.signs * scores)
-    pulls = problem.weights * (bends * scores - problem.signs * slopes)
-    return _RidgePath(features, problem.weights * bends, pulls, problem.has_intercept)
+    _, slopes, curvatures = Logistic().derivatives(problem.signs * scores)
+    pulls = problem.weights * (curvatures * scores - problem.signs * slopes)
+    return _RidgePath(features, problem.weights * curvatures, pulls, problem.has_intercept)
 
 
 def _logistic(
@@ -85,11 +86,11 @@ def _is_sharp(problems: list[Problem], fits: list[RidgeFit], size: float) -> boo
     left, whole, information = 0.0, 0.0, math.inf
     for problem, fit in zip(problems, fits, strict=True):
         share = float(problem.weights @ (problem.signs > 0))
-        losses, _, bends = Logistic().derivatives(problem.signs * fit.scores)
+        losses, _, curvatures = Logistic().derivatives(problem.signs * fit.scores)
         left += float(problem.weights @ losses)
         whole += float(entr(share) + entr(1 - share))
-        bend = float(problem.weights @ bends)
-        information = min(information, size * bend / len(fit.coefficients))
+        curvature = float(problem.weights @ curvatures)
+        information = min(information, size * curvature / len(fit.coefficients))
     return left < _NEARLY_SEPARABLE * whole and information < _AMPLE_INFORMATION
 
 
@@ -117,11 +118,11 @@ def _left_out(
     margins = []
     for problem, fit in zip(problems, fits, strict=True):
         z = problem.signs * fit.scores
-        _, slopes, bends = Logistic().derivatives(z)
+        _, slopes, curvatures = Logistic().derivatives(z)
         # In a table of counts, one observation leaves and not the whole row.
-        own = 1 / size if size > 1.001 * effective_size(problem.weights) else problem.weights
+        own = 1 / size if size > _COUNTED * effective_size(problem.weights) else problem.weights
         reach = own * _approximation(features, problem, fit.scores).variances(features, fit.penalty)
-        margins.append(z + slopes * reach / np.maximum(1 - bends * reach, _LEAST_REST))
+        margins.append(z + slopes * reach / np.maximum(1 - curvatures * reach, _LEAST_REST))
     return np.asarray(Logistic().value(np.array(margins)).sum(axis=0))
 
 
@@ -134,7 +135,7 @@ class _RidgePath:
         self._centre = centred * (weights @ features) / self.mass
         spread = gram(features, weights) - self.mass * np.outer(self._centre, self._centre)
         sizes, axes = np.linalg.eigh(spread)
-        kept = sizes > max(1e-12 * sizes[-1], 0.0)
+        kept = sizes > max(CLOSE * sizes[-1], 0.0)
         self._sizes, self._axes = sizes[kept], axes[:, kept]
         self._pulls = (pulls @ features - self.mass * self.mean * self._centre) @ self._axes
 
@@ -158,7 +159,7 @@ class _RidgePath:
         explained = inverses @ self._pulls**2
         fit = size * explained
         if total is not None:
-            fit = -(size - 1) * np.log(np.maximum(total - explained, 1e-14 * total))
+            fit = -(size - 1) * np.log(np.maximum(total - explained, ROUNDING * total))
         # A prior on the degrees of freedom keeps the penalty finite.
         prior = np.log(inverses @ self._sizes)
         best = np.argmax(fit + np.log(penalties[:, None] * inverses).sum(axis=1) + prior)

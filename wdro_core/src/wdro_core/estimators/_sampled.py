@@ -3,22 +3,13 @@
 import copy
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from wdro_core.errors import InputError
 from wdro_core.estimators._components import components
-from wdro_core.estimators._engine import (
-    Attack,
-    Ball,
-    Coefficients,
-    Logistic,
-    Problem,
-    Solution,
-    Squares,
-    descend,
-)
+from wdro_core.estimators._engine import Attack, Ball, LinearScore, Problem, RobustFit, descend
 from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Task
 from wdro_core.extras import needs_extra
@@ -109,20 +100,16 @@ class SampledProblem:
         return (x @ self._slopes + self._level)[..., None]
 
     def _loss(self, score: Tensor, y: Tensor | None = None) -> Tensor:
-        problem, loss = self._problem, self._problem.loss
+        problem = self._problem
         if y is None:
             z = float(problem.signs[0]) * score[..., 0]
         elif problem.target_unit is None:
             z = (-y * score)[..., 0]
         else:
             z = (y * problem.target_unit - self._target_shift - score)[..., 0]
-        if isinstance(loss, Logistic):
-            return torch.nn.functional.softplus(z)
-        if isinstance(loss, Squares):
-            return z * z
-        return torch.maximum(loss.low * (z - loss.kink), loss.high * (z - loss.kink))
+        return cast(Tensor, problem.loss.of_tensor(z))
 
-    def _load(self, coefficients: Coefficients) -> None:
+    def _load(self, coefficients: LinearScore) -> None:
         slopes = np.zeros(self._width)
         slopes[self._kept] = coefficients.numeric * self._problem.metric
         level = coefficients.intercept + coefficients.numeric @ self._shift
@@ -130,7 +117,7 @@ class SampledProblem:
         self._slopes = torch.tensor(np.r_[slopes, coefficients.effects[self._shown]])
         self._level = torch.tensor(level, dtype=torch.float64)
 
-    def _risk_and_gradient(self, coefficients: Coefficients) -> tuple[float, Coefficients]:
+    def _risk_and_gradient(self, coefficients: LinearScore) -> tuple[float, LinearScore]:
         problem = self._problem
         self._load(coefficients)
         with torch.enable_grad():
@@ -142,14 +129,14 @@ class SampledProblem:
         numeric = slopes[self._kept] * problem.metric + level * self._shift
         price = problem.allocation.intercept_price if problem.allocation else 0.0
         value = risk.item() + problem.fixed_loss(coefficients)
-        return value, Coefficients(numeric, effects, float(level) + price)
+        return value, LinearScore(numeric, effects, float(level) + price)
 
-    def solve(self, last: Solution | None) -> Solution:
+    def solve(self, last: RobustFit | None) -> RobustFit:
         start = last.coefficients if last else None
         found, steps = descend(self._problem, self._ball, self._risk_and_gradient, start)
-        return Solution(found, self.attack(found), math.inf, steps)
+        return RobustFit(found, self.attack(found), math.inf, steps)
 
-    def attack(self, coefficients: Coefficients) -> Attack:
+    def attack(self, coefficients: LinearScore) -> Attack:
         problem = self._problem
         self._load(coefficients)
         worst = self._robust.worst_case(self._x, self._y, self._weights)
@@ -181,7 +168,7 @@ class SampledProblem:
             label_costs,
         )
 
-    def _split(self, worst: WorstCase, coefficients: Coefficients) -> tuple[Vector, Vector, float]:
+    def _split(self, worst: WorstCase, coefficients: LinearScore) -> tuple[Vector, Vector, float]:
         """Price each kind of move alone: the numbers, each categorical column, the labels."""
         problem, x, y = self._problem, self._x, self._y
         mass = worst.probabilities * self._weights

@@ -8,12 +8,12 @@ from scipy.special import expit, softmax
 from sklearn.base import is_classifier
 
 from wdro_core.errors import InputError
-from wdro_core.estimators._layout import CategoricalColumn, Source
+from wdro_core.estimators._layout import CategoricalColumn, InputTable
 from wdro_core.numerics import Codes, Vector
 from wdro_core.tables import level_key
 
 _LOGARITHMIC_LOSSES = ("poisson", "gamma")
-_MAX_TREE_LEVELS = 256  # scikit-learn's limit, with one more for a gap or an unseen level
+_MAX_TREE_LEVELS = 256  # scikit-learn's limit, with one more for a missing or unseen level
 
 
 def histogram_forest(learner: Any) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def histogram_forest(learner: Any) -> dict[str, Any]:
 
 
 def _nodes(tree: Any, columns: Codes) -> list[Any]:
-    """A leaf is its value. A split is [column, test, whether gaps go left, left, right]."""
+    """A leaf is its value. A split is [column, test, whether NaN goes left, left, right]."""
     nodes: list[Any] = []
     for node in tree.nodes:
         if node["is_leaf"]:
@@ -57,15 +57,16 @@ class _Split:
 
     column: int
     test: float | np.ndarray
-    gaps_go_left: bool
+    missing_goes_left: bool
     left: int
     right: int
 
     def goes_left(self, values: Vector) -> np.ndarray:
-        gaps = np.isnan(values)
+        missing = np.isnan(values)
         if isinstance(self.test, float):
-            return np.where(gaps, self.gaps_go_left, values <= self.test)
-        return np.where(gaps, self.gaps_go_left, self.test[np.where(gaps, 0, values).astype(int)])
+            return np.where(missing, self.missing_goes_left, values <= self.test)
+        codes = np.where(missing, 0, values).astype(int)
+        return np.where(missing, self.missing_goes_left, self.test[codes])
 
 
 class HistogramForest:
@@ -74,10 +75,8 @@ class HistogramForest:
     def __init__(self, forest: dict[str, Any], names: list[str] | None, classes: int) -> None:
         self.forest, self._names, self._classifies = forest, names, classes > 0
         self._levels = [own if own is None else tuple(map(str, own)) for own in forest["levels"]]
-        self._logarithmic, self._start = (
-            bool(forest["logarithmic"]),
-            np.array(forest["start"], float),
-        )
+        self._logarithmic = bool(forest["logarithmic"])
+        self._start = np.array(forest["start"], float)
         if self._start.shape != (classes if classes > 2 else 1,):
             raise ValueError("its trees do not match its classes")
         self._trees = [self._read(list(nodes)) for nodes in forest["trees"]]
@@ -89,10 +88,10 @@ class HistogramForest:
             if not isinstance(node, list):
                 tree.append(float(node))
                 continue
-            column, test, gaps_go_left, left, right = node
+            column, test, missing_goes_left, left, right = node
             numeric = self._levels[column] is None
             test = float(test) if numeric else np.isin(np.arange(_MAX_TREE_LEVELS), list(test))
-            tree.append(_Split(column, test, bool(gaps_go_left), int(left), int(right)))
+            tree.append(_Split(column, test, bool(missing_goes_left), int(left), int(right)))
             children += [int(child) if int(child) > place else -1 for child in (left, right)]
         if sorted(children) != list(range(len(tree))):
             raise ValueError("one of its trees is not a tree")
@@ -103,7 +102,7 @@ class HistogramForest:
 
     def _columns(self, X: Any) -> list[Vector]:
         flags = [own is not None for own in self._levels]
-        source = Source(X, may_hold_text=any(flags))
+        source = InputTable(X, may_hold_text=any(flags))
         names = self._names if hasattr(X, "columns") else None
         if len(source.names) != len(flags) or source.names != (names or source.names):
             wanted = ", ".join(self._names) if self._names else f"{len(flags)} columns"

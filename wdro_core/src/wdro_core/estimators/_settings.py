@@ -10,16 +10,17 @@ import numpy as np
 
 from wdro_core.convex import Divergence
 from wdro_core.errors import InputError
-from wdro_core.estimators._engine import Ball, Logistic, RowLoss, Squares
+from wdro_core.estimators._engine import Ball, RowLoss
 from wdro_core.estimators._layout import Layout
 from wdro_core.numerics import Vector, as_number, as_positive
 
 ONE_HOT = "one-hot"
+_MAX_RADIUS = 1e12  # beyond it or its inverse, the loss or the penalty is lost in rounding
 
 
 def radius(value: object) -> float:
     result = as_number("rho", value)
-    if result and not 1e-12 <= result <= 1e12:
+    if result and not 1 / _MAX_RADIUS <= result <= _MAX_RADIUS:
         raise InputError(f"rho must be 0 or between 1e-12 and 1e12, not {result:g}.")
     return result
 
@@ -56,11 +57,8 @@ def read_settings(given: Mapping[str, Any], loss: RowLoss, default_power: int) -
     rho, p, power = given["rho"], given.get("p", 2), given["power"]
     if isinstance(rho, str) and rho != "auto":
         raise InputError(f'rho must be "auto" or a number of 0 or more, not {rho!r:.60}.')
-    if (
-        isinstance(p, bool)
-        or not isinstance(p, str | numbers.Real)
-        or p not in (1, 2, np.inf, "inf")
-    ):
+    known = isinstance(p, str | numbers.Real) and p in (1, 2, np.inf, "inf")
+    if isinstance(p, bool) or not known:
         raise InputError(f'p, the norm, must be 1, 2 or "inf", not {p!r:.60}.')
     if power is not None and as_positive("power", power) not in (1, 2):
         raise InputError(f"power must be 1, 2 or None, not {power!r}.")
@@ -71,10 +69,7 @@ def read_settings(given: Mapping[str, Any], loss: RowLoss, default_power: int) -
     if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
         raise InputError(f"seed must be None or a whole number of 0 or more, not {seed!r:.60}.")
     epsilon = as_number("epsilon", given["epsilon"])
-    label_cost = given.get("label_cost")
-    label_cost = (
-        math.inf if label_cost is None else as_positive("label_cost", label_cost, finite=False)
-    )
+    label_cost = _price("label_cost", given.get("label_cost"))
     settings = Settings(
         rho=None if isinstance(rho, str) else radius(rho),
         p=float(p),
@@ -93,8 +88,13 @@ def read_settings(given: Mapping[str, Any], loss: RowLoss, default_power: int) -
             "A divergence is solved only exactly, so leave out epsilon, sampler and cost. "
             "robustify combines them."
         )
-    if not settings.sampled:
-        (_check_quadrature if epsilon else check_exact)(settings, loss)
+    if not (settings.sampled or epsilon):
+        check_exact(settings, loss)
+    elif not settings.sampled and (settings.p, settings.power, settings.label_cost) != (2, 2, None):
+        raise InputError(
+            "epsilon above 0 is solved by quadrature, which needs p=2, power=2 and no label_cost. "
+            'Set epsilon=0, or name a cost, such as cost="norm-label", to fit by sampling.'
+        )
     return settings
 
 
@@ -106,24 +106,16 @@ def check_exact(settings: Settings, loss: RowLoss, *, numeric_target: bool = Fal
             "sigma is the spread of the smoothing, and epsilon=0 has none. Set epsilon above 0, "
             "or leave sigma out."
         )
-    if isinstance(loss, Logistic) and settings.power == 2:
+    if settings.power > loss.degree and not loss.piecewise:
         raise InputError(
             "The logistic loss has no exact solution for power=2. Use power=1, or set epsilon "
             "above 0."
         )
-    if isinstance(loss, Squares) and (settings.power == 1 or settings.label_cost is not None):
+    if loss.degree == 2 and (settings.power == 1 or settings.label_cost is not None):
         raise InputError(
             "Squared errors outgrow a cost that is linear in the move, so the worst case is "
             "infinite with power=1 or a label_cost. Leave them out, or use "
             "RobustQuantileRegressor."
-        )
-
-
-def _check_quadrature(settings: Settings, loss: RowLoss) -> None:
-    if settings.p != 2 or settings.power != 2 or settings.label_cost is not None:
-        raise InputError(
-            "epsilon above 0 is solved by quadrature, which needs p=2, power=2 and no label_cost. "
-            'Set epsilon=0, or name a cost, such as cost="norm-label", to fit by sampling.'
         )
 
 

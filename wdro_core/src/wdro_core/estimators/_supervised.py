@@ -1,6 +1,7 @@
 """What classifiers and regressors share: their parameters, and a problem made from a table."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -17,7 +18,6 @@ from wdro_core.estimators._task import Sample, Task, Units
 from wdro_core.numerics import Vector
 from wdro_core.registry import Spec
 
-Radius: TypeAlias = float | Literal["auto"]
 Norm: TypeAlias = float | Literal["inf"]
 CategoryCost: TypeAlias = float | Mapping[str, float | None] | Literal["auto", "one-hot"] | None
 
@@ -26,6 +26,7 @@ _MAX_CODED_LEVELS = 1_000
 _MAX_CODED_ENTRIES = 50_000_000
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SupervisedEstimator(RobustEstimator):
     """The parameters of the classifiers and regressors.
 
@@ -53,42 +54,14 @@ class SupervisedEstimator(RobustEstimator):
         seed: Seeds the draws of a fit by sampling. The other fits are deterministic.
     """
 
-    category_cost_: Any
-
-    def __init__(
-        self,
-        rho: Radius = "auto",
-        *,
-        divergence: Spec = None,
-        divergence_radius: float | None = None,
-        p: Norm = 2,
-        power: int | None = None,
-        label_cost: float | None = None,
-        category_cost: CategoryCost = "auto",
-        categorical: Sequence[str | int] | None = None,
-        epsilon: float = 0.0,
-        sigma: float | None = None,
-        sampler: Spec = None,
-        cost: Spec = None,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        self.rho = rho
-        self.divergence = divergence
-        self.divergence_radius = divergence_radius
-        self.p = p
-        self.power = power
-        self.label_cost = label_cost
-        self.category_cost = category_cost
-        self.categorical = categorical
-        self.epsilon = epsilon
-        self.sigma = sigma
-        self.sampler = sampler
-        self.cost = cost
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.seed = seed
+    divergence: Spec = None
+    divergence_radius: float | None = None
+    p: Norm = 2
+    label_cost: float | None = None
+    category_cost: CategoryCost = "auto"
+    categorical: Sequence[str | int] | None = None
+    fit_intercept: bool = True
+    category_cost_: Any = field(init=False)
 
     def _read_target(self, y: Any, rows: int) -> np.ndarray:
         if y is None:

@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from wdro_core.convex import DivergenceBall
-from wdro_core.estimators._engine import Coefficients, Problem
+from wdro_core.estimators._engine import LinearScore, Problem
 from wdro_core.estimators._layout import Features, Layout
 from wdro_core.estimators._one_hot import OneHotCode
 from wdro_core.estimators._settings import Settings
@@ -81,7 +81,7 @@ class Units:
         levels, counts = self._numbered(sample.features), np.diff(self.layout.starts)
         return attrs.evolve(self, code=OneHotCode.of(*levels, counts, sample.weights, lengths, p))
 
-    def to_user(self, problem: Problem, found: Coefficients) -> tuple[Vector, float]:
+    def to_user(self, problem: Problem, found: LinearScore) -> tuple[Vector, float]:
         """Centre each column's effects, so that 0 is the effect of an average row's level."""
         columns = problem.column_of
         shares = problem.weights @ problem.one_hot if len(columns) else np.zeros(0)
@@ -96,7 +96,7 @@ class Units:
         intercept = found.intercept + means.sum() - numeric[self.kept] @ self.centres
         return coef * self.score_scale, float(self.score_centre + self.score_scale * intercept)
 
-    def from_user(self, problem: Problem, coef: Vector, intercept: float) -> Coefficients:
+    def from_user(self, problem: Problem, coef: Vector, intercept: float) -> LinearScore:
         is_level, seen = self.layout.is_level, self.layout.starts
         numeric = coef[~is_level] / self.score_scale
         centres = self.layout.centres
@@ -110,9 +110,9 @@ class Units:
             whole = problem.shortest(np.append(slopes, coded), self.code.p)
             shifts = (whole[len(slopes) :] - coded)[self.code.starts[:-1]]
             whole[len(slopes) :] = coded + np.repeat(shifts, np.diff(self.code.starts))
-            return Coefficients(whole, np.zeros(0), intercept + float(self.code.shares @ coded))
+            return LinearScore(whole, np.zeros(0), intercept + float(self.code.shares @ coded))
         unseen = seen[1:][np.diff(problem.starts) > np.diff(seen)]
-        return Coefficients(slopes, np.insert(effects, unseen, 0.0), intercept)
+        return LinearScore(slopes, np.insert(effects, unseen, 0.0), intercept)
 
 
 @attrs.frozen(eq=False)

@@ -9,6 +9,8 @@ from wdro_core.estimators._engine import Attack
 from wdro_core.estimators._task import Task
 from wdro_core.numerics import Codes, Vector
 
+_UNMOVED = 1e-9  # of the costliest move: less is rounding in the mixture of worst cases
+
 
 @attrs.frozen
 class ColumnMove:
@@ -51,7 +53,7 @@ class LinearWorstCase:
     def rows(self) -> Codes:
         """The positions in X of the rows that move, the costliest move first."""
         order = np.argsort(-self.row_costs, kind="stable")
-        return order[: np.count_nonzero(self.row_costs > 1e-9 * self.row_costs.max())]
+        return order[: np.count_nonzero(self.row_costs > _UNMOVED * self.row_costs.max())]
 
 
 def describe(task: Task, attacks: list[Attack], label_cost: float | None) -> LinearWorstCase:

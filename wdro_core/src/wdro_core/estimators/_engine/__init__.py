@@ -7,20 +7,23 @@ from wdro_core.estimators._engine._losses import Logistic, RowLoss, Squares, Two
 from wdro_core.estimators._engine._minimax import row_losses, under_weights
 from wdro_core.estimators._engine._multinomial import attack_multinomial, solve_multinomial
 from wdro_core.estimators._engine._orders import Products
-from wdro_core.estimators._engine._problem import Allocation, Ball, Coefficients, Polytope, Problem
-from wdro_core.estimators._engine._solve import Solution, certified, solve
+from wdro_core.estimators._engine._problem import Allocation, Ball, LinearScore, Polytope, Problem
+from wdro_core.estimators._engine._solve import RobustFit, solve
+from wdro_core.estimators._engine._tolerances import CLOSE, ROUNDING, certified
 
 __all__ = [
+    "CLOSE",
+    "ROUNDING",
     "Allocation",
     "Attack",
     "Ball",
-    "Coefficients",
+    "LinearScore",
     "Logistic",
     "Polytope",
     "Problem",
     "Products",
+    "RobustFit",
     "RowLoss",
-    "Solution",
     "Squares",
     "TwoPiece",
     "attack",

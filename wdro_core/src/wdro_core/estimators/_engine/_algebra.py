@@ -10,12 +10,16 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
 from wdro_core.errors import ConvergenceError
+from wdro_core.estimators._engine._tolerances import ROUNDING
 from wdro_core.numerics import Codes, Vector
 
 Matrix: TypeAlias = Any  # a dense or a sparse array
 Index: TypeAlias = slice | Codes
 
 _SPARSE_FROM_WIDTH = 600
+# Rounding can leave a matrix just short of positive definite. Each diagonal entry gains a part of
+# itself and then, until the matrix can be factorised, ever larger parts of the largest.
+_LIFT, _JITTERS = 1e-15, (0, 1e-16, 1e-14, 1e-12, 1e-9)
 
 
 def dense_if_faster(matrix: sparse.csr_array) -> Matrix:
@@ -23,7 +27,7 @@ def dense_if_faster(matrix: sparse.csr_array) -> Matrix:
     return matrix.toarray() if entries <= max(10 * matrix.nnz, 20_000) else matrix
 
 
-class Curvature:
+class NewtonMatrix:
     """A positive definite matrix, summed from blocks."""
 
     def __init__(self, diagonal: Vector, *, mostly_zero: bool) -> None:
@@ -52,9 +56,8 @@ class Curvature:
 
     def _dense_factor(self) -> Callable[[Vector], Vector]:
         diagonal = self._total.diagonal().copy()
-        # Rounding can leave the matrix just short of positive definite.
-        for jitter in (0, 1e-16, 1e-14, 1e-12, 1e-9):
-            np.fill_diagonal(self._total, diagonal * (1 + 1e-15) + jitter * diagonal.max())
+        for jitter in _JITTERS:
+            np.fill_diagonal(self._total, diagonal * (1 + _LIFT) + jitter * diagonal.max())
             # Not scipy's: it has a thread pool of its own, which would fight numpy's for the cores.
             with suppress(np.linalg.LinAlgError):
                 factor = np.linalg.cholesky(self._total).T
@@ -67,6 +70,6 @@ class Curvature:
     def _sparse_factor(self) -> Callable[[Vector], Vector]:
         # Levels of one column never meet in a row, so taking the emptiest first adds no entries.
         order = np.argsort(np.diff(self._total.indptr), kind="stable")
-        total = self._total + sparse.diags_array(1e-14 * self._total.diagonal())
+        total = self._total + sparse.diags_array(ROUNDING * self._total.diagonal())
         factor = splu(total[order][:, order].tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0)
         return lambda right: factor.solve(right[order])[np.argsort(order)]

@@ -48,15 +48,15 @@ def scan(
     problem: Problem,
     effects: Vector,
     branch: Branch,
-    worthwhile: float,
+    least_ratio: float,
     rows: Codes | slice = slice(None),
 ) -> Scan:
-    """Order the changes, leaving out those whose harm per unit of cost is `worthwhile` or less."""
+    """Order the changes, leaving out those whose harm per unit of cost is `least_ratio` or less."""
     harms = level_harms(problem, effects)
     columns = np.tile(problem.column_of, 2)
     costs = problem.category_costs[columns]
     ratios = harms / costs
-    useful = np.flatnonzero(ratios > worthwhile)
+    useful = np.flatnonzero(ratios > least_ratio)
     useful = useful[np.argsort(-ratios[useful], kind="stable")]
     # Ranking the levels once leaves each row a sort of small integers.
     ranks = np.full(len(harms), len(useful), dtype=np.int32)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from wdro_core.estimators._engine._algebra import Curvature, dense_if_faster
+from wdro_core.estimators._engine._algebra import NewtonMatrix, dense_if_faster
+from wdro_core.estimators._engine._tolerances import KEPT_MULTIPLIER, TO_BOUNDARY
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import gram
 
@@ -20,8 +21,8 @@ class Cone(Protocol):
     def change(self, step: Vector) -> Vector:
         """How the slack changes along a step in x."""
 
-    def pull_back(self, multiplier: Vector) -> Vector:
-        """The transpose of `change`."""
+    def add_gradient(self, gradient: Vector, multiplier: Vector) -> None:
+        """Add the gradient of multiplier · slack."""
 
     def barrier(self, slack: Vector) -> float:
         """Infinite outside the cone. Each cone adds μ to the gap on the central path."""
@@ -29,7 +30,7 @@ class Cone(Protocol):
     def central(self, slack: Vector) -> Vector:
         """The multiplier on the central path at μ = 1."""
 
-    def add_curvature(self, curvature: Curvature, slack: Vector, multiplier: Vector) -> None: ...
+    def add_curvature(self, curvature: NewtonMatrix, slack: Vector, multiplier: Vector) -> None: ...
 
     def response(self, slack: Vector, multiplier: Vector, change: Vector) -> Vector:
         """How much the multiplier falls when the slack changes, to first order."""
@@ -85,8 +86,8 @@ class Orthant:
     def change(self, step: Vector) -> Vector:
         return np.asarray(self._matrix @ step)
 
-    def pull_back(self, multiplier: Vector) -> Vector:
-        return np.asarray(multiplier @ self._matrix)
+    def add_gradient(self, gradient: Vector, multiplier: Vector) -> None:
+        gradient += multiplier @ self._matrix
 
     def barrier(self, slack: Vector) -> float:
         return -float(np.log(slack).mean()) if slack.min() > 0 else math.inf
@@ -94,7 +95,7 @@ class Orthant:
     def central(self, slack: Vector) -> Vector:
         return 1 / (len(slack) * slack)
 
-    def add_curvature(self, curvature: Curvature, slack: Vector, multiplier: Vector) -> None:
+    def add_curvature(self, curvature: NewtonMatrix, slack: Vector, multiplier: Vector) -> None:
         curvature.add(gram(self._matrix, multiplier / slack))
 
     def response(self, slack: Vector, multiplier: Vector, change: Vector) -> Vector:
@@ -105,7 +106,7 @@ class Orthant:
         return 1 / fastest if fastest > 0 else math.inf
 
     def advance(self, multiplier: Vector, target: Vector) -> Vector:
-        return np.maximum(target, 0.05 * multiplier)
+        return np.maximum(target, KEPT_MULTIPLIER * multiplier)
 
 
 class SecondOrder:
@@ -117,7 +118,6 @@ class SecondOrder:
         self._constant = constant
         self._mirror = np.r_[1.0, -np.ones(len(matrix) - 1)]
         self._mirrored_gram = matrix.T @ (self._mirror[:, None] * matrix)
-        self.width = 0
 
     def slack(self, x: Vector) -> Vector:
         return self.change(x) + self._constant
@@ -125,10 +125,8 @@ class SecondOrder:
     def change(self, step: Vector) -> Vector:
         return self._matrix @ step[self._unknowns]
 
-    def pull_back(self, multiplier: Vector) -> Vector:
-        result = np.zeros(self.width)
-        result[self._unknowns] = multiplier @ self._matrix
-        return result
+    def add_gradient(self, gradient: Vector, multiplier: Vector) -> None:
+        gradient[self._unknowns] += multiplier @ self._matrix
 
     def _determinant(self, point: Vector) -> float:
         length = math.sqrt(point[1:] @ point[1:])
@@ -146,7 +144,7 @@ class SecondOrder:
         middle = multiplier / dual + self._mirror * slack / primal
         return dual / primal, middle / math.sqrt(2 + 2 * (slack @ multiplier) / (primal * dual))
 
-    def add_curvature(self, curvature: Curvature, slack: Vector, multiplier: Vector) -> None:
+    def add_curvature(self, curvature: NewtonMatrix, slack: Vector, multiplier: Vector) -> None:
         size, middle = self._scaling(slack, multiplier)
         pulled = middle @ self._matrix
         block = size * (2 * np.outer(pulled, pulled) - self._mirrored_gram)
@@ -164,5 +162,5 @@ class SecondOrder:
 
     def advance(self, multiplier: Vector, target: Vector) -> Vector:
         change = target - multiplier
-        moved = multiplier + min(1.0, 0.95 * self.room(multiplier, change)) * change
+        moved = multiplier + min(1.0, TO_BOUNDARY * self.room(multiplier, change)) * change
         return moved if self._determinant(moved) > 0 else multiplier

@@ -10,8 +10,9 @@ from scipy import sparse
 
 from wdro_core.errors import ConvergenceError
 from wdro_core.estimators._engine._cones import Orthant, SecondOrder
-from wdro_core.estimators._engine._interior import TOLERANCE, Optimum, Program, Waypoint
-from wdro_core.estimators._engine._rows import Rows
+from wdro_core.estimators._engine._interior import FIRST_MU, ConeOptimum, ConeProgram, Waypoint
+from wdro_core.estimators._engine._rows import ScenarioRows
+from wdro_core.estimators._engine._tolerances import TOLERANCE, risk_scale
 from wdro_core.extras import needs_extra
 from wdro_core.numerics import Vector
 from wdro_core.numerics.gram import scaled_rows
@@ -19,7 +20,7 @@ from wdro_core.numerics.gram import scaled_rows
 _MAX_ROUNDS = 200
 
 
-def minimise_squares(program: Program, rho: float) -> Optimum:
+def minimise_squares(program: ConeProgram, rho: float) -> ConeOptimum:
     """Add each row's worst scenario until none is worse."""
     with needs_extra("sklearn", "This fit"):
         import clarabel
@@ -55,9 +56,9 @@ def minimise_squares(program: Program, rho: float) -> Optimum:
         (x, bounds), steps = np.split(np.array(found.x), [width]), steps + found.iterations
         state = rows.state(x, TOLERANCE)
         listed = bounds if state is None else state.worst
-        more = program.worse_scenarios(x, listed + TOLERANCE * (found.obj_val + 0.1), False)
+        more = program.worse_scenarios(x, listed + TOLERANCE * risk_scale(found.obj_val), False)
         if more is None:
-            return Optimum(x, found.obj_val_dual, steps, Waypoint(program.start, 0.1))
+            return ConeOptimum(x, found.obj_val_dual, steps, Waypoint(program.start, FIRST_MU))
         rows = rows.extended(more)
     raise ConvergenceError(
         "The solver could not prove its answer optimal. Look for columns of extreme values, or for "
@@ -65,7 +66,7 @@ def minimise_squares(program: Program, rho: float) -> Optimum:
     )
 
 
-def _scenario_cones(rows: Rows, x: Vector, rho: float) -> tuple[sparse.csr_array, Vector]:
+def _scenario_cones(rows: ScenarioRows, x: Vector, rho: float) -> tuple[sparse.csr_array, Vector]:
     """z² ≤ a b as ‖(a − b, 2z)‖ ≤ a + b, with a the row's bound plus the price, and b = 1 − v."""
     scenarios, count, width = rows.scenarios, len(rows.scenarios.rows), len(x)
     # At a tiny radius a price can be 1e5 times b. Moving a factor from a to b keeps the digits.

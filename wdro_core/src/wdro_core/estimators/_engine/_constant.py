@@ -2,32 +2,25 @@
 
 No move changes a constant's loss. So if moves within the budget cancel the gradient of every
 coefficient, no model does better. An interior-point method is at its slowest there, since all of a
-row's scenarios tie.
+row's scenarios tie. This needs the loss's `best_constant` and `slope`.
 """
-
-import math
 
 import numpy as np
 
-from wdro_core.estimators._engine._losses import Logistic, Squares
-from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
+from wdro_core.estimators._engine._problem import Ball, LinearScore, Problem
 from wdro_core.numerics import Codes, Vector
 
 
-def optimal_constant(problem: Problem, ball: Ball) -> Coefficients | None:
+def optimal_constant(problem: Problem, ball: Ball) -> LinearScore | None:
     """Return the best constant if it is shown to be optimal, where categories change."""
     free = len(problem.movable) == np.count_nonzero(np.diff(problem.starts) > 1)
     plain = ball.rho and not ball.epsilon and ball.label_cost is None and problem.has_intercept
     if not (plain and free and len(problem.movable) and problem.metric.all()):
         return None
     weights, signs = problem.weights, problem.signs
-    if isinstance(problem.loss, Squares):
-        intercept = -float(weights @ (signs * problem.offsets))
-    elif isinstance(problem.loss, Logistic) and np.ptp(signs):
-        intercept = math.log(weights[signs < 0].sum() / weights[signs > 0].sum())
-    else:
+    if (intercept := problem.loss.best_constant(signs, problem.offsets, weights)) is None:
         return None
-    constant = Coefficients(np.zeros(len(problem.metric)), np.zeros(problem.starts[-1]), intercept)
+    constant = LinearScore(np.zeros(len(problem.metric)), np.zeros(problem.starts[-1]), intercept)
     slopes = signs * problem.loss.slope(signs * intercept + problem.offsets)
     if not (steepest := float(np.abs(slopes).max())):
         return constant

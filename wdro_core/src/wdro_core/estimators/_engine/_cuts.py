@@ -1,7 +1,7 @@
 """Fits against a divergence with corners, whose worst case Newton's method cannot follow.
 
-Kelley's method lists worst weights as it meets them. Their mixtures lie within the ball, so the
-optimum against those bounds the true one from below.
+Kelley's (1960) cutting-plane method lists worst weights as it meets them. Their mixtures lie within
+the ball, so the optimum against those bounds the true one from below. It needs only `worst`.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from wdro_core.convex import Box, DivergenceBall
 from wdro_core.errors import ConvergenceError
 from wdro_core.estimators._engine._minimax import Minimax, Saddle, row_losses
 from wdro_core.estimators._engine._problem import Ball, Problem
-from wdro_core.estimators._engine._solve import is_near
+from wdro_core.estimators._engine._tolerances import is_near
 from wdro_core.numerics import Vector
 
 _MAX_CUTS = 2_000

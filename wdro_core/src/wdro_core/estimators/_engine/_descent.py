@@ -13,29 +13,31 @@ from scipy import sparse
 from scipy.optimize import minimize
 
 from wdro_core.errors import ConvergenceError
-from wdro_core.estimators._engine._losses import Logistic, Squares
-from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
+from wdro_core.estimators._engine._problem import Ball, LinearScore, Problem
 from wdro_core.estimators._engine._solve import solve
 from wdro_core.numerics import Vector
 from wdro_core.numerics.gram import gram
 
 MAX_EVALUATIONS = 500
-_TOLERANCE = 5e-5
+_TOLERANCE, _LEAST_RISK = 5e-5, 0.01  # relative: the draws make any finer gain meaningless
+_STEP_TOLERANCE = 1e-11  # a step's promise is compared with that, so it needs more digits
+_GOOD_GAIN = 0.7  # of the promised decrease: the planes are then trusted twice as far
+_REACHES = 0.03, 1e3  # the proximal parameter's range: below it, the draws' noise would stall it
+_LEAST_NORM, _RIDGE = 0.1, 1e-8  # keep the first curvature finite, and above 0
 
-RiskAndGradient = Callable[[Coefficients], tuple[float, Coefficients]]
+RiskAndGradient = Callable[[LinearScore], tuple[float, LinearScore]]
 
 
 def descend(
-    problem: Problem, ball: Ball, evaluate: RiskAndGradient, start: Coefficients | None
-) -> tuple[Coefficients, int]:
+    problem: Problem, ball: Ball, evaluate: RiskAndGradient, start: LinearScore | None
+) -> tuple[LinearScore, int]:
     """Start from the nearest exact solution by default. Also return the count of evaluations."""
     if start is None:
-        power = 2 if isinstance(problem.loss, Squares) else 1
-        start = solve(problem, Ball(ball.rho, power=power)).coefficients
+        start = solve(problem, Ball(ball.rho, power=problem.loss.degree)).coefficients
     basis, numeric = _whitening(problem, ball, start), len(problem.metric)
 
-    def coefficients(x: Vector) -> Coefficients:
-        return Coefficients(x[:numeric], x[numeric:-1], float(x[-1]))
+    def coefficients(x: Vector) -> LinearScore:
+        return LinearScore(x[:numeric], x[numeric:-1], float(x[-1]))
 
     best = trial = _flat(start)
     least, promised, reach = math.inf, math.inf, 1.0
@@ -48,15 +50,14 @@ def descend(
         heights.append(risk - gradients[-1] @ trial)
         if count > 1:
             gain = (least - risk) / promised
-            reach = float(
-                np.clip(reach * (2 if gain > 0.7 else 0.5 if gain < -1 else 1), 0.03, 1e3)
-            )
+            reach *= 2 if gain > _GOOD_GAIN else 0.5 if gain < -1 else 1
+            reach = float(np.clip(reach, *_REACHES))
         if risk < least:
             best, least = trial, risk
         planes = np.array(gradients)
         # Draws make the risk inexact, so a plane may pass a little above the best point.
         depths = np.maximum(least - np.array(heights) - planes @ best, 0)
-        limits, enough = _limits(problem, best, basis), _TOLERANCE * (abs(least) + 0.01)
+        limits, enough = _limits(problem, best, basis), _TOLERANCE * (abs(least) + _LEAST_RISK)
         step, promised = _best_step(planes @ basis, depths, reach, limits)
         if promised <= enough and reach < 1:
             step, promised = _best_step(planes @ basis, depths, 1.0, limits)
@@ -89,7 +90,7 @@ def _best_step(
         jac=True,
         method="SLSQP",
         constraints=constraints,
-        options={"ftol": 1e-11, "maxiter": 500},
+        options={"ftol": _STEP_TOLERANCE, "maxiter": 500},
     )
     if result.status not in (0, 8):  # 8: rounding leaves no direction of descent
         raise ConvergenceError(f"The fit by sampling failed to find a step: {result.message}.")
@@ -97,21 +98,21 @@ def _best_step(
     return step, -float((planes @ step - depths).max())
 
 
-def _flat(coefficients: Coefficients) -> Vector:
+def _flat(coefficients: LinearScore) -> Vector:
     return np.hstack([coefficients.numeric, coefficients.effects, coefficients.intercept])
 
 
-def _whitening(problem: Problem, ball: Ball, start: Coefficients) -> Vector:
+def _whitening(problem: Problem, ball: Ball, start: LinearScore) -> Vector:
     """A basis in which the risk's curvature is near the identity, as the method first assumes."""
     ones = np.ones((len(problem.weights), 1))
     design = sparse.hstack([problem.numeric, problem.one_hot, ones], format="csr")
-    bend: Vector | float = 2.0 if isinstance(problem.loss, Squares) else 0.5
-    if isinstance(problem.loss, Logistic):
-        bend = problem.loss.derivatives(problem.z(start))[2]
-    sizes, axes = np.linalg.eigh(sparse.csr_array(gram(design, problem.weights * bend)).toarray())
+    curvature = 0.5 if problem.loss.piecewise else problem.loss.derivatives(problem.z(start))[2]
+    sizes, axes = np.linalg.eigh(
+        sparse.csr_array(gram(design, problem.weights * curvature)).toarray()
+    )
     penalty = ball.rho * float(np.mean(problem.metric if len(problem.metric) else 1.0))
-    penalty /= max(float(np.linalg.norm(start.numeric)), 0.1)
-    return np.asarray(axes / np.sqrt(np.maximum(sizes, 0) + penalty + 1e-8))
+    penalty /= max(float(np.linalg.norm(start.numeric)), _LEAST_NORM)
+    return np.asarray(axes / np.sqrt(np.maximum(sizes, 0) + penalty + _RIDGE))
 
 
 def _limits(problem: Problem, x: Vector, basis: Vector) -> tuple[Vector, Vector, Vector] | None:

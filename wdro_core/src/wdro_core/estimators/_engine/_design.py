@@ -5,15 +5,15 @@ from scipy import sparse
 
 from wdro_core.estimators._engine._algebra import Matrix, dense_if_faster
 from wdro_core.estimators._engine._problem import Problem
+from wdro_core.estimators._engine._tolerances import CLOSE
 from wdro_core.factors import Indicators, SecondMoments, pack
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import MAX_DENSE, gram
 
 _CACHED_ENTRIES = 1_000_000
-_RANK_CUT = 1e-12  # of the largest eigenvalue
 
 
-class Design:
+class ModelMatrix:
     """The matrix, in whichever form is quickest, and its weighted Gram matrix."""
 
     def __init__(self, problem: Problem, free_levels: Codes) -> None:
@@ -67,7 +67,7 @@ def squares_factor(problem: Problem) -> Vector:
     """For numeric columns, return F such that ‖F · (coef, intercept, 1)‖² is the mean of z²."""
     numeric, weights, target = problem.numeric, problem.weights, problem.signs * problem.offsets
     if numeric.size < _CACHED_ENTRIES:
-        table = np.column_stack([Design(problem, np.arange(0)).matrix, target])
+        table = np.column_stack([ModelMatrix(problem, np.arange(0)).matrix, target])
         return np.asarray(np.linalg.qr(np.sqrt(weights)[:, None] * table, mode="r"))
 
     def products(values: Vector) -> Vector:
@@ -78,7 +78,7 @@ def squares_factor(problem: Problem) -> Vector:
     moments = np.zeros((numeric.shape[1] + 2,) * 2)
     moments[:-2, :-2] = gram(numeric, weights)
     moments[-2, :-1] = moments[:-1, -2] = problem.has_intercept * products(np.ones(len(weights)))
-    plain = np.linalg.pinv(moments[:-1, :-1], _RANK_CUT, hermitian=True) @ products(target)
+    plain = np.linalg.pinv(moments[:-1, :-1], CLOSE, hermitian=True) @ products(target)
     errors = target - numeric @ plain[:-1] - problem.has_intercept * plain[-1]
     moments[-1, :-1] = moments[:-1, -1] = products(errors)
     moments[-1, -1] = weights @ errors**2

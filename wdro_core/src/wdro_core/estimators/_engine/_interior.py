@@ -2,7 +2,8 @@
 
 Each row's worst scenario is smoothed by a barrier of size μ, so no row adds an unknown and none
 limits a step. A line search on the smoothed objective makes it converge from any start. It stops
-when its multipliers are feasible and bound the distance to the optimum.
+when its multipliers are feasible and bound the distance to the optimum. Second-order cones have the
+scaling of Nesterov and Todd (1997). It sees the loss only through the program's rows.
 """
 
 import math
@@ -12,18 +13,31 @@ import attrs
 import numpy as np
 
 from wdro_core.errors import ConvergenceError
-from wdro_core.estimators._engine._algebra import Curvature
+from wdro_core.estimators._engine._algebra import NewtonMatrix
 from wdro_core.estimators._engine._cones import Cone
-from wdro_core.estimators._engine._rows import Rows, RowState, Scenarios
+from wdro_core.estimators._engine._rows import RowState, ScenarioRows, Scenarios
+from wdro_core.estimators._engine._tolerances import (
+    ARMIJO,
+    KEPT_MULTIPLIER,
+    ROUNDING,
+    TO_BOUNDARY,
+    TOLERANCE,
+    risk_scale,
+)
 from wdro_core.numerics import Vector
 
 MAX_STEPS = 1000
-TOLERANCE = 1e-8
-_FIRST_MU = 0.1
-_WAYPOINT_MU = 1e-3
-_SHRINK = 0.1
-_PATIENCE = 25
-_MANY_SCENARIOS = 5_000
+FIRST_MU = 0.1  # about the size of a standardised loss
+_WAYPOINT_MU = 1e-3  # far enough from the boundary that a similar program can start there
+_SHRINK = 0.1  # of μ, each time that the point is centred
+# A point is centred when Newton's decrement is this part of μ: at first, at first where μ also
+# rounds the curve, and at the least, after restarts.
+_CENTRED, _CENTRED_SOFTENED, _BEST_CENTRED = 0.3, 0.1, 1e-3
+_PATIENCE = 25  # steps at one μ, where about three are usual
+_MANY_SCENARIOS = 5_000  # beyond these, dropping stale ones saves more than finding them again
+_VIOLATION = 0.1  # of μ: a scenario that beats its row by less is lost in the smoothing
+_STALE = 0.1  # of a few scenarios, only those this far below their row's worst are dropped
+_SLACK = 1.01  # so that rounding in μ does not skip the waypoint
 # A scenario is kept while it is this near to its row's worst.
 _NEAR_IN_MU, _NEAR_IN_PRICE = 30, 0.01
 # With μ as its factor, this ridge keeps x bounded along directions that nothing else prices.
@@ -31,7 +45,7 @@ _RIDGE = 1e-6
 
 
 @attrs.frozen(eq=False)
-class Program:
+class ConeProgram:
     """Minimise `linear · x` plus the rows' mean worst value, within the cones.
 
     Attributes:
@@ -46,7 +60,7 @@ class Program:
 
     linear: Vector
     cones: list[Cone]
-    rows: Rows | None
+    rows: ScenarioRows | None
     start: Vector
     tilt: Vector
     conserved: Vector | None = None
@@ -65,7 +79,7 @@ class Waypoint:
 
 
 @attrs.frozen(eq=False)
-class Optimum:
+class ConeOptimum:
     x: Vector
     lower_bound: float
     steps: int
@@ -73,7 +87,7 @@ class Optimum:
 
 
 @attrs.frozen(eq=False)
-class _Point:
+class _InteriorPoint:
     x: Vector
     slacks: list[Vector]
     rows: RowState | None
@@ -85,19 +99,19 @@ class _Point:
         return self.smoothed + mu * self.barrier
 
 
-def minimise(program: Program, warm: Waypoint | None = None, *, rough: bool = False) -> Optimum:
-    """Solve the program; if `rough`, only as far as the waypoint."""
-    return _Solver(program, warm).run(rough)
+def minimise(program: ConeProgram, warm: object = None, *, rough: bool = False) -> ConeOptimum:
+    """Start from `warm` if it is a waypoint that fits. If `rough`, stop at the next waypoint."""
+    if isinstance(warm, Waypoint) and len(warm.x) == len(program.start):
+        return _Solver(program, warm).run(rough)
+    return _Solver(program, None).run(rough)
 
 
 class _Solver:
-    def __init__(self, program: Program, warm: Waypoint | None) -> None:
+    def __init__(self, program: ConeProgram, warm: Waypoint | None) -> None:
         self.program, self.rows = program, program.rows
         self.width = len(program.start)
-        self.mu = warm.mu if warm else _FIRST_MU
-        if not (warm and self._restart(warm.x, warm.mu)) and not self._restart(
-            program.start, _FIRST_MU
-        ):
+        restarted = warm and self._restart(warm.x, warm.mu)
+        if not (restarted or self._restart(program.start, FIRST_MU)):
             raise ConvergenceError(
                 "The loss overflows at the solver's start. Look for a radius, cost or epsilon "
                 "many orders of magnitude from 1."
@@ -116,7 +130,7 @@ class _Solver:
         self.chances = mu / point.rows.slack if point.rows else np.zeros(0)
         return True
 
-    def _evaluate(self, x: Vector) -> _Point | None:
+    def _evaluate(self, x: Vector) -> _InteriorPoint | None:
         program = self.program
         slacks = [cone.slack(x) for cone in program.cones]
         barrier = float(program.tilt @ x + _RIDGE / 2 * (x @ x))
@@ -125,17 +139,17 @@ class _Solver:
             return None
         linear = float(program.linear @ x)
         if self.rows is None:
-            return _Point(x, slacks, None, linear, linear, barrier)
+            return _InteriorPoint(x, slacks, None, linear, linear, barrier)
         state = self.rows.state(x, self.mu)
         if state is None:
             return None
         bound, row_barrier = self.rows.smoothed(state)
         objective = linear + float(self.rows.weights @ state.worst)
-        return _Point(x, slacks, state, objective, linear + bound, barrier + row_barrier)
+        return _InteriorPoint(x, slacks, state, objective, linear + bound, barrier + row_barrier)
 
-    def run(self, rough: bool) -> Optimum:
+    def run(self, rough: bool) -> ConeOptimum:
         program, waypoint, bound = self.program, None, self.program.floor
-        closeness, waited = 0.1 if program.softened else 0.3, 0
+        closeness, waited = _CENTRED_SOFTENED if program.softened else _CENTRED, 0
         for steps in range(1, MAX_STEPS + 1):
             searched = steps % 2 == 1  # a search costs nearly as much as a step
             if searched:
@@ -144,13 +158,13 @@ class _Solver:
             gradients, directions = self._newton_system()
             decrement = abs(float((gradients @ [1, self.mu]) @ (directions @ [1, self.mu])))
             centred = decrement <= closeness * self.mu
-            if centred and waypoint is None and self.mu <= 1.01 * _WAYPOINT_MU:
+            if centred and waypoint is None and self.mu <= _SLACK * _WAYPOINT_MU:
                 waypoint = Waypoint(point.x, self.mu)
                 if rough:
-                    return Optimum(point.x, bound, steps, waypoint)
+                    return ConeOptimum(point.x, bound, steps, waypoint)
 
             # On the central path the gap is μ times the degree.
-            tolerance = TOLERANCE * (abs(point.objective) + 0.1)
+            tolerance = TOLERANCE * risk_scale(point.objective)
             pull = program.tilt @ np.abs(point.x) + _RIDGE * (point.x @ point.x) + program.softened
             degree = float(len(program.cones) + (self.rows.alternatives if self.rows else 0) + pull)
             shrinking = centred and self.mu * degree > tolerance / 2
@@ -172,7 +186,7 @@ class _Solver:
                     # The objective is smooth, so the step in hand doubles the digits of x.
                     self._line_search(step, slope, careful=False)
                     point = self.point
-                return Optimum(point.x, bound, steps, waypoint or Waypoint(point.x, self.mu))
+                return ConeOptimum(point.x, bound, steps, waypoint or Waypoint(point.x, self.mu))
 
             if shrinking and program.softened:
                 self._restart(point.x, self.mu)
@@ -185,8 +199,8 @@ class _Solver:
                 self._drop_stale_scenarios()
             if waited > _PATIENCE and not program.softened:
                 # Far from the path, a small μ leaves a narrow curved valley. Go back up the path.
-                self._restart(self.point.x, min(100 * self.mu, _FIRST_MU))
-                closeness, waited = max(closeness / 10, 1e-3), 0
+                self._restart(self.point.x, min(100 * self.mu, FIRST_MU))
+                closeness, waited = max(closeness / 10, _BEST_CENTRED), 0
         raise ConvergenceError(
             f"The solver could not prove its answer optimal in {MAX_STEPS} steps. Look for "
             "columns of extreme values, or for a radius or cost many orders of magnitude from 1."
@@ -197,7 +211,7 @@ class _Solver:
         if find is None or before.rows is None or self.rows is None:
             return
         first = len(self.chances) == self._listed and self.mu > _WAYPOINT_MU / 2
-        if (more := find(before.x, before.rows.worst + 0.1 * self.mu, first)) is None:
+        if (more := find(before.x, before.rows.worst + _VIOLATION * self.mu, first)) is None:
             return
         chances, multipliers = self.chances, self.multipliers
         untouched = np.ones(len(before.rows.worst), dtype=bool)
@@ -206,7 +220,7 @@ class _Solver:
         self.rows = self.rows.extended(more)
         self._restart(before.x, self.mu)
         # A leap in the objective shows that μ had run ahead of the true distance to the optimum.
-        leap = min((self.point.objective - before.objective) / 100, _FIRST_MU)
+        leap = min((self.point.objective - before.objective) / 100, FIRST_MU)
         if leap > self.mu:
             self._restart(before.x, leap)
         else:
@@ -223,7 +237,7 @@ class _Solver:
             return
         self._dropped_at = self.mu
         near = _NEAR_IN_MU * self.mu + _NEAR_IN_PRICE * self.rows.prices(self.point.x)
-        kept = self.point.rows.regret < (near if many else 0.1)
+        kept = self.point.rows.regret < (near if many else _STALE)
         kept[: self._listed] = True
         chances, multipliers = self.chances[kept], self.multipliers
         self.rows = self.rows.only(np.flatnonzero(kept))
@@ -235,11 +249,11 @@ class _Solver:
         """Return the gradient and the Newton step, each as a constant and a multiple of μ."""
         program, point = self.program, self.point
         ridge = np.full(self.width, self.mu * _RIDGE)
-        curvature = Curvature(ridge, mostly_zero=program.mostly_zero)
+        curvature = NewtonMatrix(ridge, mostly_zero=program.mostly_zero)
         gradients = np.column_stack([program.linear, program.tilt + _RIDGE * point.x])
         for cone, slack, dual in zip(program.cones, point.slacks, self.multipliers, strict=True):
             cone.add_curvature(curvature, slack, dual)
-            gradients[:, 1] -= cone.pull_back(cone.central(slack))
+            cone.add_gradient(gradients[:, 1], -cone.central(slack))
         if self.rows and point.rows:
             self.rows.add_curvature(curvature, point.rows, self.chances, self.width)
             for column, chances in enumerate(self._chances_at_rest(self.rows, point.rows)):
@@ -252,7 +266,7 @@ class _Solver:
         directions = solved[:, 2:] @ np.linalg.solve(drift[:, 2:], drift[:, :2]) - solved[:, :2]
         return gradients, directions - kept.T @ (kept @ directions)
 
-    def _chances_at_rest(self, rows: Rows, state: RowState) -> tuple[Vector, Vector]:
+    def _chances_at_rest(self, rows: ScenarioRows, state: RowState) -> tuple[Vector, Vector]:
         """The next chances if x stood still, as a constant and a multiple of μ."""
         inverse = 1 / state.slack
         share = self.chances * inverse
@@ -275,10 +289,8 @@ class _Solver:
 
     def _gap(self, chances: Vector, multipliers: list[Vector]) -> float:
         """The duality gap of these multipliers, which is infinite unless they are feasible."""
-        gap = 0.0
-        for cone, slack, dual in zip(
-            self.program.cones, self.point.slacks, multipliers, strict=True
-        ):
+        gap, cones = 0.0, self.program.cones
+        for cone, slack, dual in zip(cones, self.point.slacks, multipliers, strict=True):
             gap += float(slack @ dual) if math.isfinite(cone.barrier(dual)) else math.inf
         if self.rows and self.point.rows:
             if chances.min() < 0:
@@ -289,15 +301,13 @@ class _Solver:
     def _line_search(self, step: Vector, slope: float, *, careful: bool) -> None:
         """Backtrack; if `careful`, then home in on the kink that spoilt the full step."""
         start = self.point
-        rooms = [
-            cone.room(slack, cone.change(step))
-            for cone, slack in zip(self.program.cones, start.slacks, strict=True)
-        ]
-        longest = min(1.0, 0.95 * min(rooms, default=math.inf))
-        ceiling = start.merit(self.mu) + 1e-14 * (1 + abs(start.smoothed))
+        pairs = zip(self.program.cones, start.slacks, strict=True)
+        rooms = [cone.room(slack, cone.change(step)) for cone, slack in pairs]
+        longest = min(1.0, TO_BOUNDARY * min(rooms, default=math.inf))
+        ceiling = start.merit(self.mu) + ROUNDING * (1 + abs(start.smoothed))
         for length in longest * 0.5 ** np.arange(60):
             trial = self._evaluate(start.x + length * step)
-            if trial is not None and trial.merit(self.mu) <= ceiling + 1e-4 * length * slope:
+            if trial is not None and trial.merit(self.mu) <= ceiling + ARMIJO * length * slope:
                 self.point = trial
                 break
         reach = length / 2
@@ -310,13 +320,9 @@ class _Solver:
             reach /= 2
 
     def _update_multipliers(self, chances: Vector, multipliers: list[Vector]) -> None:
-        self.multipliers = [
-            cone.advance(old, new)
-            for cone, old, new in zip(
-                self.program.cones, self.multipliers, multipliers, strict=True
-            )
-        ]
+        cones = zip(self.program.cones, self.multipliers, multipliers, strict=True)
+        self.multipliers = [cone.advance(old, new) for cone, old, new in cones]
         if self.rows and self.point.rows and self.rows.alternatives:
             central = self.mu / self.point.rows.slack
-            chances = np.clip(np.maximum(chances, 0.05 * self.chances), central / 100, 1)
+            chances = np.clip(np.maximum(chances, KEPT_MULTIPLIER * self.chances), central / 100, 1)
             self.chances = chances / self.rows.spread(self.rows.total(chances))

@@ -1,42 +1,37 @@
 """Convex losses of one number z: a negated margin, a residual or a shortfall."""
 
-from typing import ClassVar, TypeAlias
+import math
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 from scipy.special import expit
 
+from wdro_core.estimators._engine import _quadrature
+from wdro_core.estimators._engine._quadrature import SinkhornLoss
 from wdro_core.numerics import Vector
 
 
 @attrs.frozen
-class Logistic:
-    """log(1 + exp(z))."""
+class RowLoss(ABC):
+    """All that the solvers know of a loss.
 
-    lipschitz: ClassVar[float] = 1.0
-    directions: ClassVar[tuple[int, ...]] = (1,)
-
-    def value(self, z: Vector) -> Vector:
-        return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
-
-    def slope(self, z: Vector) -> Vector:
-        return np.asarray(expit(z))
-
-    def derivatives(self, z: Vector) -> tuple[Vector, Vector, Vector]:
-        """The value, the slope and the curvature, from one exponential."""
-        small = np.exp(-np.abs(z))
-        large = 1 / (1 + small)
-        value = np.maximum(z, 0) - np.log(large)
-        return value, 0.5 + np.copysign(large - 0.5, z), small * large * large
-
-
-@attrs.frozen
-class TwoPiece:
-    """max(low · (z − kink), high · (z − kink)): the hinge, pinball and CVaR losses."""
+    Attributes:
+        low: Its slope far to the left.
+        high: Its slope far to the right.
+        kink: Where those two asymptotes cross.
+        piecewise: Whether it is just those two lines. Otherwise it has two derivatives.
+        degree: 1 if it grows linearly, and 2 if it is z². A cost's power must be at least this.
+        attains_minimum: If not, separable classes leave the plain fit with no optimum.
+    """
 
     low: float
     high: float
     kink: float = 0.0
+    piecewise: ClassVar[bool] = False
+    degree: ClassVar[int] = 1
+    attains_minimum: ClassVar[bool] = True
 
     @property
     def lipschitz(self) -> float:
@@ -47,24 +42,102 @@ class TwoPiece:
         """The directions in which moving z can raise the loss."""
         return (1, -1) if self.low < 0 else (1,)
 
+    @abstractmethod
+    def value(self, z: Vector) -> Vector: ...
+
+    @abstractmethod
+    def slope(self, z: Vector) -> Vector: ...
+
+    @abstractmethod
+    def derivatives(self, z: Vector, smoothing: float = 0.0) -> tuple[Vector, Vector, Vector]:
+        """The value, the slope and the curvature, with any kink rounded over `smoothing`."""
+
+    @abstractmethod
+    def sinkhorn(self, z: Vector, v: float, epsilon: float) -> SinkhornLoss:
+        """G(z, v), as `_quadrature` defines it."""
+
+    @abstractmethod
+    def of_tensor(self, z: Any) -> Any:
+        """The value, in a form that torch can differentiate."""
+
+    def under_squared_cost(self, z: Vector, reach: float) -> tuple[Vector, Vector]:
+        """The maximum over t of loss(z + t) − t² / reach, and the t that attains it."""
+        raise NotImplementedError
+
+    def best_constant(self, signs: Vector, offsets: Vector, weights: Vector) -> float | None:
+        """The constant score of least mean loss, if the loss is smooth there."""
+        return None
+
+
+@attrs.frozen
+class Logistic(RowLoss):
+    """log(1 + exp(z)). It has no closed form under a squared cost."""
+
+    low: float = 0.0
+    high: float = 1.0
+    attains_minimum = False
+
+    def value(self, z: Vector) -> Vector:
+        return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
+
+    def slope(self, z: Vector) -> Vector:
+        return np.asarray(expit(z))
+
+    def derivatives(self, z: Vector, smoothing: float = 0.0) -> tuple[Vector, Vector, Vector]:
+        small = np.exp(-np.abs(z))
+        large = 1 / (1 + small)
+        value = np.maximum(z, 0) - np.log(large)
+        return value, 0.5 + np.copysign(large - 0.5, z), small * large * large
+
+    def sinkhorn(self, z: Vector, v: float, epsilon: float) -> SinkhornLoss:
+        return _quadrature.logistic(z, v, epsilon)
+
+    def of_tensor(self, z: Any) -> Any:
+        from torch.nn.functional import softplus
+
+        return softplus(z)
+
+    def best_constant(self, signs: Vector, offsets: Vector, weights: Vector) -> float | None:
+        positive, negative = weights[signs < 0].sum(), weights[signs > 0].sum()
+        return math.log(positive / negative) if positive and negative else None
+
+
+@attrs.frozen
+class TwoPiece(RowLoss):
+    """max(low · (z − kink), high · (z − kink)): the hinge, pinball and CVaR losses."""
+
+    piecewise = True
+
     def value(self, z: Vector) -> Vector:
         return (z - self.kink) * self.slope(z)
 
     def slope(self, z: Vector) -> Vector:
         return np.where(z > self.kink, self.high, self.low)
 
+    def derivatives(self, z: Vector, smoothing: float = 0.0) -> tuple[Vector, Vector, Vector]:
+        middle, half, z = (self.high + self.low) / 2, (self.high - self.low) / 2, z - self.kink
+        size = np.sqrt(z * z + smoothing**2)
+        curvature = half * smoothing**2 / (size * size * size)
+        return middle * z + half * size, middle + half * z / size, curvature
+
+    def sinkhorn(self, z: Vector, v: float, epsilon: float) -> SinkhornLoss:
+        return _quadrature.two_piece(self.low, self.high, z - self.kink, v, epsilon)
+
+    def of_tensor(self, z: Any) -> Any:
+        return (self.low * (z - self.kink)).maximum(self.high * (z - self.kink))
+
     def under_squared_cost(self, z: Vector, reach: float) -> tuple[Vector, Vector]:
-        """The maximum over t of loss(z + t) − t² / reach, and the t that attains it."""
         slope = self.slope(z + (self.low + self.high) * reach / 4)
         return slope * (z - self.kink + slope * reach / 4), slope * reach / 2
 
 
 @attrs.frozen
-class Squares:
-    """z²."""
+class Squares(RowLoss):
+    """z². Under a squared cost its worst case is finite only for reach < 1."""
 
-    lipschitz: ClassVar[float] = np.inf
-    directions: ClassVar[tuple[int, ...]] = (1, -1)
+    low: float = -math.inf
+    high: float = math.inf
+    degree = 2
 
     def value(self, z: Vector) -> Vector:
         return z * z
@@ -72,12 +145,17 @@ class Squares:
     def slope(self, z: Vector) -> Vector:
         return 2 * z
 
-    def derivatives(self, z: Vector) -> tuple[Vector, Vector, Vector]:
+    def derivatives(self, z: Vector, smoothing: float = 0.0) -> tuple[Vector, Vector, Vector]:
         return z * z, 2 * z, np.full(len(z), 2.0)
 
+    def sinkhorn(self, z: Vector, v: float, epsilon: float) -> SinkhornLoss:
+        return _quadrature.squares(z, v, epsilon)
+
+    def of_tensor(self, z: Any) -> Any:
+        return z * z
+
     def under_squared_cost(self, z: Vector, reach: float) -> tuple[Vector, Vector]:
-        """As for `TwoPiece`, given reach < 1."""
         return z * z / (1 - reach), z * (reach / (1 - reach))
 
-
-RowLoss: TypeAlias = Logistic | TwoPiece | Squares
+    def best_constant(self, signs: Vector, offsets: Vector, weights: Vector) -> float:
+        return -float(weights @ (signs * offsets))

@@ -2,6 +2,7 @@
 
 Newton's method follows the minimum of a smoothed worst case as the smoothing falls. The weights
 that it ends with lie in the ball, so the best plain fit under them bounds the optimum from below.
+It needs the loss's `derivatives`, and the divergence's `smoothed`.
 """
 
 import math
@@ -16,26 +17,25 @@ from scipy.special import log_softmax
 
 from wdro_core.convex import DivergenceBall, SmoothedWorst
 from wdro_core.errors import ConvergenceError, InputError
-from wdro_core.estimators._engine._algebra import Curvature
-from wdro_core.estimators._engine._design import Design
-from wdro_core.estimators._engine._losses import Logistic, Squares, TwoPiece
+from wdro_core.estimators._engine._algebra import NewtonMatrix
+from wdro_core.estimators._engine._design import ModelMatrix
 from wdro_core.estimators._engine._multinomial import solve_multinomial
-from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
-from wdro_core.estimators._engine._solve import ACCEPTED_GAP, SEPARABLE, check_size, solve
+from wdro_core.estimators._engine._problem import Ball, LinearScore, Problem
+from wdro_core.estimators._engine._solve import SEPARABLE, check_size, solve
 from wdro_core.estimators._engine._steepness import Steepness
 from wdro_core.estimators._engine._threshold import settle
+from wdro_core.estimators._engine._tolerances import ACCEPTED_GAP, ROUNDING, risk_scale
 from wdro_core.numerics import Vector
 
 _SMOOTHINGS = 0.3 * 0.2 ** np.arange(14)
 _MAX_STEPS = 150  # at one smoothing; about four are usual
 _ROUGHLY = 0.05  # of the smoothing's own error: nearer than this, a centre is no better a start
 _CLOSELY = 1e-7  # a step that promises less leaves the coefficients about six digits
-_EXACTLY = 1e-14
 _LEAST_SCALE = 1e-4  # of the smoothing, where the plain fit is nearly perfect
 _NEAR = 2.5  # times √(rows · coefficients): the rows that noise in a fit moves across a threshold
 _SETTLING_ROUNDS, _SHARPENING_STEPS, _WIDER_BOUNDS = 4, 3, 4
 _RIDGE = 1e-15  # of the largest curvature, for columns that repeat others
-_SUFFICIENT_DECREASE = 0.1
+_SUFFICIENT_DECREASE, _SHORTEST_CUT = 0.1, 0.1  # strict, as a step across a corner gains little
 _LONGEST_STEP = 10.0  # in standardised coefficients, where a corner leaves almost no curvature
 
 
@@ -43,25 +43,25 @@ _LONGEST_STEP = 10.0  # in standardised coefficients, where a corner leaves almo
 class Saddle:
     """A model, with one set of coefficients for each problem, and a bound on the optimum."""
 
-    models: list[Coefficients]
+    models: list[LinearScore]
     lower_bound: float
     steps: int
 
 
 @attrs.frozen(eq=False)
 class _Iterate:
-    """`slopes` are the losses' in each score. `bends` is None for the multinomial loss."""
+    """`slopes` are the losses' in each score. `curvatures` is None for the multinomial loss."""
 
     coef: Vector
     objective: float
     worst: SmoothedWorst
     means: Vector
     slopes: Vector
-    bends: Vector | None
+    curvatures: Vector | None
     smoothing: float
 
 
-def row_losses(problems: Sequence[Problem], models: Sequence[Coefficients]) -> Vector:
+def row_losses(problems: Sequence[Problem], models: Sequence[LinearScore]) -> Vector:
     """Return each row's loss: the multinomial one, if there is a problem for each class."""
     if len(problems) == 1:
         return problems[0].loss.value(problems[0].z(models[0]))
@@ -72,7 +72,7 @@ def row_losses(problems: Sequence[Problem], models: Sequence[Coefficients]) -> V
 
 def under_weights(problem: Problem, weights: Vector) -> Problem:
     """Return the problem with other weights, which are kept above 0 for the solver's logarithms."""
-    return attrs.evolve(problem, weights=np.maximum(weights, 1e-14 * problem.weights))
+    return attrs.evolve(problem, weights=np.maximum(weights, ROUNDING * problem.weights))
 
 
 class Minimax:
@@ -86,11 +86,10 @@ class Minimax:
         self._shares, self._steps, self._steepness = shares, 0, 0.0
         problem = problems[0]
         check_size(problem)
-        self._free = np.setdiff1d(np.arange(problem.starts[-1]), problem.starts[:-1])
-        self._design = Design(problem, self._free)
+        self._design = ModelMatrix(problem, problem.free_levels)
         self._chosen = np.array([each.signs < 0 for each in problems])
         self._norm = Steepness(problem.metric, len(problems))
-        self._rooted = bool(ball.rho) and isinstance(problem.loss, Squares)
+        self._rooted = bool(ball.rho) and problem.loss.degree == 2
         self._price = ball.rho and ball.rho * (1.0 if self._rooted else problem.loss.lipschitz)
 
     def solve(self) -> Saddle:
@@ -108,7 +107,7 @@ class Minimax:
             last, coef = coef, point.coef
             losses = row_losses(self._problems, self._models(coef))
             mean = self._with_moves(float(point.worst.shares @ self._shares.means(losses)), coef, 0)
-            error, accepted = point.objective - mean, ACCEPTED_GAP * (abs(mean) + 0.1)
+            error, accepted = point.objective - mean, ACCEPTED_GAP * risk_scale(mean)
             if error > accepted / 4:
                 wider.appendleft(point)
                 continue
@@ -118,7 +117,7 @@ class Minimax:
             # Any weights give a bound, and rounding spoils those of a wider smoothing less.
             for each in chain([point], map(self._sharpened, [point, *wider])):
                 bound = max(bound, self._lower_bound(each))
-                if abs(gap := risk - bound) <= ACCEPTED_GAP * (abs(risk) + 0.1):
+                if abs(gap := risk - bound) <= ACCEPTED_GAP * risk_scale(risk):
                     return Saddle(self._models(coef), bound, self._steps)
             wider.clear()
         raise ConvergenceError(
@@ -126,7 +125,7 @@ class Minimax:
             "for columns of extreme values."
         )
 
-    def risk(self, mean: float, models: list[Coefficients]) -> float:
+    def risk(self, mean: float, models: list[LinearScore]) -> float:
         """Add the rows' moves to a model's mean loss under some weights."""
         coef = np.array([model.numeric for model in models])
         return self._with_moves(mean, coef, 0.0) ** (1 + self._rooted)
@@ -134,7 +133,7 @@ class Minimax:
     def _start(self) -> tuple[Vector, float]:
         """Return first coefficients, the plain fit for squares, and the size of their losses."""
         problem, matrix = self._problem, self._design.matrix
-        if not isinstance(problem.loss, Squares) or self._price:
+        if problem.loss.degree != 2 or self._price:
             return np.zeros((len(self._problems), matrix.shape[1])), 1.0
         pulls = (problem.weights * problem.signs * problem.offsets) @ matrix
         coef = -_solver(self._gram(problem.weights))(pulls)
@@ -144,7 +143,7 @@ class Minimax:
     def _settled(self, start: Vector) -> Saddle | None:
         """Under a box on the rows' weights, try to finish on those near its threshold."""
         problem, matrix, box = self._problem, self._design.matrix, self._shares.box
-        smooth = len(start) == 1 and not (self._price or isinstance(problem.loss, TwoPiece))
+        smooth = len(start) == 1 and not (self._price or problem.loss.piecewise)
         if box is None or self._shares.codes is not None or not smooth or sparse.issparse(matrix):
             return None
         coef, gap, count = start[0], math.inf, _NEAR * math.sqrt(matrix.size)
@@ -153,24 +152,24 @@ class Minimax:
                 break
             coef, weights, steps = found
             self._steps += steps
-            losses, slopes, bends = self._losses((matrix @ coef)[None], 0.0)
+            losses, slopes, curvatures = self._losses((matrix @ coef)[None], 0.0)
             worst = SmoothedWorst(self._shares.risk(losses), weights, weights, at_radius=False)
-            point = _Iterate(coef[None], worst.bound, worst, losses, slopes, bends, 0.0)
+            point = _Iterate(coef[None], worst.bound, worst, losses, slopes, curvatures, 0.0)
             bound = self._lower_bound(point)
-            if abs(worst.bound - bound) <= ACCEPTED_GAP * (worst.bound + 0.1) / 4:
+            if abs(worst.bound - bound) <= ACCEPTED_GAP * risk_scale(worst.bound) / 4:
                 return Saddle(self._models(point.coef), bound, self._steps)
             if not worst.bound - bound < gap / 10:
                 break
             gap, count = worst.bound - bound, max(count / 2, 4 * len(coef))
         return None
 
-    def _models(self, coef: Vector) -> list[Coefficients]:
+    def _models(self, coef: Vector) -> list[LinearScore]:
         count, effects = len(self._problem.metric), np.zeros((len(coef), self._problem.starts[-1]))
-        effects[:, self._free] = coef[:, count + 1 :]
+        effects[:, self._problem.free_levels] = coef[:, count + 1 :]
         if len(coef) > 1:  # only differences between the classes matter
             coef, effects = coef - coef.mean(axis=0), effects - effects.mean(axis=0)
         return [
-            Coefficients(own[:count], levels, float(own[count]))
+            LinearScore(own[:count], levels, float(own[count]))
             for own, levels in zip(coef, effects, strict=True)
         ]
 
@@ -183,23 +182,18 @@ class Minimax:
             logs = log_softmax(scores, axis=0)
             return -(logs * self._chosen).sum(axis=0), np.exp(logs) - self._chosen, None
         loss, signs = self._problem.loss, self._problem.signs
-        z = signs * scores[0] + self._problem.offsets
-        if isinstance(loss, TwoPiece):
-            middle, half, z = (loss.high + loss.low) / 2, (loss.high - loss.low) / 2, z - loss.kink
-            size = np.sqrt(z * z + smoothing**2)
-            value, slope = middle * z + half * size, middle + half * z / size
-            bend = half * smoothing**2 / (size * size * size)
-        else:
-            value, slope, bend = loss.derivatives(z)
-        return value, (signs * slope)[None], bend
+        value, slope, curvature = loss.derivatives(
+            signs * scores[0] + self._problem.offsets, smoothing
+        )
+        return value, (signs * slope)[None], curvature
 
     def _at(self, coef: Vector, smoothing: float) -> _Iterate:
-        losses, slopes, bends = self._losses((self._design.matrix @ coef.T).T, smoothing)
+        losses, slopes, curvatures = self._losses((self._design.matrix @ coef.T).T, smoothing)
         means = self._shares.means(losses)
         worst = self._shares.smoothed(means, smoothing, self._steepness)
         self._steepness = worst.steepness
         objective = self._with_moves(worst.bound, coef, smoothing)
-        return _Iterate(coef, objective, worst, means, slopes, bends, smoothing)
+        return _Iterate(coef, objective, worst, means, slopes, curvatures, smoothing)
 
     def _centred(self, point: _Iterate, tolerance: float) -> tuple[_Iterate, float]:
         """Also return the decrease that the last step promised."""
@@ -207,18 +201,16 @@ class Minimax:
             gradient, hessian = self._derivatives(point)
             step = -_solver(hessian)(gradient)
             decrease, self._steps = -float(gradient @ step), self._steps + 1
-            if decrease <= _EXACTLY:
+            if decrease <= ROUNDING:
                 break
-            length = min(1.0, _LONGEST_STEP / np.abs(step).max())
-            while length * decrease > _EXACTLY:
-                trial = self._at(
-                    point.coef + length * step.reshape(point.coef.shape), point.smoothing
-                )
+            step, length = step.reshape(point.coef.shape), min(1.0, _LONGEST_STEP / abs(step).max())
+            while length * decrease > ROUNDING:
+                trial = self._at(point.coef + length * step, point.smoothing)
                 rise = trial.objective - point.objective
                 if rise <= -_SUFFICIENT_DECREASE * length * decrease:
                     break
                 # The minimum of the parabola through what is known, within reason.
-                length *= max(0.1, length * decrease / (2 * (rise + length * decrease)))
+                length *= max(_SHORTEST_CUT, length * decrease / (2 * (rise + length * decrease)))
             else:
                 break
             point = trial
@@ -232,7 +224,7 @@ class Minimax:
             gradient, hessian = self._derivatives(point)
             step = _solver(hessian)(gradient).reshape(point.coef.shape)
             trial, self._steps = self._at(point.coef - step, point.smoothing), self._steps + 1
-            if not trial.objective <= point.objective + _EXACTLY:
+            if not trial.objective <= point.objective + ROUNDING:
                 break
             point = trial
         return point
@@ -249,8 +241,8 @@ class Minimax:
     def _curvature(self, point: _Iterate, weights: Vector, outer: Vector | float) -> Vector:
         """Sum the rows' Hessians under `weights`, and their gradients' squares under `outer`."""
         slopes = point.slopes
-        if point.bends is not None:
-            return self._gram(weights * point.bends + outer * slopes[0] ** 2)
+        if point.curvatures is not None:
+            return self._gram(weights * point.curvatures + outer * slopes[0] ** 2)
         chances, classes = slopes + self._chosen, range(len(slopes))
         blocks = {
             (k, j): self._gram(
@@ -278,18 +270,18 @@ class Minimax:
                 pull = self._gradient(point, shares.row_weights(slopes * kept))
                 hessian -= np.outer(pull, pull) / (slopes @ kept**2 or math.inf)
         if self._rooted:
-            root = math.sqrt(point.worst.bound) or _EXACTLY
+            root = math.sqrt(point.worst.bound) or ROUNDING
             gradient = gradient / (2 * root)
             hessian = hessian / (2 * root) - np.outer(gradient, gradient) / root
         if self._price:
-            slope, bend = self._norm.derivatives(point.coef, point.smoothing)
-            gradient, hessian = gradient + self._price * slope, hessian + self._price * bend
+            slope, curvature = self._norm.derivatives(point.coef, point.smoothing)
+            gradient, hessian = gradient + self._price * slope, hessian + self._price * curvature
         return gradient, hessian
 
     def _lower_bound(self, point: _Iterate) -> float:
         """Bound the best risk under the iterate's own weights."""
         problem, weights = self._problem, self._shares.row_weights(point.worst.shares)
-        if self._price or isinstance(problem.loss, TwoPiece):
+        if self._price or problem.loss.piecewise:
             weighted = [under_weights(each, weights) for each in self._problems]
             if len(weighted) > 1:
                 parts = solve_multinomial(weighted, self._ball)
@@ -297,7 +289,7 @@ class Minimax:
                 parts = [solve(weighted[0], self._ball)]
             return sum(part.attack.risk - part.gap for part in parts)
         # Every row's own class then has a chance above a half.
-        if isinstance(problem.loss, Logistic) and np.abs(point.slopes).max() < 0.5:
+        if not problem.loss.attains_minimum and np.abs(point.slopes).max() < 0.5:
             raise InputError(SEPARABLE)
         gradient = self._gradient(point, weights)
         decrease = float(gradient @ _solver(self._curvature(point, weights, 0.0))(gradient))
@@ -306,6 +298,6 @@ class Minimax:
 
 def _solver(hessian: Vector) -> Callable[[Vector], Vector]:
     ridge = _RIDGE * max(float(hessian.diagonal().max()), 100.0)
-    curvature = Curvature(np.full(len(hessian), ridge), mostly_zero=False)
+    curvature = NewtonMatrix(np.full(len(hessian), ridge), mostly_zero=False)
     curvature.add(hessian)
     return curvature.factorise()

@@ -15,19 +15,14 @@ from scipy.special import log_softmax
 
 from wdro_core.errors import InputError
 from wdro_core.estimators._engine._adversary import Attack, split_cost, steepest_direction
-from wdro_core.estimators._engine._algebra import Curvature
+from wdro_core.estimators._engine._algebra import NewtonMatrix
 from wdro_core.estimators._engine._cones import Cone, Inequalities, SecondOrder
-from wdro_core.estimators._engine._design import Design
-from wdro_core.estimators._engine._interior import Program, Waypoint, minimise
-from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
-from wdro_core.estimators._engine._rows import Bend, Rows, RowState, Scenarios
-from wdro_core.estimators._engine._solve import (
-    MAX_DENSE_UNKNOWNS,
-    SEPARABLE,
-    Solution,
-    certified,
-    row_space,
-)
+from wdro_core.estimators._engine._design import ModelMatrix
+from wdro_core.estimators._engine._interior import ConeProgram, minimise
+from wdro_core.estimators._engine._problem import Ball, LinearScore, Problem
+from wdro_core.estimators._engine._rows import Partials, RowState, ScenarioRows, Scenarios
+from wdro_core.estimators._engine._solve import MAX_DENSE_UNKNOWNS, SEPARABLE, RobustFit, row_space
+from wdro_core.estimators._engine._tolerances import certified
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import gram
 
@@ -38,10 +33,10 @@ def _labels(problems: Sequence[Problem]) -> Codes:
     return np.asarray(np.argmin([problem.signs for problem in problems], axis=0))
 
 
-class _SoftmaxRows(Rows):
+class _SoftmaxRows(ScenarioRows):
     """A scenario is a row with one label. x starts with the coefficients of classes 1, 2, …
 
-    Class 0's scores are held at 0. A state's `bend.zz` holds each row's probabilities.
+    Class 0's scores are held at 0. A state's `partials.zz` holds each row's probabilities.
     """
 
     def __init__(self, problem: Problem, labels: Codes, classes: int, ball: Ball) -> None:
@@ -50,7 +45,9 @@ class _SoftmaxRows(Rows):
         prices = np.where(np.repeat(changes, len(labels)), ball.label_cost or 0.0, 0.0)
         linear = -prices[None, :][: int(ball.rho > 0)]
         scenarios = Scenarios(rows, np.ones(len(rows)), np.zeros(len(rows)), linear)
-        super().__init__(Design(problem, np.arange(0)), problem.weights, self._losses, scenarios)
+        super().__init__(
+            ModelMatrix(problem, np.arange(0)), problem.weights, self._losses, scenarios
+        )
         self._classes = classes
         self._places = rows, ((labels + changes[:, None]) % classes).ravel()
 
@@ -61,9 +58,9 @@ class _SoftmaxRows(Rows):
     def _arguments(self, x: Vector) -> Vector:
         return self._scores(x)
 
-    def _losses(self, scores: Vector, scalars: Vector, mu: float) -> Bend:
+    def _losses(self, scores: Vector, scalars: Vector, mu: float) -> Partials:
         logs = log_softmax(scores, axis=1)
-        return Bend(-logs[self._places], 1.0, np.exp(logs))
+        return Partials(-logs[self._places], 1.0, np.exp(logs))
 
     def _by_label(self, values: Vector) -> Vector:
         table = np.zeros((self._count, self._classes))
@@ -75,22 +72,22 @@ class _SoftmaxRows(Rows):
 
     def change(self, state: RowState, step: Vector) -> Vector:
         scores = self._scores(step)
-        mean = self.spread(np.einsum("ik,ik->i", np.asarray(state.bend.zz), scores))
+        mean = self.spread(np.einsum("ik,ik->i", np.asarray(state.partials.zz), scores))
         return np.asarray(mean - scores[self._places] + self._scalars(step) @ state.scalar_slopes)
 
     def gradient(self, state: RowState, chances: Vector, width: int) -> Vector:
         mass, result = self.scenario_weights * chances, np.zeros(width)
-        slopes = self.total(mass)[:, None] * np.asarray(state.bend.zz) - self._by_label(mass)
+        slopes = self.total(mass)[:, None] * np.asarray(state.partials.zz) - self._by_label(mass)
         result[: (self._classes - 1) * self._base] = self._pulled_back(slopes)
         result[width - len(state.scalar_slopes) :] = state.scalar_slopes @ mass
         return result
 
     def add_curvature(
-        self, curvature: Curvature, state: RowState, chances: Vector, width: int
+        self, curvature: NewtonMatrix, state: RowState, chances: Vector, width: int
     ) -> None:
         # Both the loss's curvature and the spread over a row's labels are multinomial covariances.
         # As sums over pairs of classes they suffer no cancellation.
-        probabilities = np.asarray(state.bend.zz)
+        probabilities = np.asarray(state.partials.zz)
         stiffness = self.scenario_weights * chances / state.slack
         stiff, total = self._by_label(stiffness), self.total(stiffness)
         for pair in combinations(range(self._classes), 2):
@@ -110,21 +107,21 @@ class _SoftmaxRows(Rows):
             curvature.add(np.array([[stiffness @ centred**2]]), lam, lam)
 
 
-def _program(problem: Problem, labels: Codes, classes: int, ball: Ball) -> Program:
+def _program(problem: Problem, labels: Codes, classes: int, ball: Ball) -> ConeProgram:
     """The unknowns are the coefficients, for the ∞ norm the sizes of their differences, then λ."""
     columns, movable = len(problem.metric) + 1, np.flatnonzero(problem.metric)
     metric, pairs = problem.metric[movable], list(combinations(range(classes), 2))
     count = (classes - 1) * columns
-    helpers = len(pairs) * len(movable) if ball.rho and ball.p == np.inf else 0
-    if classes > MAX_JOINT_CLASSES or count + helpers > MAX_DENSE_UNKNOWNS:
+    auxiliaries = len(pairs) * len(movable) if ball.rho and ball.p == np.inf else 0
+    if classes > MAX_JOINT_CLASSES or count + auxiliaries > MAX_DENSE_UNKNOWNS:
         raise InputError(
-            f"The multinomial model has {classes:,} classes and {count + helpers:,} unknowns; the "
+            f"The multinomial model has {classes:,} classes and {count + auxiliaries:,} unknowns; the "
             f"limits are {MAX_JOINT_CLASSES} and {MAX_DENSE_UNKNOWNS:,}. Merge rare classes or "
             'levels, or fit each class against the rest with multi_class="ovr".'
         )
-    rows, lam = _SoftmaxRows(problem, labels, classes, ball), count + helpers
+    rows, lam = _SoftmaxRows(problem, labels, classes, ball), count + auxiliaries
     if not ball.rho:
-        return Program(np.zeros(count), [], rows, np.zeros(count), np.zeros(count), floor=0.0)
+        return ConeProgram(np.zeros(count), [], rows, np.zeros(count), np.zeros(count), floor=0.0)
     start, linear = np.zeros((2, lam + 1))
     start[lam], linear[lam] = 1 / (1 + ball.rho), ball.rho
     start[count:lam] = start[lam] / (len(movable) + 1)
@@ -136,36 +133,31 @@ def _program(problem: Problem, labels: Codes, classes: int, ball: Ball) -> Progr
         if ball.p == 2:
             matrix = np.diag(np.r_[1.0, metric])
             matrix = np.hstack([matrix, -matrix[:, 1:]]) if pair[0] else matrix
-            cone = SecondOrder(np.r_[lam, second, first[first >= 0]], matrix)
-            cone.width = len(start)
-            cones.append(cone)
+            cones.append(SecondOrder(np.r_[lam, second, first[first >= 0]], matrix))
             continue
         sizes = count + at * len(movable) + np.arange(len(movable))
         for sign in (metric, -metric):
-            inequalities.add((sizes if helpers else lam, 1), (first, sign), (second, -sign))
-        if helpers:
+            inequalities.add((sizes if auxiliaries else lam, 1), (first, sign), (second, -sign))
+        if auxiliaries:
             inequalities.add((lam, 1), *((size, -1) for size in sizes))
     cones.append(inequalities.cone(len(start)))
-    return Program(linear, cones, rows, start, np.zeros(len(start)), floor=0.0)
+    return ConeProgram(linear, cones, rows, start, np.zeros(len(start)), floor=0.0)
 
 
 def solve_multinomial(
-    problems: Sequence[Problem], ball: Ball, previous: Solution | None = None
-) -> list[Solution]:
+    problems: Sequence[Problem], ball: Ball, previous: RobustFit | None = None
+) -> list[RobustFit]:
     """Solve jointly the problems of each class against the rest, which have only numeric columns.
 
     Each class's solution has its own coefficients, and an equal part of the risk and the gap.
     """
     labels, classes = _labels(problems), len(problems)
     reduced, basis = row_space(problems[0], ball)
-    program = _program(reduced, labels, classes, ball)
-    warm = previous.warm if previous else None
-    fits = isinstance(warm, Waypoint) and len(warm.x) == len(program.start)
-    optimum = minimise(program, warm if isinstance(warm, Waypoint) and fits else None)
+    optimum = minimise(_program(reduced, labels, classes, ball), previous and previous.warm)
     table = optimum.x[: (classes - 1) * (len(reduced.metric) + 1)].reshape(classes - 1, -1)
     table = np.vstack([np.zeros(table.shape[1]), table])
     models = [
-        Coefficients(row[:-1] if basis is None else basis @ row[:-1], np.zeros(0), float(row[-1]))
+        LinearScore(row[:-1] if basis is None else basis @ row[:-1], np.zeros(0), float(row[-1]))
         for row in table - table.mean(axis=0)
     ]
     if not ball.rho and (_scores(problems[0], models).argmax(axis=1) == labels).all():
@@ -174,18 +166,18 @@ def solve_multinomial(
     gap = certified(classes * attacks[0].risk, optimum.lower_bound) / classes
     steps = [optimum.steps] + [0] * (classes - 1)
     return [
-        Solution(model, part, gap, taken, optimum.waypoint)
+        RobustFit(model, part, gap, taken, optimum.waypoint)
         for model, part, taken in zip(models, attacks, steps, strict=True)
     ]
 
 
-def _scores(problem: Problem, models: Sequence[Coefficients]) -> Vector:
+def _scores(problem: Problem, models: Sequence[LinearScore]) -> Vector:
     slopes = np.column_stack([model.numeric for model in models])
     return np.asarray(problem.numeric @ slopes + [model.intercept for model in models])
 
 
 def attack_multinomial(
-    problems: Sequence[Problem], ball: Ball, models: Sequence[Coefficients]
+    problems: Sequence[Problem], ball: Ball, models: Sequence[LinearScore]
 ) -> list[Attack]:
     """Return the joint worst case once for each class, with an equal part of its risk and λ."""
     found = _attack(problems[0], _labels(problems), ball, models)
@@ -193,14 +185,14 @@ def attack_multinomial(
     return [attrs.evolve(found, risk=found.risk / count, lam=found.lam / count)] * count
 
 
-def _attack(problem: Problem, labels: Codes, ball: Ball, models: Sequence[Coefficients]) -> Attack:
+def _attack(problem: Problem, labels: Codes, ball: Ball, models: Sequence[LinearScore]) -> Attack:
     weights, losses = problem.weights, -log_softmax(_scores(problem, models), axis=1)
     own, flips = losses[np.arange(len(labels)), labels], np.zeros(len(labels))
     if not ball.rho:
         still = np.zeros(len(problem.metric))
         return Attack.numeric(problem, float(weights @ own), math.inf, flips, still, still)
     differences = {
-        (j, k): Coefficients(
+        (j, k): LinearScore(
             problem.shortest(models[j].numeric - models[k].numeric, ball.p), np.zeros(0), 0.0
         )
         for j, k in combinations(range(len(models)), 2)

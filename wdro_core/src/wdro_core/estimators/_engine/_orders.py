@@ -11,6 +11,7 @@ from functools import cached_property
 import attrs
 import numpy as np
 
+from wdro_core.estimators._engine._tolerances import CLOSE
 from wdro_core.numerics import Codes, Vector
 
 _SEARCH_STEPS = 60  # each keeps 62% of the interval of log λ
@@ -53,7 +54,7 @@ class Products:
         starts = np.vstack([np.full(len(self.units), -np.inf), ends[:-1]])
         below = np.cumsum(self.weights[order], axis=0) - self.weights[order]
         gains = self.under - (self.under + self.over) * below
-        rows, products = np.nonzero(gains > 1e-12 * self.under)
+        rows, products = np.nonzero(gains > CLOSE * self.under)
         best = np.argsort(-(gains / self.prices)[rows, products], kind="stable")
         rows, products = rows[best], products[best]
         return products, starts[rows, products], ends[rows, products]

@@ -1,4 +1,7 @@
-"""Finds the changes of category that the interior-point method has not yet listed."""
+"""Finds the changes of category that the interior-point method has not yet listed.
+
+This is the pricing step of column generation. It needs the loss's `value`.
+"""
 
 import attrs
 import numpy as np
@@ -22,8 +25,8 @@ class Changes:
 
 
 @attrs.frozen(eq=False)
-class Pricing:
-    """One branch's changes, each worth `inflation` times the loss less `lam` times its price."""
+class CategoryPricing:
+    """A branch's changes, each valued at `inflation` times the loss less `lam` times its price."""
 
     problem: Problem
     effects: Vector
@@ -38,7 +41,7 @@ class Pricing:
         They stop at the budget. While nothing holds λ up every row would change, which makes many
         dense scenarios, and these few push it back as surely.
         """
-        rows = self._hopeful()
+        rows = self._screened()
         blocks = np.array_split(rows, 1 + len(rows) * len(self.problem.movable) // _CACHED_ENTRIES)
         found = [self._best(block)[:3] for block in blocks]
         values, prices, counts = (np.concatenate(part) for part in zip(*found, strict=True))
@@ -51,7 +54,7 @@ class Pricing:
         changed = np.arange(columns.shape[1]) < counts[:, None]
         return Changes(rows, prices, np.nonzero(changed)[0], columns[changed])
 
-    def _hopeful(self) -> Codes:
+    def _screened(self) -> Codes:
         """The loss is convex, so its chord over all of a row's harms bounds what any gains."""
         problem, branch = self.problem, self.branch
         harms = level_harms(problem, self.effects).reshape(2, -1)

@@ -1,5 +1,6 @@
 """The one problem that every estimator reduces to, in well-scaled units."""
 
+import math
 from functools import cached_property
 
 import attrs
@@ -11,7 +12,7 @@ from wdro_core.numerics import Codes, Vector
 
 
 @attrs.frozen(eq=False)
-class Coefficients:
+class LinearScore:
     """A linear score. `effects` has one entry for each level of each categorical column."""
 
     numeric: Vector
@@ -37,6 +38,13 @@ class Ball:
     @property
     def dual_order(self) -> float:
         return {1: np.inf, 2: 2, np.inf: 1}[self.p]
+
+    def precision(self, lam: float) -> float:
+        """κ, as `_quadrature` defines it."""
+        return 2 * lam + self.epsilon / self.sigma**2
+
+    def entropy_term(self, dimension: float, lam: float) -> float:
+        return -self.epsilon * dimension / 2 * math.log1p(2 * lam * self.sigma**2 / self.epsilon)
 
 
 @attrs.frozen(eq=False)
@@ -109,6 +117,20 @@ class Problem:
         return np.flatnonzero(np.isfinite(self.category_costs) & (np.diff(self.starts) > 1))
 
     @cached_property
+    def free_levels(self) -> Codes:
+        """The intercept makes one level of each column redundant, so the first is held at 0."""
+        return np.setdiff1d(np.arange(self.starts[-1]), self.starts[:-1])
+
+    @property
+    def room(self) -> Vector | None:
+        return self.allocation.room if self.allocation else None
+
+    @property
+    def is_numeric_squares(self) -> bool:
+        """Whether the rows matter only through their sums of squares and products."""
+        return self.loss.degree == 2 and not len(self.category_costs)
+
+    @cached_property
     def one_hot(self) -> sparse.csr_array:
         rows, columns = self.levels.shape
         return sparse.csr_array(
@@ -116,21 +138,21 @@ class Problem:
             shape=(rows, self.starts[-1]),
         )
 
-    def z(self, coefficients: Coefficients) -> Vector:
+    def z(self, coefficients: LinearScore) -> Vector:
         score = self.numeric @ coefficients.numeric + coefficients.intercept
         if len(coefficients.effects):
             score += self.one_hot @ coefficients.effects
         return self.signs * score + self.offsets
 
-    def fixed_loss(self, coefficients: Coefficients) -> float:
+    def fixed_loss(self, coefficients: LinearScore) -> float:
         """The part of the loss that no row affects."""
         return self.allocation.intercept_price * coefficients.intercept if self.allocation else 0.0
 
-    def empirical_risk(self, coefficients: Coefficients) -> float:
+    def empirical_risk(self, coefficients: LinearScore) -> float:
         losses = self.loss.value(self.z(coefficients))
         return float(self.weights @ losses) + self.fixed_loss(coefficients)
 
-    def steepness(self, coefficients: Coefficients, ball: Ball) -> float:
+    def steepness(self, coefficients: LinearScore, ball: Ball) -> float:
         """The most that the score changes over a distance of 1 in the numeric columns."""
         if not len(self.metric):  # NumPy 2.0 has no largest of no entries
             return 0.0

@@ -1,26 +1,30 @@
-"""Writes a problem and a ball as a program for the interior-point method."""
+"""Writes a problem and a ball as a cone program for the interior-point method.
 
-from functools import partial
+The program is the dual of the Wasserstein problem (Mohajerin Esfahani and Kuhn 2018). It needs the
+loss's slopes and kink if that is piecewise, and otherwise its curve.
+"""
 
 import numpy as np
 from scipy import sparse
 
 from wdro_core.estimators._engine._categories import Branch, branches
 from wdro_core.estimators._engine._cones import Cone, Inequalities, SecondOrder
-from wdro_core.estimators._engine._design import Design, squares_factor
-from wdro_core.estimators._engine._interior import Program
-from wdro_core.estimators._engine._losses import Logistic, Squares, TwoPiece
-from wdro_core.estimators._engine._pricing import Pricing
-from wdro_core.estimators._engine._problem import Ball, Coefficients, Problem
-from wdro_core.estimators._engine._quadrature import smoothed_curve
-from wdro_core.estimators._engine._rows import Bend, Curve, Rows, Scenarios
+from wdro_core.estimators._engine._curves import curve_for
+from wdro_core.estimators._engine._design import ModelMatrix, squares_factor
+from wdro_core.estimators._engine._interior import ConeProgram
+from wdro_core.estimators._engine._losses import RowLoss
+from wdro_core.estimators._engine._pricing import CategoryPricing
+from wdro_core.estimators._engine._problem import Ball, LinearScore, Problem
+from wdro_core.estimators._engine._rows import ScenarioRows, Scenarios
 from wdro_core.numerics import Codes, Vector
 
 _NEARLY = 0.7  # of λ: changes that would pay at this price are listed at once, against overshooting
+# The unknowns must start strictly inside their cones, and start near the size that they will have.
+_LEAST_STEEPNESS, _FIRST_RELIEF, _FIRST_EXTREME = 1e-3, 0.01, 0.05
 
 
 class Formulation:
-    """The unknowns are the coefficients, then helpers, then the scalars that rows depend on.
+    """The unknowns are the coefficients, then auxiliaries, then the scalars that rows depend on.
 
     The scalars are λ at power 1. At power 2 they are λρ and v / ρ, where v ≥ ‖coef‖² / λ; with
     smoothing, λρ and a bound on ‖coef‖. The factors of ρ keep them near 1 at any radius.
@@ -31,7 +35,7 @@ class Formulation:
         self._start: list[float] = []
         self._linear: dict[int, float] = {}
         self._inequalities = Inequalities()
-        self._second_order: list[SecondOrder] = []
+        self._second_order: list[Cone] = []
         self._lam_unit = 1 / ball.rho if ball.power == 2 and ball.rho else 1.0
         self._scalars = 0
         self._extremes: Codes = np.zeros((2, 0), dtype=np.intp)
@@ -41,17 +45,15 @@ class Formulation:
         first = problem.allocation.shares.centre if problem.allocation else 0.0
         self._numeric = self._unknowns(len(problem.metric), first)
         self._intercept = int(self._unknowns(1, 0.0)[0])
-        # The intercept makes one level of each column redundant, so the first is held at 0.
-        self._free_levels = np.setdiff1d(np.arange(problem.starts[-1]), problem.starts[:-1])
         self._effects = np.full(problem.starts[-1], -1)
-        self._effects[self._free_levels] = self._unknowns(len(self._free_levels), 0.0)
+        self._effects[problem.free_levels] = self._unknowns(len(problem.free_levels), 0.0)
         self._constrain_allocation()
         rows = self._fill()
         self.program = self._assemble(rows)
 
-    def coefficients(self, x: Vector) -> Coefficients:
+    def coefficients(self, x: Vector) -> LinearScore:
         effects = np.append(x, 0.0)[self._effects]
-        return Coefficients(x[self._numeric], effects, float(x[self._intercept]))
+        return LinearScore(x[self._numeric], effects, float(x[self._intercept]))
 
     def lam(self, x: Vector) -> float | None:
         """The program's own λ, if it has one."""
@@ -71,45 +73,42 @@ class Formulation:
             self._start[self._intercept] = min(0.0, allocation.intercept_limit - 1)
             self._inequalities.add((self._intercept, -1), constant=allocation.intercept_limit)
 
-    def _fill(self) -> Rows | None:
+    def _fill(self) -> ScenarioRows | None:
         problem, ball = self._problem, self._ball
-        numeric_squares = isinstance(problem.loss, Squares) and not len(problem.category_costs)
-        if ball.rho and not ball.epsilon and numeric_squares:
+        if ball.rho and not ball.epsilon and problem.is_numeric_squares:
             self._root_mean_square()
             return None
         if ball.rho:
             self._price_moves()
-        curve: Curve
-        if isinstance(problem.loss, TwoPiece) and not (ball.rho and ball.epsilon):
-            curve, parts = _straight, self._pieces(problem.loss)
+        if problem.loss.piecewise and not (ball.rho and ball.epsilon):
+            parts = self._pieces(problem.loss)
         else:
             flips = [b for b in branches(problem, ball) if b.flip < 0 and ball.rho]
-            curve, parts = self._curve(), [self._whole(b) for b in [Branch(1, 1, 0.0), *flips]]
-        design = Design(problem, self._free_levels)
-        return Rows(design, problem.weights, curve, Scenarios.joined(parts), self._harms_by_sign())
+            parts = [self._whole(b) for b in [Branch(1, 1, 0.0), *flips]]
+        design, curve = ModelMatrix(problem, problem.free_levels), curve_for(problem, ball)
+        return ScenarioRows(
+            design, problem.weights, curve, Scenarios.joined(parts), self._harms_by_sign()
+        )
 
-    def _assemble(self, rows: Rows | None) -> Program:
+    def _assemble(self, rows: ScenarioRows | None) -> ConeProgram:
         problem, width = self._problem, len(self._start)
         linear, tilt = np.zeros((2, width))
         linear[list(self._linear)] = list(self._linear.values())
-        searching = bool(self._extremes.size) and not isinstance(problem.loss, TwoPiece)
+        searching = bool(self._extremes.size) and not problem.loss.piecewise
         if searching:
             tilt[self._extremes] = 10 / self._extremes.shape[1]
         softened = bool(self._ball.rho and self._ball.epsilon)
         if self._scalars == 2:
             tilt[-2:] = 1.0, softened
         cones: list[Cone] = [self._inequalities.cone(width)] if self._inequalities.count else []
-        for cone in self._second_order:
-            cone.width = width
-            cones.append(cone)
         conserved = None
         if problem.allocation:
             others = width - len(self._numeric)
             conserved = np.pad(problem.allocation.shares.conserved, ((0, 0), (0, others)))
         most_levels = np.diff(problem.starts).max(initial=0)
-        return Program(
+        return ConeProgram(
             linear,
-            cones,
+            cones + self._second_order,
             rows,
             np.array(self._start),
             tilt,
@@ -125,11 +124,11 @@ class Formulation:
         metric = self._problem.metric
         if allocation := self._problem.allocation:
             first = metric * allocation.shares.centre
-            return 2 * float(np.linalg.norm(first, self._ball.dual_order)) + 1e-3
+            return 2 * float(np.linalg.norm(first, self._ball.dual_order)) + _LEAST_STEEPNESS
         return 1 / (1 + self._ball.rho)
 
     def _sizes(self, bound: float) -> Codes:
-        """For the ∞ norm, whose dual is a sum, helpers that bound each coefficient's size."""
+        """For the ∞ norm, whose dual is a sum, auxiliaries that bound each coefficient's size."""
         metric = self._problem.metric
         if self._ball.p != np.inf:
             return np.arange(0)
@@ -168,13 +167,13 @@ class Formulation:
         self._second_order.append(SecondOrder(unknowns, matrix, np.r_[0, factor[:, -1]]))
 
     def _price_moves(self) -> None:
-        """Add λ and every helper that ties it to the coefficients."""
+        """Add λ and every auxiliary unknown that ties it to the coefficients."""
         problem, ball = self._problem, self._ball
         first = self._first_steepness()
-        floored = problem.allocation is not None and problem.allocation.room is not None
+        floored = problem.room is not None
         sizes = self._sizes(first)
         if not ball.epsilon:
-            self._add_helpers(floored)
+            self._add_auxiliaries(floored)
         if ball.power == 1:
             least = problem.least_lam(ball)
             (lam,) = self._unknowns(1, problem.loss.lipschitz * first + least)
@@ -192,29 +191,29 @@ class Formulation:
             self._bound_steepness(bound, 1.0, sizes)
             rotated = np.array([[0, 1, 1], [0, 1, -1], [2, 0, 0]], dtype=float)
             self._second_order.append(SecondOrder(np.array([bound, lam, reach]), rotated))
-            if isinstance(problem.loss, Squares):
+            if problem.loss.degree == 2:
                 self._inequalities.add((reach, -ball.rho), constant=1.0)
         self._scalars = ball.power
         self._linear[lam] = ball.rho
-        self._tie_helpers(lam)
+        self._tie_auxiliaries(lam)
 
-    def _add_helpers(self, floored: bool) -> None:
+    def _add_auxiliaries(self, floored: bool) -> None:
         problem, loss = self._problem, self._problem.loss
-        if floored and isinstance(loss, TwoPiece):
+        if floored:
             for slope in (loss.low, loss.high):
-                self._relief[slope] = self._unknowns(len(self._numeric), 0.01)
+                self._relief[slope] = self._unknowns(len(self._numeric), _FIRST_RELIEF)
         if not len(problem.movable):
             return
         # Bounds on each column's highest effect, and on its lowest one negated.
-        self._extremes = self._unknowns(2 * len(problem.movable), 0.05).reshape(2, -1)
-        if isinstance(loss, TwoPiece):
+        self._extremes = self._unknowns(2 * len(problem.movable), _FIRST_EXTREME).reshape(2, -1)
+        if loss.piecewise:
             labelled = problem.target_unit is None
             for slope in (loss.high, -loss.high) if labelled else (-loss.low, -loss.high):
                 self._harms[slope] = np.full(problem.starts[-1], -1)
                 levels = np.isin(problem.column_of, problem.movable)
-                self._harms[slope][levels] = self._unknowns(levels.sum(), 0.1)
+                self._harms[slope][levels] = self._unknowns(levels.sum(), 2 * _FIRST_EXTREME)
 
-    def _tie_helpers(self, lam: int) -> None:
+    def _tie_auxiliaries(self, lam: int) -> None:
         problem, add = self._problem, self._inequalities.add
         for slope, relief in self._relief.items():
             add((relief, 1))
@@ -246,7 +245,7 @@ class Formulation:
             self._scalar_terms(np.full(count, branch.price)),
         )
 
-    def _pieces(self, loss: TwoPiece) -> list[Scenarios]:
+    def _pieces(self, loss: RowLoss) -> list[Scenarios]:
         problem, kept = self._problem, Branch(1, 1, 0.0)
         pieces = [(kept, loss.low), (kept, loss.high)]
         if self._ball.rho:
@@ -266,8 +265,7 @@ class Formulation:
     def _piece_extra(self, slope: float, signs: Vector) -> sparse.csr_array | None:
         """What a piece gains from changed categories, or from values that stop at their floor."""
         problem = self._problem
-        if self._relief and problem.allocation and problem.allocation.room is not None:
-            gains = problem.allocation.room
+        if self._relief and (gains := problem.room) is not None:
             unknowns = np.broadcast_to(self._relief[slope], gains.shape)
         elif (harms := self._harms_by_sign()) is not None:
             levels = problem.levels[:, problem.movable]
@@ -281,24 +279,16 @@ class Formulation:
             shape=(rows, len(self._start)),
         )
 
-    def _curve(self) -> Curve:
-        loss, ball = self._problem.loss, self._ball
-        if ball.rho and ball.epsilon:
-            return partial(smoothed_curve, loss, ball, self._problem.dimension)
-        if isinstance(loss, Logistic):
-            return lambda z, *_: Bend(*loss.derivatives(z))
-        return partial(_inflated_squares, ball.rho)
-
     def _worse_scenarios(self, x: Vector, bar: Vector, first: bool) -> Scenarios | None:
         problem, ball, lam = self._problem, self._ball, self.lam(x)
         assert lam is not None
         lam, budget = (_NEARLY * lam, 2 * ball.budget) if first else (lam, ball.budget)
         coefficients = self.coefficients(x)
         z = problem.z(coefficients)
-        inflation = 1 / (1 - ball.rho * x[-1]) if isinstance(problem.loss, Squares) else 1.0
+        inflation = 1 / (1 - ball.rho * x[-1]) if problem.loss.degree == 2 else 1.0
         parts = []
         for branch in branches(problem, ball):
-            pricing = Pricing(problem, coefficients.effects, z, branch, lam, inflation)
+            pricing = CategoryPricing(problem, coefficients.effects, z, branch, lam, inflation)
             found = pricing.above(bar, budget)
             if len(rows := found.rows):
                 signs = branch.flip * problem.signs[rows]
@@ -320,24 +310,3 @@ class Formulation:
         entries = np.r_[places, places[free]], np.r_[self._extremes[which], own[free]]
         factors = np.r_[pushes, -np.ones(free.sum())]
         return sparse.csr_array((factors, entries), shape=(len(rows), len(self._start)))
-
-
-def _straight(z: Vector, scalars: Vector, mu: float) -> Bend:
-    return Bend(z, 1.0)
-
-
-def _inflated_squares(rho: float, z: Vector, scalars: Vector, mu: float) -> Bend:
-    """z² / (1 − v), the worst that a squared cost allows."""
-    if not rho:
-        return Bend(z * z, 2 * z, np.full_like(z, 2.0))
-    inflation = 1 / (1 - rho * scalars[1])
-    value, slope = z * z * inflation, 2 * z * inflation
-    rate = np.array([0, rho * inflation])
-    return Bend(
-        value,
-        slope,
-        np.full_like(z, 2 * inflation),
-        np.outer(rate, value),
-        np.outer(rate, slope),
-        np.multiply.outer(np.outer(rate, rate), 2 * value),
-    )

@@ -13,18 +13,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erfcx, expit, log_ndtr
 
-from wdro_core.estimators._engine._losses import Logistic, RowLoss, Squares, TwoPiece
-from wdro_core.estimators._engine._problem import Ball
-from wdro_core.estimators._engine._rows import Bend
 from wdro_core.numerics import Vector
 
 _NODES = 24
 _MAX_NODES = 2000
 _NEGLIGIBLE = 26.0  # the integrand is dropped below exp(−26) of its peak
 _ENTRIES_AT_ONCE = 1 << 15
+_FLAT = 1e-12  # where one peak splits into two, the height has no curvature to divide by
+_PEAK_TOLERANCE = 1e-3  # of the normal density's width: the peak only places the nodes
+_WIDENING = 1.25  # a range that overshoots by more spreads the nodes thin
 
 
-class Smoothed(NamedTuple):
+class SinkhornLoss(NamedTuple):
     """G and its derivatives."""
 
     value: Vector
@@ -35,69 +35,11 @@ class Smoothed(NamedTuple):
     vv: Vector
 
 
-def smoothed_loss(loss: RowLoss, z: Vector, v: float, epsilon: float) -> Smoothed:
-    v = max(v, 1e-30)
-    if isinstance(loss, Logistic):
-        return _logistic(z, v, epsilon)
-    if isinstance(loss, TwoPiece):
-        return _two_piece(loss, z - loss.kink, v, epsilon)
-    return _squares(z, v, epsilon)
-
-
-def precision(ball: Ball, lam: float) -> float:
-    """κ."""
-    return 2 * lam + ball.epsilon / ball.sigma**2
-
-
-def entropy_term(ball: Ball, dimension: float, lam: float) -> float:
-    return -ball.epsilon * dimension / 2 * math.log1p(2 * lam * ball.sigma**2 / ball.epsilon)
-
-
-def smoothed_curve(
-    loss: RowLoss, ball: Ball, dimension: int, z: Vector, scalars: Vector, mu: float
-) -> Bend:
-    """The smoothed loss as a function of z, λρ and ‖coef‖, in which it is jointly convex.
-
-    A tiny ε or tiny coefficients leave it all but kinked, so the solver's μ rounds it further.
-    """
-    lam, size = scalars[0] / ball.rho, scalars[1]
-    kappa, epsilon = precision(ball, lam), max(ball.epsilon, mu)
-    v, rate = size**2 / kappa, 2 / (ball.rho * kappa)
-    kinked = isinstance(loss, TwoPiece)
-    g = smoothed_loss(loss, z, v + kinked * mu * mu / epsilon, epsilon)
-    width = math.sqrt(epsilon * v + mu * mu) if kinked else 1.0 if v < 4 else epsilon
-    g = _stiffened(g, loss, z, v, width, mu)
-    first = np.array([-v * rate, 2 * size / kappa])
-    second = np.array([[2 * v * rate**2, -rate * first[1]], [-rate * first[1], 2 / kappa]])
-    if not np.isfinite(g.value[0]):
-        return Bend(g.value, 0.0)
-    s = np.outer(first, g.v)
-    ss = np.multiply.outer(np.outer(first, first), g.vv) + np.multiply.outer(second, g.v)
-    dimensions = dimension - 1 + epsilon / ball.epsilon
-    s[0] -= ball.epsilon * dimensions / 2 * rate
-    ss[0, 0] += ball.epsilon * dimensions / 2 * rate**2
-    value = g.value + entropy_term(ball, dimensions, lam)
-    return Bend(value, g.z, g.zz, s, np.outer(first, g.zv), ss)
-
-
-def _stiffened(
-    g: Smoothed, loss: RowLoss, z: Vector, v: float, width: float, mu: float
-) -> Smoothed:
-    """Away from its kink G is all but flat, and Newton's step would have no bound."""
-    if isinstance(loss, Squares):
-        return g
-    kink, lean = (
-        (0.0, 0.5) if isinstance(loss, Logistic) else (loss.kink, (loss.low + loss.high) / 2)
-    )
-    extra = mu / ((z - kink + lean * v) ** 2 + width**2) / 10
-    return g._replace(zz=g.zz + extra, zv=g.zv + lean * extra, vv=g.vv + lean**2 * extra)
-
-
-def _squares(z: Vector, v: float, epsilon: float) -> Smoothed:
+def squares(z: Vector, v: float, epsilon: float) -> SinkhornLoss:
     if v >= 0.5:
-        return Smoothed(*np.full((6, len(z)), np.inf))
+        return SinkhornLoss(*np.full((6, len(z)), np.inf))
     k = 1 / (1 - 2 * v)
-    return Smoothed(
+    return SinkhornLoss(
         k * z * z + epsilon / 2 * math.log(k),
         2 * k * z,
         2 * (k * z) ** 2 + epsilon * k,
@@ -107,8 +49,8 @@ def _squares(z: Vector, v: float, epsilon: float) -> Smoothed:
     )
 
 
-def _two_piece(loss: TwoPiece, z: Vector, v: float, epsilon: float) -> Smoothed:
-    low, high, width = loss.low, loss.high, math.sqrt(epsilon * v)
+def two_piece(low: float, high: float, z: Vector, v: float, epsilon: float) -> SinkhornLoss:
+    width = math.sqrt(epsilon * v)
     below, above = -(z + low * v) / width, (z + high * v) / width
     left = low * (z + low * v / 2) / epsilon + log_ndtr(below)
     right = high * (z + high * v / 2) / epsilon + log_ndtr(above)
@@ -123,7 +65,7 @@ def _two_piece(loss: TwoPiece, z: Vector, v: float, epsilon: float) -> Smoothed:
     right_z = jump * variance + density
     right_v = on_right * (high**2 / 2 - v_slope) / epsilon + density * (high - z / v) / 2
     density_v = density * ((z * z / (2 * v * v) - v_slope) / epsilon - 1 / (2 * v))
-    return Smoothed(
+    return SinkhornLoss(
         epsilon * np.logaddexp(left, right),
         slope,
         v_slope,
@@ -133,7 +75,7 @@ def _two_piece(loss: TwoPiece, z: Vector, v: float, epsilon: float) -> Smoothed:
     )
 
 
-def _logistic(z: Vector, v: float, epsilon: float) -> Smoothed:
+def logistic(z: Vector, v: float, epsilon: float) -> SinkhornLoss:
     """The midpoint rule around the peak.
 
     The integrand can have two peaks. But log(1 + eᵐ) − m/2 is even, so folding the line at 0
@@ -147,7 +89,7 @@ def _logistic(z: Vector, v: float, epsilon: float) -> Smoothed:
     step = max(_ENTRIES_AT_ONCE // nodes, 1)
     blocks = [slice(start, start + step) for start in range(0, len(z), step)]
     parts = [_midpoint(centre[at], low[at], high[at], nodes, v, epsilon) for at in blocks]
-    return Smoothed(*np.concatenate(parts, axis=1))
+    return SinkhornLoss(*np.concatenate(parts, axis=1))
 
 
 def _support(far: Vector, v: float, epsilon: float) -> tuple[Vector, Vector]:
@@ -160,9 +102,9 @@ def _support(far: Vector, v: float, epsilon: float) -> tuple[Vector, Vector]:
     peak, width = np.full_like(far, v / 2), math.sqrt(epsilon * v)
     for _ in range(100):
         pull = np.tanh((far + peak) / 2) / 2
-        step = (v * pull - peak) / np.maximum(1 - v * (0.25 - pull * pull), 1e-12)
+        step = (v * pull - peak) / np.maximum(1 - v * (1 / 4 - pull * pull), _FLAT)
         peak += step
-        if np.abs(step).max() < 1e-3 * width:
+        if np.abs(step).max() < _PEAK_TOLERANCE * width:
             break
     floor = height(peak) - _NEGLIGIBLE * epsilon
     ends = []
@@ -174,7 +116,7 @@ def _support(far: Vector, v: float, epsilon: float) -> tuple[Vector, Vector]:
             short = (height(end) > floor + 2 * epsilon) & (end > -far)
             if not short.any():
                 break
-            reach[short] *= 1.25
+            reach[short] *= _WIDENING
         ends.append(end)
     return ends[0], ends[1]
 

@@ -12,14 +12,14 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from wdro_core.estimators._engine._algebra import Curvature, Matrix, dense_if_faster
-from wdro_core.estimators._engine._design import Design
+from wdro_core.estimators._engine._algebra import Matrix, NewtonMatrix, dense_if_faster
+from wdro_core.estimators._engine._design import ModelMatrix
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import gram, scaled_rows
 
 
 @attrs.frozen(eq=False)
-class Bend:
+class Partials:
     """A curve's value and derivatives in z and in the scalars s, for every scenario."""
 
     value: Vector
@@ -30,7 +30,7 @@ class Bend:
     ss: Vector | None = None
 
 
-Curve: TypeAlias = Callable[[Vector, Vector, float], Bend]
+Curve: TypeAlias = Callable[[Vector, Vector, float], Partials]
 """Takes z, the scalars and μ."""
 
 
@@ -66,7 +66,7 @@ class Scenarios:
 class RowState:
     """The scenarios at one x. `slack` is each one's distance below a smooth bound on its row."""
 
-    bend: Bend
+    partials: Partials
     score_slope: Vector
     scalar_slopes: Vector
     worst: Vector
@@ -74,7 +74,7 @@ class RowState:
     slack: Vector
 
 
-class Rows:
+class ScenarioRows:
     """Evaluates and differentiates scenarios. The first n are one for each of the n rows.
 
     `harms`, if given, says what `extra` is for straight pieces: for scenarios of positive sign,
@@ -83,7 +83,7 @@ class Rows:
 
     def __init__(
         self,
-        design: Design,
+        design: ModelMatrix,
         weights: Vector,
         curve: Curve,
         scenarios: Scenarios,
@@ -99,16 +99,18 @@ class Rows:
         self._later_rows = scenarios.rows[self._count :]
         self.alternatives = float(self.scenario_weights[self._count :].sum())
 
-    def extended(self, more: Scenarios) -> "Rows":
-        return Rows(self.design, self.weights, self.curve, Scenarios.joined([self.scenarios, more]))
+    def extended(self, more: Scenarios) -> "ScenarioRows":
+        return ScenarioRows(
+            self.design, self.weights, self.curve, Scenarios.joined([self.scenarios, more])
+        )
 
-    def only(self, kept: Codes) -> "Rows":
+    def only(self, kept: Codes) -> "ScenarioRows":
         old = self.scenarios
         extra = None if old.extra is None else old.extra[kept]
         new = Scenarios(
             old.rows[kept], old.signs[kept], old.offsets[kept], old.linear[:, kept], extra
         )
-        return Rows(self.design, self.weights, self.curve, new)
+        return ScenarioRows(self.design, self.weights, self.curve, new)
 
     def total(self, values: Vector) -> Vector:
         """Sum over each row's scenarios."""
@@ -138,8 +140,8 @@ class Rows:
     def state(self, x: Vector, mu: float) -> RowState | None:
         """Evaluate at x, or return None outside the curve's domain."""
         scenarios, scalars = self.scenarios, self._scalars(x)
-        bend = self.curve(self._arguments(x), scalars, mu)
-        values = bend.value + scalars @ scenarios.linear
+        partials = self.curve(self._arguments(x), scalars, mu)
+        values = partials.value + scalars @ scenarios.linear
         if not np.isfinite(values.sum()):
             return None
         worst = values[: self._count].copy()
@@ -152,8 +154,8 @@ class Rows:
             total = self.total(inverse)
             margin += total * (mu * total - 1) / self.total(inverse * inverse)
             slack = regret + self.spread(margin)
-        slopes = scenarios.linear if bend.s is None else scenarios.linear + bend.s
-        return RowState(bend, scenarios.signs * bend.z, slopes, worst, regret, slack)
+        slopes = scenarios.linear if partials.s is None else scenarios.linear + partials.s
+        return RowState(partials, scenarios.signs * partials.z, slopes, worst, regret, slack)
 
     def smoothed(self, state: RowState) -> tuple[float, float]:
         """The mean bound on the rows, and the barrier that μ multiplies."""
@@ -175,10 +177,10 @@ class Rows:
         return result
 
     def add_curvature(
-        self, curvature: Curvature, state: RowState, chances: Vector, width: int
+        self, curvature: NewtonMatrix, state: RowState, chances: Vector, width: int
     ) -> None:
         """Add the curves' own curvature, and the spread of the gradients within each row."""
-        bend, extra = state.bend, self.scenarios.extra
+        partials, extra = state.partials, self.scenarios.extra
         mass = self.scenario_weights * chances
         stiffness = mass / state.slack
         share = chances / state.slack
@@ -188,14 +190,16 @@ class Rows:
             return values - self.spread(self.total(share * values))
 
         slope = centred(state.score_slope)
-        own = np.zeros_like(mass) if bend.zz is None else mass * bend.zz
+        own = np.zeros_like(mass) if partials.zz is None else mass * partials.zz
         base, everything = slice(self._base), slice(width)
         curvature.add(self.design.gram(self.total(own + stiffness * slope**2)), base, base)
 
         scalar_slopes = np.array([centred(row) for row in state.scalar_slopes])
         scalar_slopes = scalar_slopes.reshape(-1, len(mass))
         stiff_scalars = stiffness * scalar_slopes
-        own_cross = 0 * stiff_scalars if bend.zs is None else mass * self.scenarios.signs * bend.zs
+        own_cross = (
+            0 * stiff_scalars if partials.zs is None else mass * self.scenarios.signs * partials.zs
+        )
         cross = np.zeros((len(scalar_slopes), width))
         for row, values in zip(cross, own_cross + stiff_scalars * slope, strict=True):
             row[base] = self.total(values) @ self.design.matrix
@@ -211,11 +215,13 @@ class Rows:
         scalars = slice(width - len(scalar_slopes), width)
         curvature.add_both_ways(cross, scalars, everything)
         block = stiff_scalars @ scalar_slopes.T
-        curvature.add(block if bend.ss is None else block + bend.ss @ mass, scalars, scalars)
+        curvature.add(
+            block if partials.ss is None else block + partials.ss @ mass, scalars, scalars
+        )
 
     def _add_harms(
         self,
-        curvature: Curvature,
+        curvature: NewtonMatrix,
         harms: Codes,
         mixed: Vector,
         stiffness: Vector,
@@ -251,7 +257,7 @@ class Rows:
 
     def _add_extra(
         self,
-        curvature: Curvature,
+        curvature: NewtonMatrix,
         state: RowState,
         extra: sparse.csr_array,
         own: Vector,

@@ -35,7 +35,10 @@ class Steepness:
         slopes[:, : len(self._metric)] = self._metric * scaled / norms[:, None]
         squares[: len(self._metric)] = self._metric**2
         slopes = (pairs[:, :, None] * slopes[:, None, :]).reshape(len(pairs), -1)
-        gradient, bends = chances @ slopes, chances / norms
+        gradient, curvatures = chances @ slopes, chances / norms
         spread = slopes - gradient
-        hessian = np.kron((pairs.T * bends) @ pairs, np.diag(squares)) - (slopes.T * bends) @ slopes
+        hessian = (
+            np.kron((pairs.T * curvatures) @ pairs, np.diag(squares))
+            - (slopes.T * curvatures) @ slopes
+        )
         return gradient, hessian + (spread.T * (chances / smoothing)) @ spread

@@ -1,21 +1,20 @@
 """Finishes a fit against a box of weights, such as CVaR's, on the rows near its threshold.
 
 Near the optimum, a row far from the threshold keeps its weight, so all such rows are one quadratic.
-The few others go to Mehrotra's predictor-corrector method. The caller checks the answer on all the
-rows.
+The few others go to Mehrotra's (1992) predictor-corrector method. The caller checks the answer on
+all the rows. It needs the `derivatives` of a smooth loss.
 """
 
 import numpy as np
 from scipy.linalg import lapack
 
 from wdro_core.convex import Box
-from wdro_core.estimators._engine._losses import Logistic, Squares
 from wdro_core.estimators._engine._problem import Problem
 from wdro_core.numerics import Vector
 from wdro_core.numerics.gram import gram
 
 _MAX_STEPS = 30  # about eight are usual
-_TO_BOUNDARY = 0.995
+_TO_BOUNDARY = 0.995  # the corrector keeps the point central, so steps can be bold
 _RIDGE = 1e-12  # of the largest curvature, for columns that repeat others
 _OPPOSED = np.array([[1.0], [-1.0]])
 
@@ -25,12 +24,13 @@ def settle(
 ) -> tuple[Vector, Vector, int] | None:
     """Let `count` rows change weight. Return the coefficients, the weights and the steps taken."""
     loss, signs = problem.loss, problem.signs
-    assert isinstance(loss, Logistic | Squares)
     z = signs * (matrix @ coef) + problem.offsets
-    values, slopes, bends = loss.derivatives(z)
+    values, slopes, curvatures = loss.derivatives(z)
     threshold = box.threshold(values)
     # How far a row's score is from the threshold, to first order.
-    distances = np.abs(values - threshold) / (np.abs(slopes) + np.sqrt(bends * threshold) + _RIDGE)
+    distances = np.abs(values - threshold) / (
+        np.abs(slopes) + np.sqrt(curvatures * threshold) + _RIDGE
+    )
     near = np.argpartition(distances, min(count, len(z) - 1))[:count]
     filled = box.room * (values > threshold)
     filled[near] = 0.0
@@ -41,7 +41,7 @@ def settle(
     columns = matrix.T.take(held, axis=1)
     fixed_gradient = np.append(columns @ (weights * signs * slopes)[held], spare)
     fixed_hessian = np.zeros((len(coef) + 1,) * 2)
-    fixed_hessian[:-1, :-1] = gram(columns.T, (weights * bends)[held])
+    fixed_hessian[:-1, :-1] = gram(columns.T, (weights * curvatures)[held])
 
     # The unknowns are the changes in the coefficients and, last, in the threshold.
     columns, start, x = matrix.T.take(near, axis=1) * signs[near], z[near], np.zeros(len(coef) + 1)
@@ -50,12 +50,14 @@ def settle(
     parts = np.outer([spare, room.sum() - spare], np.full(len(near), 1 / room.sum()))
     slacks = np.maximum(-_OPPOSED * excess, 0) + np.abs(excess).mean() / 2 + tolerance
     for steps in range(1, _MAX_STEPS + 1):
-        values, slopes, bends = loss.derivatives(start + x[:-1] @ columns)
+        values, slopes, curvatures = loss.derivatives(start + x[:-1] @ columns)
         excess, ratios = values - (threshold + x[-1]), slacks / parts
         yields = 1 / (ratios[0] + ratios[1])
         stiffness, own = room * yields, room * parts[0]
         hessian = fixed_hessian.copy()
-        hessian[:-1, :-1] += (columns * (own * bends + stiffness * slopes * slopes)) @ columns.T
+        hessian[:-1, :-1] += (
+            columns * (own * curvatures + stiffness * slopes * slopes)
+        ) @ columns.T
         hessian[-1, :-1] = hessian[:-1, -1] = -(columns @ (stiffness * slopes))
         hessian[-1, -1] = stiffness.sum()
         hessian.flat[:: len(x) + 1] += _RIDGE * hessian.diagonal().max()
