@@ -31,7 +31,7 @@ _ROUNDED_SHARE = 0.0051  # how far a share in whole percents can be from the tru
 
 
 @attrs.frozen
-class _Row:
+class _Line:
     """One row, with None for each cell that is empty."""
 
     place: str
@@ -109,12 +109,12 @@ def targets_in(
     is in memory, tells a line of sums from a level.
     """
     names = list(names)
-    blocks: dict[tuple[Any, ...], list[_Row]] = {}
+    blocks: dict[tuple[Any, ...], list[_Line]] = {}
     columns_of: dict[str, tuple[str, ...]] = {}
-    rules: dict[Recoded, _Row] = {}
+    rules: dict[Recoded, _Line] = {}
     if area := _area_column(sheet, by):
         empty = dict.fromkeys((*_TEXTS, *_NUMBERS))
-        all_rows = [_Row(at, empty | cells) for at, cells in wide_rows(sheet, area, names, sample)]
+        all_rows = [_Line(at, empty | cells) for at, cells in wide_rows(sheet, area, names, sample)]
     else:
         all_rows = _rows(sheet)
     for row in all_rows:
@@ -150,7 +150,7 @@ def targets_in(
     return targets
 
 
-def _by_unit(rows: list[_Row]) -> list[list[_Row]]:
+def _by_unit(rows: list[_Line]) -> list[list[_Line]]:
     """Keep a column's households apart from its people, where the sheet counts both."""
     stated = {(row.cells["level"], row.cells["quantile"], row.cells["sd"] is None) for row in rows}
     if len(stated) == len(rows):
@@ -159,7 +159,7 @@ def _by_unit(rows: list[_Row]) -> list[list[_Row]]:
     return [[row for row in rows if row.cells["per"] == unit] for unit in units]
 
 
-def _rules(row: _Row, columns: tuple[str, ...]) -> list[Recoded]:
+def _rules(row: _Line, columns: tuple[str, ...]) -> list[Recoded]:
     """What a row says under `merge` and `free`."""
     merge, group, word = row.cells["merge"], row.cells["group"], fold(row.cells["free"] or "no")
     if word not in (*_YES, *_NO):
@@ -177,8 +177,8 @@ def _rules(row: _Row, columns: tuple[str, ...]) -> list[Recoded]:
 
 
 def _line_of_sums(
-    columns: tuple[str, ...], rows: list[_Row], sample: FileTable | None, made: set[str | None]
-) -> _Row | None:
+    columns: tuple[str, ...], rows: list[_Line], sample: FileTable | None, made: set[str | None]
+) -> _Line | None:
     """The line that opens or closes a census table: the others' sum, and no respondent's level."""
     name = "total" if _all_give(rows, "total") else "share"
     if len(rows) < 2 or not _all_give(rows, name):
@@ -201,7 +201,7 @@ def _line_of_sums(
     return None
 
 
-def _is_one_of_the_bands(row: _Row, rows: list[_Row]) -> bool:
+def _is_one_of_the_bands(row: _Line, rows: list[_Line]) -> bool:
     """Whether a level is a band beside the others, unlike "18 and over" above its parts."""
     band = read_band(row.cells["level"])
     others = filter(None, (read_band(each.cells["level"]) for each in rows if each is not row))
@@ -210,7 +210,7 @@ def _is_one_of_the_bands(row: _Row, rows: list[_Row]) -> bool:
     return not any(each.low < band.high and band.low < each.high for each in others)
 
 
-def _rows(sheet: FileTable) -> list[_Row]:
+def _rows(sheet: FileTable) -> list[_Line]:
     cells: dict[str, list[Any]] = {name: [None] * len(sheet) for name in (*_TEXTS, *_NUMBERS)}
     for name in filter(sheet.has, _TEXTS):
         cells[name] = [text or None for text in sheet.text(name)]
@@ -218,9 +218,9 @@ def _rows(sheet: FileTable) -> list[_Row]:
         percent = name in ("share", "quantile", "tolerance", "se")
         numbers = sheet.numbers(name, percent=percent, counts=name == "total")
         cells[name] = [None if math.isnan(number) else number for number in numbers.tolist()]
-    rows: list[_Row] = []
+    rows: list[_Line] = []
     for number, values in enumerate(zip(*cells.values(), strict=True), start=1):
-        row = _Row(f"{sheet.file.path}, data row {number}", dict(zip(cells, values, strict=True)))
+        row = _Line(f"{sheet.file.path}, data row {number}", dict(zip(cells, values, strict=True)))
         if not row.cells["column"]:  # merged cells name a column only on its first row
             if not (rows and row.cells["level"]):
                 row.refuse("the cell under 'column' is empty.")
@@ -231,7 +231,7 @@ def _rows(sheet: FileTable) -> list[_Row]:
     return rows
 
 
-def _check_units(sheet: FileTable, rows: list[_Row], name: str) -> None:
+def _check_units(sheet: FileTable, rows: list[_Line], name: str) -> None:
     shares = sheet.text("share") if sheet.has("share") else [""] * len(sheet)
     what = "a standard error" if name == "se" else f"a {name}"
     for row, share, text in zip(rows, shares, sheet.text(name), strict=True):
@@ -243,7 +243,7 @@ def _check_units(sheet: FileTable, rows: list[_Row], name: str) -> None:
             row.refuse(f"write {what} in its target's units: with % only if the share has %.")
 
 
-def _columns(row: _Row, text: str, names: list[str]) -> tuple[str, ...]:
+def _columns(row: _Line, text: str, names: list[str]) -> tuple[str, ...]:
     columns = []
     for name in split_columns(text, names):
         if not (found := find_name(name, names)):
@@ -253,7 +253,7 @@ def _columns(row: _Row, text: str, names: list[str]) -> tuple[str, ...]:
     return tuple(columns)
 
 
-def _kind(row: _Row) -> str:
+def _kind(row: _Line) -> str:
     given = [name for name in _VALUES if row.cells[name] is not None]
     if (row.cells["value"] is None) != (row.cells["quantile"] is None):
         row.refuse("a quantile needs both its probability under 'quantile' and its 'value'.")
@@ -274,7 +274,7 @@ def _kind(row: _Row) -> str:
     return "levels"
 
 
-def _target(columns: tuple[str, ...], kind: str, rows: list[_Row]) -> dict[str, Any]:
+def _target(columns: tuple[str, ...], kind: str, rows: list[_Line]) -> dict[str, Any]:
     target: dict[str, Any] = {"column": list(columns)}
     if kind == "levels":
         target |= _margin(columns, rows)
@@ -299,7 +299,7 @@ def _target(columns: tuple[str, ...], kind: str, rows: list[_Row]) -> dict[str, 
     return target | {name: value for name, value in shared.items() if value is not None}
 
 
-def _margin(columns: tuple[str, ...], rows: list[_Row]) -> dict[str, Any]:
+def _margin(columns: tuple[str, ...], rows: list[_Line]) -> dict[str, Any]:
     complete = [name for name in ("total", "share") if _all_give(rows, name)]
     if not complete:
         rows[0].refuse(f"give every level of {':'.join(columns)} a total, or every one a share.")
@@ -309,7 +309,7 @@ def _margin(columns: tuple[str, ...], rows: list[_Row]) -> dict[str, Any]:
     return {f"{name}s": _unique(rows, [_level(row, len(columns)) for row in rows], name)}
 
 
-def _errors(columns: tuple[str, ...], kind: str, rows: list[_Row]) -> Any:
+def _errors(columns: tuple[str, ...], kind: str, rows: list[_Line]) -> Any:
     if kind == "mean":  # an sd may have a row of its own, and then an error of its own
         named = {"sd" if row.cells["mean"] is None else "mean": row.cells["se"] for row in rows}
         return named if named.get("sd") is not None else named["mean"]
@@ -323,11 +323,11 @@ def _errors(columns: tuple[str, ...], kind: str, rows: list[_Row]) -> Any:
     return _unique(rows, [_level(row, len(columns)) for row in rows], "se")
 
 
-def _all_give(rows: list[_Row], name: str) -> bool:
+def _all_give(rows: list[_Line], name: str) -> bool:
     return all(row.cells[name] is not None for row in rows)
 
 
-def _check_shares_agree(rows: list[_Row]) -> None:
+def _check_shares_agree(rows: list[_Line]) -> None:
     size = sum(row.cells["total"] for row in rows)
     for row in rows:
         if (share := row.cells["share"]) is not None and size > 0:
@@ -336,7 +336,7 @@ def _check_shares_agree(rows: list[_Row]) -> None:
                 row.refuse(f"the total is {implied:.1%} of its margin, but the share is {share:g}.")
 
 
-def _level(row: _Row, depth: int, name: str = "level") -> tuple[str, ...]:
+def _level(row: _Line, depth: int, name: str = "level") -> tuple[str, ...]:
     level: str = row.cells[name]
     cross = cross_in(row.cells["column"])
     if depth == 1 or not cross:
@@ -349,7 +349,7 @@ def _level(row: _Row, depth: int, name: str = "level") -> tuple[str, ...]:
     return tuple(map(tidy, parts))
 
 
-def _unique(rows: list[_Row], keys: list[Any], name: str) -> dict[Any, float]:
+def _unique(rows: list[_Line], keys: list[Any], name: str) -> dict[Any, float]:
     values: dict[Any, float] = {}
     for row, key in zip(rows, keys, strict=True):
         if key in values:
@@ -359,7 +359,7 @@ def _unique(rows: list[_Row], keys: list[Any], name: str) -> dict[Any, float]:
     return values
 
 
-def _shared(rows: list[_Row], name: str) -> Any:
+def _shared(rows: list[_Line], name: str) -> Any:
     """A setting of a whole target, which one row or all of them may give."""
     given = [row for row in rows if row.cells[name] is not None]
     for row in given:
