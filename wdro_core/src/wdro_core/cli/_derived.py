@@ -112,14 +112,10 @@ def take_calls(options: dict[str, Any], functions: Functions) -> dict[str, list[
             if shared:
                 raise click.UsageError(f"{_flag(name, next(iter(shared)))} needs {_flag(name)}.")
             continue
-        texts = list(_flattened(uses)) if needed else []
-        values = [
-            (each.name, _value(each, text, name))
-            for each, text in zip(needed * len(texts), texts, strict=False)
-        ]
-        size = len(needed) or 1
+        size, texts = len(needed), list(_flattened(uses))
         calls[name] = [
-            dict(values[at : at + size]) | shared for at in range(0, len(values) or 1, size)
+            {a.name: _value(a, texts[start + at], name) for at, a in enumerate(needed)} | shared
+            for start in range(0, len(texts), size or 1)
         ]
     return calls
 

@@ -1,4 +1,4 @@
-"""The keys of [estimate]: its own, and one for each statistic that `STATISTICS` lists."""
+"""The keys of [estimate] and [tables]: their own, and those from their functions' signatures."""
 
 # ruff: noqa: RUF009 (`key` returns an attrs field)
 
@@ -15,6 +15,7 @@ from wdro_core.config._file_keys import targets
 from wdro_core.config._schema import Place, key, keys_of, list_of, one_of, read_section, split
 from wdro_core.files import TableFile
 from wdro_core.inference import STATISTICS
+from wdro_core.tabulation import tabulate
 from wdro_core.weighting import Weighting
 
 QUESTIONS: dict[str, Callable[..., Any]] = {
@@ -112,3 +113,29 @@ def _by_radius(entry: Any) -> list[Any]:
         if radii and isinstance(radii, list)
         else [entry]
     )
+
+
+# The first three are under [design], and the others at the top, since the report shares them.
+_ELSEWHERE = ("cluster", "strata", "fpc", "min_rows", "withhold")
+
+
+@attrs.frozen(kw_only=True)
+class TablesSection:
+    call: Call
+    where: tuple[str, ...] = key(conditions, ())
+    out: tuple[Path, ...] = key(list_of(schema.path_ending(".xlsx", ".csv")), ())
+    decimals: int = key(schema.whole, 0)
+    place: Place
+    """For the mistakes that only the sample reveals."""
+
+    @property
+    def columns(self) -> list[str]:
+        entries = (x for key in ("questions", "banner") for x in self.call.given.get(key, ()))
+        names = (each if isinstance(each, str) else each.get("column") for each in entries)
+        return [name for name in names if isinstance(name, str)]
+
+
+def read_tables(value: Any, place: Place) -> TablesSection:
+    given, own = schema.table(value, place), keys_of(TablesSection)
+    call, others = read_call("", tabulate, given, place, own, _ELSEWHERE)
+    return read_section(TablesSection, others, place, call=call, place=place)

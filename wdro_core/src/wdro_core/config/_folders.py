@@ -55,7 +55,6 @@ def _needs_rows(job: Job) -> list[str]:
 def folder_sample(frame: Any, design: DesignSection) -> Any:
     """State the design of a folder's rows."""
     stage = stage_arguments(design, lambda name: name in frame.columns)
-    stage["lonely"] = design.lonely or "fail"
     sample: Any = survey(frame, design.weight, **stage)
     if design.weight is None and design.fpc is not None and not design.fpc_gives_weights:
         unweighted: Any = survey(frame)

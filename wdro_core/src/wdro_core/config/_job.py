@@ -11,7 +11,12 @@ import attrs
 from wdro_core.config import _schema as schema
 from wdro_core.config._arguments import Call, read_call
 from wdro_core.config._design_keys import DesignSection, read_design
-from wdro_core.config._estimate_keys import EstimateSection, read_estimate
+from wdro_core.config._estimate_keys import (
+    EstimateSection,
+    TablesSection,
+    read_estimate,
+    read_tables,
+)
 from wdro_core.config._file_keys import files_in, table_file, targets
 from wdro_core.config._schema import (
     Place,
@@ -23,7 +28,6 @@ from wdro_core.config._schema import (
     required,
     split,
 )
-from wdro_core.config._tables import TablesSection, read_tables
 from wdro_core.files import TableFile, coefficients_path
 from wdro_core.registry.models import BOOSTED_MODELS, LINEAR_MODELS
 from wdro_core.tabulation import MIN_ROWS, Withhold
@@ -107,16 +111,18 @@ class Weigh(Targeted, WeightsStep):
     weight_is: str | None = key(one_of("counts", "sample"))
     base_weight: str | None = key(schema.text)
     regularizer: Any = key(schema.component, "kl")
-    lam: float | None = key(schema.number)
     ratio_bounds: tuple[float, float] | None = key(schema.bounds)
     weight_bounds: tuple[float, float] | None = key(schema.bounds)
-    allow_negative: bool | None = key(schema.flag)
     same_within: tuple[str, ...] | None = key(schema.some_names)
     by: str | None = key(schema.text)
-    method: str | None = key(one_of("auto", "dual", "admm"))
-    on_infeasible: str | None = key(one_of("raise", "nearest"))
-    collapse: int | None = key(schema.whole)
-    normalize: bool | None = key(schema.flag)
+    options: Mapping[str, Any]
+    """Every other argument of `weigh`, as its signature has it."""
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those of `weigh` that need no file to be read."""
+        names = ("regularizer", "population_size", "ratio_bounds", "weight_bounds", "same_within")
+        return {name: getattr(self, name) for name in (*names, "by")} | dict(self.options)
 
 
 def _effect(value: Any, place: Place) -> Call:

@@ -16,7 +16,7 @@ from wdro_core.config._schema import Place, keys_of, list_of, read_section, refu
 from wdro_core.errors import InputError
 from wdro_core.inference import STATISTICS
 from wdro_core.registry.models import LINEAR_MODELS
-from wdro_core.weighting import STEPS
+from wdro_core.weighting import STEPS, weigh
 
 MAX_JOB_BYTES = 1_000_000
 
@@ -125,7 +125,8 @@ def _in_written_order(document: Mapping[str, Any], place: Place) -> list[tuple[s
 
 def _step(name: str, section: Any, place: Place) -> Weigh | Adjust:
     if name == "weigh":
-        step = read_section(Weigh, section, place)
+        call, keys = read_call(name, weigh, section, place, keys_of(Weigh), ["progress"])
+        step = read_section(Weigh, keys, place, options=call.given)
         _check_like(step, place)
         _check_targets(step, place)
         return step

@@ -12,16 +12,20 @@ import numpy as np
 from wdro_core.config._arguments import named_columns
 from wdro_core.config._columns import check_new_column, rows_as_in
 from wdro_core.config._design_keys import DesignSection
-from wdro_core.config._estimate_keys import EstimateSection
+from wdro_core.config._estimate_keys import EstimateSection, TablesSection
 from wdro_core.config._estimating import Estimation, rows_where
 from wdro_core.config._fitting import load_model, run_fit, run_predict, save_model
 from wdro_core.config._job import Adjust, Job, Predict, Select, Targeted, Weigh
 from wdro_core.config._outcome import Outcome
 from wdro_core.config._populations import OpenPopulation, spelt
-from wdro_core.config._sampling import columns_under, design_sentence, sample_of, with_coefficients
-from wdro_core.config._tables import TablesSection
+from wdro_core.config._sampling import (
+    columns_under,
+    design_sentence,
+    level_reader,
+    sample_of,
+    with_coefficients,
+)
 from wdro_core.config._targets import Targets, TargetSources
-from wdro_core.config._weighing import level_reader, run_select, run_weigh
 from wdro_core.errors import InputError
 from wdro_core.extras import needs_extra
 from wdro_core.files import (
@@ -39,11 +43,11 @@ from wdro_core.files import (
 )
 from wdro_core.outputs import write_folder
 from wdro_core.phrases import listed
-from wdro_core.weighting import BalanceTable, LikeWeighting
+from wdro_core.weighting import BalanceTable, LikeWeighting, select, weigh
 
 Progress: TypeAlias = Callable[[str, float], None]
 
-_SOLVED_DIGITS = 10
+_SOLVED_DIGITS = 10  # about where the solvers stop, so the progress bar is then full
 
 
 def run_job(job: Job, progress: Progress | None = None) -> Outcome:
@@ -115,17 +119,8 @@ class _Run:
         to_weigh = [self._sources(step) for step in job.weighings]
         known = self._sources(Targeted(targets=job.estimate.benchmarks if job.estimate else ()))
         calls = [step.call for step in job.steps if isinstance(step, Adjust)]
-        parts = (
-            to_select,
-            *to_weigh,
-            known,
-            job.design,
-            *calls,
-            *job.effects,
-            job.estimate,
-            job.tables,
-            job.fit,
-        )
+        sections = (job.design, *calls, *job.effects, job.estimate, job.tables, job.fit)
+        parts = (to_select, *to_weigh, known, *sections)
         table = read_table(job.sample, [name for part in parts if part for name in part.columns])
         self.tables.append(table)
         if job.select and to_select:
@@ -144,8 +139,11 @@ class _Run:
     def _select(self, step: Select, table: FileTable, sources: TargetSources) -> FileTable:
         self._begin("Selecting")
         targets = sources.gather(table.names, table)
+        columns = FileColumns(table, level_reader(table, targets.levels))
         with rows_as_in(table):
-            self.found.selection = run_select(step, table, targets, self.job.seed)
+            self.found.selection = select(
+                columns, targets.specs, step.k, self.job.seed, population_size=step.population_size
+            )
         selected = with_rows(table, sorted(self.found.selection.rows))
         if step.out:
             self.found.writers[step.out] = partial(write_table, selected)
@@ -205,15 +203,16 @@ class _Run:
     def _weigh(
         self, step: Weigh, targets: Targets, columns: FileColumns, design: DesignSection
     ) -> None:
-        table, more = columns.source, {}
+        table, more = columns.source, step.arguments
         population = targets.population
         self.population = population or self.population
         if step.like:
             like = self._opened(step.like, step.like_design, step.like_counts, table)
-            given = {key: each for key in ("columns", "exclude") if (each := getattr(step, key))}
-            more = like.shared_columns(given, table, design) | {"like": like.argument}
+            keys = {"columns": step.columns, "exclude": step.exclude}
+            given = {key: each for key, each in keys.items() if each is not None}
+            more |= like.shared_columns(given, table, design) | {"like": like.argument}
             more["like_counts"] = spelt(step.like_counts, table, like.source)
-        result = run_weigh(step, self.found.sample, targets, self._solving, **more)
+        result = weigh(self.found.sample, targets.specs, progress=self._solving, **more)
         other = population.weighted if population and not step.like else None
         names = _named(step.balance_on, table)
         self._took("weigh", result, names and result.balance_on(names, other))
@@ -332,7 +331,8 @@ class _Run:
             if step.out:
                 check_new_column(step.weight_column, names, job.sample.path, step)
             self._begin("Weighing")
-            self._took("weigh", run_weigh(step, found.sample, own, self._solving, **start))
+            arguments = step.arguments | start
+            self._took("weigh", weigh(found.sample, own.specs, progress=self._solving, **arguments))
             self.population = own.population
             if step.out:
                 writer = partial(_write_weighted, found.sample, step.weight_column, metadata)

@@ -1,6 +1,6 @@
 """Makes a weighted sample of a file and its design."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from string import digits
 from typing import Any
 
@@ -16,6 +16,21 @@ from wdro_core.files import FileColumns, FileTable, TableFile, read_coefficients
 from wdro_core.inference import WeightedSample, survey
 from wdro_core.phrases import listed
 from wdro_core.tables import fold
+
+
+def level_reader(
+    sample: FileTable, listed: Mapping[str, Sequence[str]]
+) -> Callable[[str], pd.Categorical]:
+    """Read levels as the targets spell them, if they list any."""
+    known: dict[int, list[str]] = {}
+    for name, levels in listed.items():
+        known.setdefault(sample.position(name), []).extend(levels)
+
+    def read(name: str) -> pd.Categorical:
+        levels = known.get(sample.position(name))
+        return sample.levels_in_any_case(name) if levels is None else sample.levels(name, levels)
+
+    return read
 
 
 def columns_under(
@@ -61,13 +76,12 @@ def _notes_on_unlisted(columns: list[str], table: FileTable) -> list[str]:
 def sample_of(table: FileColumns, design: DesignSection) -> WeightedSample:
     """State the design. Its file of coefficients, if it has one, has been read."""
     weights = None if design.weight is None else weights_in(table.source, design.weight)
-    stated: dict[str, Any] = stage_arguments(design, table.has) | {
-        "lonely": design.lonely or "fail"
-    }
+    stated = stage_arguments(design, table.has)
     if design.later_stages:
         stated["later_stages"] = [stage_arguments(each, table.has) for each in design.later_stages]
     if design.replicates:
-        stated["replicates"] = _given(design.replicates)
+        keys = attrs.asdict(design.replicates, recurse=False)
+        stated["replicates"] = {name: each for name, each in keys.items() if each is not None}
         if design.replicates.columns:
             stated["replicates"]["columns"] = named_columns(design.replicates.columns, table.has)
     elif weights is None and not design.fpc_gives_weights:
@@ -75,13 +89,9 @@ def sample_of(table: FileColumns, design: DesignSection) -> WeightedSample:
     return survey(table, weights, **stated)
 
 
-def _given(keys: Any) -> dict[str, Any]:
-    fields = attrs.asdict(keys, recurse=False)
-    return {name: value for name, value in fields.items() if value is not None}
-
-
 def stage_arguments(keys: StageKeys, is_column: Callable[[str], bool]) -> dict[str, Any]:
-    stage: dict[str, Any] = {} if keys.fpc is None else {"fpc": keys.fpc}
+    given = {"fpc": keys.fpc, "lonely": getattr(keys, "lonely", None)}
+    stage: dict[str, Any] = {name: each for name, each in given.items() if each is not None}
     for key in ("cluster", "strata"):
         if names := named_columns(getattr(keys, key) or (), is_column):
             stage[key] = names if len(names) > 1 else names[0]

@@ -219,9 +219,9 @@ def _households(targets: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _is_exact(step: Targeted, match: Match) -> bool:
-    if not isinstance(step, Weigh) or step.collapse or match.options:
+    if not isinstance(step, Weigh) or match.options or match.loss or step.loss:
         return False
-    return not (match.loss or step.loss or step.on_infeasible)
+    return not (step.options.get("collapse") or step.options.get("on_infeasible"))
 
 
 def _refuse_quantity(column: str, levels: Sequence[str], sample: FileTable | None) -> None:

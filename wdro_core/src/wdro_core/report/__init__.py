@@ -13,12 +13,13 @@ with needs_extra("report", "Writing a report"):
     from wdro_core.report._page import render_report
     from wdro_core.report._plots import (
         plot_balance,
+        plot_bounds,
         plot_estimates,
         plot_risk_curve,
+        plot_sensitivity,
         plot_weights,
         plot_worst_case,
     )
-    from wdro_core.report._sensitivity_plots import plot_bounds, plot_sensitivity
 
 __all__ = [
     "plot_balance",

@@ -8,7 +8,6 @@ import numpy as np
 
 from wdro_core.inference import Estimate
 from wdro_core.report import _wording as wording
-from wdro_core.report._sensitivity_plots import plot_bounds
 from wdro_core.tabulation import WITHHELD, Withholding
 
 _PLOTTED_ESTIMATES = 24
@@ -116,8 +115,7 @@ def reweighted(
     )
 
 
-def bounded(bounds: Any) -> list[dict[str, Any]]:
-    """Gather the bounds of each estimate, at all their radii, with their plot."""
+def bounded(bounds: Any) -> list[list[Any]]:
+    """Gather the bounds of each estimate, at all their radii."""
     groups = itertools.groupby(bounds, lambda each: (each.title, each.divergence))
-    ranges = [sorted(group, key=lambda each: each.radius) for _, group in groups]
-    return [{"bounds": each, "plot": plot_bounds(each)} for each in ranges]
+    return [sorted(group, key=lambda each: each.radius) for _, group in groups]

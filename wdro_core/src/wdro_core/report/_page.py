@@ -19,7 +19,6 @@ from wdro_core.report import _findings as findings
 from wdro_core.report import _plots as plots
 from wdro_core.report import _wording as wording
 from wdro_core.report._balance import met, written_balance
-from wdro_core.report._sensitivity_plots import plot_sensitivity
 from wdro_core.tabulation import MIN_ROWS, Tabulation, Withhold, Withholding, stub_text, withholder
 from wdro_core.weighting import BalanceRow, Balancing, weight_summaries
 
@@ -145,7 +144,6 @@ def _environment() -> jinja2.Environment:
         "percent": wording.percent,
         "label": wording.label,
         "image": _image,
-        "sensitivity_plot": plot_sensitivity,
         "sentence_case": wording.sentence_case,
         "met": met,
         "stub_text": stub_text,

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec
@@ -12,8 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
+from wdro_core.errors import InputError
 from wdro_core.report._wording import label, number, shortened
-from wdro_core.weighting import FAR, BalanceTable
+from wdro_core.weighting import FAR, BalanceTable, DivergenceBounds, Sensitivity
 
 Arguments = ParamSpec("Arguments")
 
@@ -43,6 +45,7 @@ _WIDTH, _HEIGHT = 4.5, 2.7  # inches: legible both in half a page and on a phone
 _SHORT = 1.7  # the height of a plot of few rows that stands beside no other
 _LABEL_LENGTH = 26
 _BINS = 30
+_MOST_TARGETS = 12  # the greatest come first, and are the ones to compare with
 
 
 def _styled(plot: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
@@ -232,4 +235,46 @@ def plot_worst_case(worst_case: Any, most: int = 12) -> Figure:
     axes.barh(range(len(moves)), shares, min(0.6, len(moves) / 9), color=BLUE)
     axes.set_xticks([0, 0.5, 1])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+@_styled
+def plot_bounds(
+    bounds: DivergenceBounds | Sequence[DivergenceBounds], threshold: float | None = None
+) -> Figure:
+    """Plot the range of an estimate against the radius.
+
+    Args:
+        bounds: What `bounds` gave for one estimate and divergence, at one radius or several.
+        threshold: A value to mark, such as a lead of 0.
+    """
+    given = [bounds] if isinstance(bounds, DivergenceBounds) else list(bounds)
+    if len({(each.title, each.divergence) for each in given}) != 1:
+        raise InputError("plot_bounds takes the bounds of one estimate, under one divergence.")
+    radii, lower, upper = np.transpose(sorted((b.radius, b.lower, b.upper) for b in given))
+    figure, axes = _canvas(f"Radius ({given[0].divergence})")
+    axes.fill_between(radii, lower, upper, color=BLUE, alpha=0.12, linewidth=0)
+    axes.vlines(radii, lower, upper, color=BLUE, linewidth=4, alpha=0.4, label="Bounds")
+    axes.axhline(given[0].value, color=BLUE, linewidth=1, label="Estimate")
+    if threshold is not None:
+        axes.axhline(threshold, color=AMBER, linestyle="--", linewidth=1, label="Threshold")
+    axes.set_ylabel(shortened([given[0].title], 2 * _LABEL_LENGTH)[0])
+    axes.grid(axis="y")
+    return figure
+
+
+@_styled
+def plot_sensitivity(sensitivity: Sensitivity) -> Figure:
+    """Plot the radius that reaches a threshold, above those that the targets' corrections took."""
+    targets = list(sensitivity.target_radii.items())[:_MOST_TARGETS]
+    names = [f"To reach {number(sensitivity.threshold)}", *(f"Weighing on {n}" for n, _ in targets)]
+    radii = [sensitivity.radius, *(radius for _, radius in targets)]
+    figure, axes = _rows_canvas(
+        shortened(names, _LABEL_LENGTH), f"Radius ({sensitivity.divergence})"
+    )
+    lengths = [radius if math.isfinite(radius) else 0 for radius in radii]
+    bars = axes.barh(range(len(radii)), lengths, 0.6, color=[AMBER, *[BLUE] * len(targets)])
+    texts = [f"{radius:.2g}" if math.isfinite(radius) else "out of reach" for radius in radii]
+    axes.bar_label(bars, texts, padding=3, color=MUTED)
+    axes.margins(x=0.15)
     return figure
