@@ -33,7 +33,10 @@ def summed(codes: Codes, count: int, weights: Vector, matrix: sparse.csr_array) 
         cells = codes * np.intp(width) + matrix.indices
         sums = np.bincount(cells, weights * matrix.data, count * width)
         return sparse.csr_array(sums.reshape(count, width))
-    return one_per_row(codes, count, weights).T.tocsr() @ matrix
+    summing = one_per_row(codes, count, weights).T
+    if matrix.nnz == len(codes) * width > count * width and matrix.has_canonical_format:
+        return sparse.csr_array(summing @ matrix.data.reshape(-1, width))  # no entry is absent
+    return summing.tocsr() @ matrix
 
 
 def placed(
