@@ -326,7 +326,7 @@ class _Run:
         targets = [each.gather(names, None) for each in sources]
         # Stating a design takes a pass over the files, which weighing alone does not need.
         found.sample = folder_sample(frame, job.design) if job.estimate else frame
-        start = {} if job.estimate else {"base_weight": job.design.weight}
+        start: dict[str, Any] = {} if job.estimate else {"base_weight": job.design.weight}
         for step, own in zip(job.weighings, targets, strict=True):
             if step.out:
                 check_new_column(step.weight_column, names, job.sample.path, step)

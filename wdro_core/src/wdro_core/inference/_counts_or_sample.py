@@ -25,7 +25,7 @@ def check_counts_or_sample(method: Linearisation, statistic: Statistic) -> None:
     try:
         high = np.sqrt(method.as_sampled.figures(statistic).variances)
     except InputError as error:
-        raise InputError(_ASK, f" Taken for a sample, it has no known error. {error}") from None
+        raise InputError(_ASK, " Taken for a sample, it has no known error. ", error) from None
     if (differs := high > _CLEARLY_LARGER * low).any():
         at = differs.argmax()
         raise InputError(

@@ -287,7 +287,7 @@ def _ticks(table: Table, column: Any) -> Vector:
     except InputError as error:
         if len(levels.labels) == 1 and (levels.codes < 0).any():  # its own text, or else blank
             return np.where(levels.codes < 0, np.nan, 1.0)
-        raise InputError(f'{error} Name the level that counts with "counted".') from None
+        raise InputError(error, ' Name the level that counts with "counted".') from None
 
 
 def _mentions(table: Table, spec: Mapping[str, Any], inside: Mask) -> Asked:
