@@ -1,9 +1,9 @@
 """One contender of estimators.py. Each imports only what its own environment has."""
 
-import importlib.util
 import sys
 
 import numpy as np
+from divergences import dro_module
 from harness import best_time, report
 
 
@@ -60,13 +60,8 @@ def sklearn(y, X=None, codes=None, kind="logistic", patience=5):
 
 
 def dro(X, y, rho, label_cost):
-    # The packages' own __init__ files import torch and two boosting libraries, which this model
-    # never uses, so they are entered without being run.
-    for package in ("dro", "dro.linear_model"):
-        sys.modules[package] = importlib.util.module_from_spec(importlib.util.find_spec(package))
-    from dro.linear_model.wasserstein_dro import WassersteinDRO
-
-    model = WassersteinDRO(X.shape[1], model_type="logistic")
+    module = dro_module("linear_model.wasserstein_dro")
+    model = module.WassersteinDRO(X.shape[1], model_type="logistic")
     model.update({"eps": rho, "p": 2, "kappa": label_cost})
     seconds, fitted = best_time(lambda: model.fit(X, 2 * y - 1), 3)
     report(

@@ -58,23 +58,26 @@ def _conic_optimum(model, X, y, weights):
     elif model.label_cost:
         labels.append((-1, model.label_cost))
 
-    for combination in itertools.product(*(range(effects[name].size) for name in codes)):
-        chosen = dict(zip(codes, combination, strict=True))
-        score = base + sum(effects[name][level] for name, level in chosen.items())
-        price = sum(prices[name] * (codes[name] != level) for name, level in chosen.items())
-        for flip, label_price in labels:
-            allowed = worst + lam * (price + label_price)
-            margin = cp.multiply(flip * (2 * y - 1), score)
-            if squares:  # (y − score)² ≤ allowed · (1 − reach)
-                sides = cp.vstack([2 * (y - score), allowed - (1 - reach)])
-                constraints.append(cp.SOC(allowed + (1 - reach), sides))
-            elif quantile:
-                for slope in (model.quantile, model.quantile - 1):
-                    constraints.append(slope * (y - score) + slope**2 * reach / 4 <= allowed)
-            elif kind == "RobustSVC":
-                constraints.append(cp.pos(1 - margin + reach / 4) <= allowed)
-            else:
-                constraints.append(cp.logistic(-margin) <= allowed)
+    # Every row is repeated with each combination of levels, and each label.
+    cases = itertools.product(
+        range(len(y)), labels, *(range(each.size) for each in effects.values())
+    )
+    rows, changes, *chosen = map(np.array, zip(*cases, strict=True))
+    (flips, price), score, y = changes.T, base[rows], np.asarray(y)[rows]
+    for name, levels in zip(codes, chosen, strict=True):
+        score = score + effects[name][levels]
+        price = price + prices[name] * (codes[name][rows] != levels)
+    allowed, margin = worst[rows] + lam * price, cp.multiply(flips * (2 * y - 1), score)
+    if squares:  # (y − score)² ≤ allowed · (1 − reach)
+        sides = cp.vstack([2 * (y - score), allowed - (1 - reach)])
+        constraints.append(cp.SOC(allowed + (1 - reach), sides))
+    elif quantile:
+        for slope in (model.quantile, model.quantile - 1):
+            constraints.append(slope * (y - score) + slope**2 * reach / 4 <= allowed)
+    elif kind == "RobustSVC":
+        constraints.append(cp.pos(1 - margin + reach / 4) <= allowed)
+    else:
+        constraints.append(cp.logistic(-margin) <= allowed)
     problem = cp.Problem(cp.Minimize(lam * rho**power + weights @ worst), constraints)
     return problem.solve(solver="CLARABEL", tol_feas=1e-10)
 

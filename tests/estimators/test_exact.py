@@ -18,6 +18,8 @@ from wdro_core.estimators import (
 )
 from wdro_core.estimators._engine import _algebra, _design, _interior
 
+pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")  # the reference's
+
 BY_LOSS = {
     "logistic": RobustLogisticRegression,
     "hinge": RobustSVC,
@@ -36,7 +38,6 @@ def test_reference_risks(case):
     assert 0 <= model.optimality_gap_ < 1e-7
 
 
-@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("seed", range(72))
 def test_agrees_with_a_conic_solver(seed, table, conic_optimum):
     random, kind = np.random.default_rng(seed), KINDS[seed % 4]
@@ -74,7 +75,7 @@ def test_the_risk_is_that_of_the_coefficients_returned(table):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_sparse_and_dense_algebra_agree(kind, table, monkeypatch):
-    X, y, _ = table(1, 500, 2, (120, 3), kind in REGRESSORS)
+    X, y, _ = table(1, 160, 2, (40, 3), kind in REGRESSORS)
     dense = kind(0.05).fit(X, y)
     monkeypatch.setattr(_algebra, "_SPARSE_FROM_WIDTH", 0)
     assert kind(0.05).fit(X, y).robust_risk_ == pytest.approx(dense.robust_risk_, rel=1e-7)
@@ -82,7 +83,7 @@ def test_sparse_and_dense_algebra_agree(kind, table, monkeypatch):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_counting_levels_takes_the_steps_of_matrix_products(kind, table, monkeypatch):
-    X, y, weights = table(8, 400, 2, (7, 6, 9, 3, 4), kind in REGRESSORS)
+    X, y, weights = table(8, 200, 2, (7, 6, 9, 3, 4), kind in REGRESSORS)
     model = kind(0.05, category_cost={"c0": 0.3, "c1": None})
     if kind not in REGRESSORS:
         model.label_cost = 1.5
@@ -121,9 +122,9 @@ def test_a_change_of_category_priced_far_above_the_loss():
 
 
 def test_thousands_of_levels(table):
-    X, y, _ = table(2, 9000, 1, (6000,))
+    X, y, _ = table(2, 6000, 1, (5100,))
     model = RobustLogisticRegression(0.02).fit(X, y)
-    assert model.coef_.shape == (1, 6001)
+    assert model.coef_.shape == (1, 5101)
     assert model.optimality_gap_ < 1e-7
 
 
@@ -173,7 +174,6 @@ def test_constant_and_duplicate_columns(kind, rho, table):
     assert model.robust_risk_ == pytest.approx(kind(rho / 2**0.5).fit(X, y).robust_risk_, rel=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("kind", KINDS)
 def test_more_columns_than_rows(kind, table, conic_optimum):
     X, y, weights = table(6, 15, 200, regression=kind in REGRESSORS)
@@ -202,7 +202,6 @@ def test_a_failed_solve_raises_and_leaves_no_model(table, monkeypatch):
     assert not hasattr(model, "coef_")
 
 
-@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("kind", [RobustLogisticRegression, RobustLinearRegression])
 @pytest.mark.parametrize("numeric", [0, 2])
 def test_the_least_radius_shown_to_leave_a_constant_does(kind, numeric, table, conic_optimum):

@@ -68,7 +68,7 @@ def test_every_kind_of_table_gives_one_model(convert, categorical, table):
     np.testing.assert_allclose(model.predict_proba(convert(X)), expected, atol=1e-7)
 
 
-def test_unseen_levels_get_the_average_effect_and_gaps_are_a_level(table):
+def test_unseen_levels_get_the_average_effect_and_missing_is_a_level(table):
     X, y, weights = table(2, 80, 1, (4,), regression=True)
     X.loc[X["c0"] == "level 3", "c0"] = None
     model = RobustLinearRegression(0.05).fit(X, y, weights)

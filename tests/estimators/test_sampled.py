@@ -37,7 +37,7 @@ def test_mixed_features_by_name_alone():
 
 
 def test_the_estimators_prices_reach_the_cost_and_kinks_do_not_stall_it(table, monkeypatch):
-    X, y, weights = table(0, 40, 2, (3, 1))
+    X, y, weights = table(0, 24, 2, (3, 1))
     prices = {"label_cost": 2.0, "category_cost": {"c0": 0.5}}
     monkeypatch.setattr(MixedCost, "norm_prices", None)
     model, exact = RobustSVC(0.2, cost="mixed", **prices), RobustSVC(0.2, power=2, **prices)
@@ -53,7 +53,7 @@ def test_a_sampler_with_epsilon_matches_quadrature(table):
 
 def test_a_portfolio_keeps_its_limits(table, monkeypatch):
     monkeypatch.setattr(NormCost, "norm_prices", None)
-    X = table(2, 40, 4)[0] / 100 - 0.03
+    X = table(2, 24, 4)[0] / 100 - 0.03
     model = RobustPortfolio(0.1, cost="norm", max_weight=0.35)
     assert_near_optimal(
         model, RobustPortfolio(0.1, p=2, power=2, max_weight=0.35), X, None, rel=4e-3

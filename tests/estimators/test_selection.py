@@ -147,7 +147,7 @@ def test_the_automatic_radius_ignores_the_scale_of_the_weights(kind, table):
     assert kind().fit(X, y, np.full(50, 33)).rho_ == pytest.approx(kind().fit(X, y).rho_)
 
 
-def test_whole_weights_are_worth_their_effective_size():
+def test_whole_weights_count_as_their_effective_size():
     model = RobustNewsvendor().fit([10.0, 20, 35, 50], sample_weight=[100, 100, 200, 400])
     assert model.rho_ == pytest.approx((8**2 / 22) ** -0.5)  # the mean's standard error, in sd
 

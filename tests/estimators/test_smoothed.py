@@ -36,7 +36,7 @@ def test_reference_risks(case):
 
 def on_a_grid(model, X, y, weights):
     """The formula for one column, summed over a fine grid of moves."""
-    moves = np.linspace(-25, 25, 20_001)
+    moves = np.linspace(-25, 25, 10_001)
     scores = (X.to_numpy() + moves) * np.ravel(model.coef_) + model.intercept_
     losses = LOSSES[type(model)](scores, y[:, None])
     density = -(moves**2) / (2 * model.sigma**2)

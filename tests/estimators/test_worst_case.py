@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import is_regressor
 
 from wdro_core.estimators import (
     RobustLinearRegression,
@@ -24,7 +25,7 @@ from wdro_core.estimators import (
     ],
 )
 def test_the_budget_is_spent_and_priced(model, power, table):
-    X, y, weights = table(0, 120, 2, (3, 2), hasattr(model, "_loss_degree"))
+    X, y, weights = table(0, 120, 2, (3, 2), is_regressor(model))
     weights[:5] = 0
     worst = model.fit(X, y, weights).worst_case_
     assert np.average(worst.row_costs, weights=weights) == pytest.approx(model.rho**power)

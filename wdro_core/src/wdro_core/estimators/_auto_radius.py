@@ -29,10 +29,8 @@ _MAX_COUNT_RATIO = 1e9  # beyond it, any weights look like whole numbers
 _RIDGE = 0.1  # times columns / rows, so that noise in a flat direction is not taken for signal
 
 
-def auto_radius(
-    task: Task, settings: Settings, reference_slopes: Callable[[Problem], Vector]
-) -> float:
-    size, first = observations(task.sample), task.problems[0]
+def auto_radius(task: Task, reference_slopes: Callable[[Problem], Vector]) -> float:
+    size, first, settings = observations(task.sample), task.problems[0], task.settings
     euclidean = settings.p == 2 and len(first.metric) and first.metric.all()
     regressed = not len(first.category_costs) and min(first.numeric.shape) <= _MAX_REGRESSED
     slopes = [reference_slopes(problem) for problem in task.problems]
@@ -64,14 +62,8 @@ def _matching_radius(problem: Problem, fit: RidgeFit, power: int) -> float:
 
 
 def _james_stein(problem: Problem, slopes: Vector, size: float, settings: Settings) -> float:
-    noise, signal = _noise_and_signal(problem, slopes, size, settings.p, settings.power)
-    return noise * noise / signal if signal > noise and not problem.allocation else noise
-
-
-def _noise_and_signal(
-    problem: Problem, slopes: Vector, size: float, p: float, power: int
-) -> tuple[float, float]:
-    """Return both as distances, given each row's slope of the loss at a reference model."""
+    """Return the radius, given each row's slope of the loss at a reference model."""
+    p, power = settings.p, settings.power
     weights, movable = problem.weights, problem.metric > 0
     steepest = problem.loss.lipschitz
     if power == 2 or problem.loss.degree == 2:
@@ -97,7 +89,7 @@ def _noise_and_signal(
         prices = np.minimum(costs, 1.0)[problem.column_of] / 2
         noise += float(prices @ np.sqrt(second @ problem.one_hot))
         signal += float(prices @ np.abs(first @ problem.one_hot))
-    return noise, signal
+    return noise * noise / signal if signal > noise and not problem.allocation else noise
 
 
 def observations(sample: Sample) -> float:

@@ -7,7 +7,6 @@ from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
@@ -139,53 +138,49 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _fit_each(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: ArrayLike | None,
-        radii: Sequence[Any],
-        groups: Any = None,
+        self, X: Any, y: Any, sample_weight: Any, radii: Sequence[Any], groups: Any = None
     ) -> Iterator[None]:
         """Fit at one radius after another, each from the last, and pause after each."""
         self._forget()
         try:
-            task, settings = self._training_task(X, y, sample_weight)
-            task = with_divergence(task, settings.divergence, X, y, groups)
+            task = with_divergence(self._training_task(X, y, sample_weight), X, y, groups)
             solutions: list[RobustFit] = []
             for given in radii:
-                rho = self._auto_radius(task, settings) if given == "auto" else float(given)
-                asked = attrs.evolve(settings, rho=None if given == "auto" else rho)
-                solutions = self._fit_at(task, asked, rho, solutions)
+                rho = self._auto_radius(task) if given == "auto" else float(given)
+                solutions = self._fit_at(task, rho, solutions)
                 yield
         except BaseException:
             self._forget()
             raise
 
-    def _training_task(
-        self, X: Any, y: Any, sample_weight: ArrayLike | None
-    ) -> tuple[Task, Settings]:
+    def _training_task(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Task:
         settings = self._settings()  # a wrong parameter is named before a large table is read
-        sample = self._training_sample(X, y, sample_weight)
+        source = self._source(X, reset=True)
+        target, weights = self._outcomes(X, y, sample_weight, source.rows)
+        declared = getattr(self, "categorical", None)
+        if not self._takes_missing:
+            source.refuse_missing(source.categorical_flags(declared))
+        self._layout, features = learn_layout(source, declared, weights / weights.sum())
+        sample = _sample(features, target, weights)
+        self._learn_target(sample)
         settings = self._with_columns(settings)
         self._learn_method(sample, settings)
-        return self._task(sample, settings), settings
+        return self._task(sample, settings)
 
-    def _fit_at(
-        self, task: Task, settings: Settings, rho: float, previous: list[RobustFit]
-    ) -> list[RobustFit]:
-        ball = self._ball(task, settings, rho)
+    def _fit_at(self, task: Task, rho: float, previous: list[RobustFit]) -> list[RobustFit]:
+        ball = self._ball(task, rho)
         starts: Sequence[RobustFit | None] = previous or [None] * len(task.problems)
+        pairs = zip(task.problems, starts, strict=True)
         if task.shares is not None:
-            seed = (self.seed or 0) if self._guards_groups(settings) else None
+            seed = (self.seed or 0) if task.settings.guards_groups else None
             solutions, reserved = solve_reweighted(task, ball, seed)
             self.reserved_shares_ = np.squeeze(reserved)
         elif task.joint:
             solutions = solve_multinomial(task.problems, ball, starts[0])
+        elif task.settings.sampled and rho:
+            solutions = [self._sampled(task, each, ball).solve(start) for each, start in pairs]
         else:
-            solutions = [
-                self._solve(task, problem, ball, start, settings)
-                for problem, start in zip(task.problems, starts, strict=True)
-            ]
+            solutions = [solve(each, ball, start) for each, start in pairs]
         self._record(task, ball, solutions)
         return solutions
 
@@ -194,8 +189,9 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
             delattr(self, name)
 
     def _settings(self) -> Settings:
-        parameters = self.get_params(deep=False)
-        return _settings.read_settings(parameters, self._loss(), self._default_power)
+        return _settings.read_settings(
+            self.get_params(deep=False), self._loss(), self._default_power
+        )
 
     def _with_columns(self, settings: Settings) -> Settings:
         """The settings once the columns are known, which a named cost needs."""
@@ -205,13 +201,9 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         given = self._changed_parameters()
         return with_named_cost(given, settings, self._layout, self._loss(), target)
 
-    def _ball(self, task: Task, settings: Settings, rho: float) -> Ball:
-        if (
-            rho
-            and settings.epsilon
-            and not settings.sampled
-            and not len(task.units.metric.nonzero()[0])
-        ):
+    def _ball(self, task: Task, rho: float) -> Ball:
+        settings = task.settings
+        if rho and settings.epsilon and not (settings.sampled or task.units.metric.any()):
             raise InputError(
                 "epsilon smooths moves of the numeric columns, and X has none that vary. "
                 "Set epsilon=0."
@@ -226,17 +218,10 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
             validate_data(self, X, reset=reset, skip_check_array=True)
         return source
 
-    def _training_sample(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> Sample:
-        source = self._source(X, reset=True)
-        target = self._read_target(y, source.rows)
-        weights = self._weighted(target, row_weights(paired_rows(X, y, source.rows), sample_weight))
-        declared = getattr(self, "categorical", None)
-        if not self._takes_missing:
-            source.refuse_missing(source.categorical_flags(declared))
-        self._layout, features = learn_layout(source, declared, weights / weights.sum())
-        sample = _sample(features, target, weights)
-        self._learn_target(sample)
-        return sample
+    def _outcomes(self, X: Any, y: Any, sample_weight: Any, rows: int) -> tuple[np.ndarray, Vector]:
+        """Each row's target and weight."""
+        target = self._read_target(y, rows)
+        return target, self._weighted(target, row_weights(paired_rows(X, y, rows), sample_weight))
 
     def _new_source(self, X: Any) -> InputTable:
         check_is_fitted(self, "coef_")
@@ -252,40 +237,24 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         self._layout.warn_of_unseen(source, features, weights)
         return features
 
-    def _new_task(
-        self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: Any = None
-    ) -> Task:
+    def _new_task(self, X: Any, y: Any, sample_weight: ArrayLike | None, groups: Any) -> Task:
         source = self._new_source(X)
-        target = self._read_target(y, source.rows)
-        weights = self._weighted(target, row_weights(paired_rows(X, y, source.rows), sample_weight))
+        target, weights = self._outcomes(X, y, sample_weight, source.rows)
         sample = _sample(self._read(source, weights), target, weights)
-        settings = self._with_columns(self._settings())
-        return with_divergence(self._task(sample, settings), settings.divergence, X, y, groups)
+        task = self._task(sample, self._with_columns(self._settings()))
+        return with_divergence(task, X, y, groups)
 
-    def _auto_radius(self, task: Task, settings: Settings) -> float:
-        if settings.divergence is None:
-            return auto_radius(task, settings, self._reference_slopes)
-        if self._guards_groups(settings) and allows_moves(task, settings.ball(1.0, 1, 1.0)):
-            return auto_radius(balanced(task), settings, self._reference_slopes)
+    def _auto_radius(self, task: Task) -> float:
+        if task.settings.divergence is None:
+            return auto_radius(task, self._reference_slopes)
+        if task.settings.guards_groups and allows_moves(task):
+            return auto_radius(balanced(task), self._reference_slopes)
         return 0.0
-
-    def _guards_groups(self, settings: Settings) -> bool:
-        """Whether "auto" must guard against noise, as nothing keeps weight off a small group."""
-        divergence = settings.divergence
-        unlimited = divergence is not None and divergence.needs_groups and divergence.radius is None
-        return unlimited and settings.rho is None
-
-    def _solve(
-        self, task: Task, problem: Problem, ball: Ball, last: RobustFit | None, settings: Settings
-    ) -> RobustFit:
-        if settings.sampled and ball.rho:
-            return self._sampled(task, problem, ball).solve(last)
-        return solve(problem, ball, last)
 
     def _sampled(self, task: Task, problem: Problem, ball: Ball) -> "SampledProblem":
         from wdro_core.estimators._sampled import SampledProblem  # only this path needs torch
 
-        return SampledProblem(self._changed_parameters(), task.settings, task, problem, ball)
+        return SampledProblem(self._changed_parameters(), task, problem, ball)
 
     def _changed_parameters(self) -> dict[str, Any]:
         defaults = inspect.signature(type(self)).parameters
@@ -343,7 +312,7 @@ class RobustEstimator(BaseEstimator):  # type: ignore[misc]
         return scores
 
     def _worst_case(self, task: Task, rho: float) -> LinearWorstCase:
-        ball = self._ball(task, task.settings, rho)
+        ball = self._ball(task, rho)
         models = zip(np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_), strict=True)
         scaled = [task.units.from_user(task.problems[0], *model) for model in models]
         attacks = self._attacks if task.shares is None else attack_reweighted

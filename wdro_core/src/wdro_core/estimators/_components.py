@@ -4,11 +4,9 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 
 from wdro_core.errors import InputError
-from wdro_core.estimators._engine import Problem
 from wdro_core.estimators._layout import Layout, level_name
 from wdro_core.estimators._settings import Settings
 from wdro_core.numerics import Codes, Vector
@@ -17,26 +15,15 @@ from wdro_core.registry import Spec, accepts, make
 _LAYOUT_NAMES = ("n_continuous_features", "groups", "categories")
 
 
-@attrs.frozen(eq=False)
-class Components:
-    """A made cost, a completed sampler, and the categorical columns that they are shown."""
-
-    cost: Any
-    sampler: Spec
-    columns: Codes
-
-
-def components(
-    given: Mapping[str, Any], settings: Settings, layout: Layout, problem: Problem
-) -> Components:
+def completed_sampler(given: Mapping[str, Any], layout: Layout, sizes: Codes) -> Spec:
     """`given` holds the estimator's parameters that differ from their defaults."""
-    sizes, sampler = np.diff(problem.starts), copy.deepcopy(given.get("sampler"))
-    cost = made_cost(given, settings, layout, sizes, problem.category_costs)
-    if isinstance(sampler, str | Mapping):
-        named = {"name": sampler} if isinstance(sampler, str) else dict(sampler)
-        offered = _offered(layout, sizes).items()
-        sampler = {k: v for k, v in offered if accepts("samplers", named, k)} | named
-    return Components(cost, sampler, np.flatnonzero(sizes > 1))
+    sampler: Spec = copy.deepcopy(given.get("sampler"))
+    if not isinstance(sampler, str | Mapping):
+        return sampler
+    named = {"name": sampler} if isinstance(sampler, str) else dict(sampler)
+    return {
+        k: v for k, v in _offered(layout, sizes).items() if accepts("samplers", named, k)
+    } | named
 
 
 def _offered(layout: Layout, sizes: Codes) -> dict[str, Any]:

@@ -129,9 +129,8 @@ class RobustPortfolio(RobustDecision):
         highest = per_column("max_weight", self.max_weight, assets, 1.0)
         shares = polytope(lowest, highest, self.constraints, assets)
         room = self._room(sample, units) if self._is_limited(settings, lowest) else None
-        return self._decide(
-            sample, settings, units, -1.0, Allocation(shares, 1 + self.risk_aversion, room=room)
-        )
+        allocation = Allocation(shares, 1 + self.risk_aversion, room=room)
+        return self._decide(sample, settings, units, -1.0, allocation)
 
     def _is_limited(self, settings: Settings, lowest: Vector) -> bool:
         exact = settings.p == settings.power == 1 and not (settings.epsilon or settings.sampled)
@@ -175,7 +174,7 @@ class RobustPortfolio(RobustDecision):
         if not ball.rho:
             return at(plain)
         # No worst case moves a quantile further than by spending the whole budget on one side.
-        reach = ball.rho * problem.steepness(coefficients, ball) + math.sqrt(ball.epsilon)
+        reach = ball.rho * problem.steepness(coefficients.numeric, ball) + math.sqrt(ball.epsilon)
         reach = reach / min(self.confidence, 1 - self.confidence) + _THRESHOLD_TOLERANCE
         options = {"xatol": _THRESHOLD_TOLERANCE}
         best = minimize_scalar(

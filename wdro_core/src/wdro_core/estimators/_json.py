@@ -3,12 +3,10 @@
 import json
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import narwhals as nw
 import numpy as np
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
 from wdro_core import estimators
 from wdro_core.errors import InputError
@@ -53,10 +51,8 @@ def model_to_json(model: RobustEstimator | Robust) -> str:
     name = type(model).__name__
     if name not in _ESTIMATORS or getattr(estimators, name) is not type(model):
         raise InputError(f"Only these can be saved: {', '.join(_ESTIMATORS)}. This is a {name}.")
-    try:
-        check_is_fitted(model, "coef_")
-    except NotFittedError:
-        raise InputError(f"This {name} is not fitted, so there is nothing to save.") from None
+    if not hasattr(model, "coef_"):
+        raise InputError(f"This {name} is not fitted, so there is nothing to save.")
     document: dict[str, Any] = {
         **header,
         "estimator": name,
@@ -179,8 +175,7 @@ def _require(condition: object, problem: str) -> None:
 def _field(document: Any, key: str, kind: type[T]) -> T:
     value: Any = document.get(key) if isinstance(document, dict) else None
     _require(type(value) is kind, f'"{key}" is missing or is not of the type {kind.__name__}')
-    found: T = value
-    return found
+    return cast(T, value)
 
 
 def _is_number(value: object) -> bool:

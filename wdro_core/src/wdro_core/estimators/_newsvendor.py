@@ -100,19 +100,17 @@ class RobustNewsvendor(RobustDecision):
         loss = TwoPiece(-over / (under + over), under / (under + over))
         return attrs.evolve(task, problems=[attrs.evolve(task.problems[0], loss=loss)])
 
-    def _auto_radius(self, task: Task, settings: Settings) -> float:
+    def _auto_radius(self, task: Task) -> float:
         """The length of the mean demands' standard errors."""
         spreads = self._layout.spreads
-        length = float(np.linalg.norm(spreads > 0 if settings.standardize else spreads))
+        length = float(np.linalg.norm(spreads > 0 if task.settings.standardize else spreads))
         return (length or 1.0) / math.sqrt(task.sample.size)
 
-    def _fit_at(
-        self, task: Task, settings: Settings, rho: float, previous: list[RobustFit]
-    ) -> list[RobustFit]:
+    def _fit_at(self, task: Task, rho: float, previous: list[RobustFit]) -> list[RobustFit]:
         if task.problems:
-            return super()._fit_at(task, settings, rho, previous)
+            return super()._fit_at(task, rho, previous)
         products = self._products(task.sample, task.units)
-        orders, bound, self.n_iter_ = products.solve(rho, settings.power)
+        orders, bound, self.n_iter_ = products.solve(rho, task.settings.power)
         self._publish(np.eye(len(orders)), -orders)
         self.rho_, self.worst_case_ = rho, self._worst_case(task, rho)
         self.robust_risk_, self.lam_ = self.worst_case_.risk, self.worst_case_.lam

@@ -6,7 +6,6 @@ from typing import Any
 import attrs
 import numpy as np
 
-from wdro_core.convex import Divergence
 from wdro_core.errors import InputError
 from wdro_core.estimators._engine import (
     Attack,
@@ -28,9 +27,9 @@ from wdro_core.numerics import Vector, effective_size
 from wdro_core.tables import read_groups
 
 
-def with_divergence(task: Task, divergence: Divergence | None, X: Any, y: Any, groups: Any) -> Task:
+def with_divergence(task: Task, X: Any, y: Any, groups: Any) -> Task:
     """Give a task the weights that its divergence allows."""
-    if divergence is None:
+    if (divergence := task.settings.divergence) is None:
         if groups is not None:
             raise InputError('groups need a divergence, such as divergence="worst-group".')
         return task
@@ -40,10 +39,10 @@ def with_divergence(task: Task, divergence: Divergence | None, X: Any, y: Any, g
     return attrs.evolve(task, shares=divergence.around(sample.weights, codes))
 
 
-def allows_moves(task: Task, ball: Ball) -> bool:
+def allows_moves(task: Task) -> bool:
     """Whether moving the rows only adds a norm to the risk."""
-    problem = task.problems[0]
-    adds_norm = (ball.p, ball.power, ball.label_cost) == (2, problem.loss.degree, None)
+    problem, settings = task.problems[0], task.settings
+    adds_norm = (settings.p, settings.power, settings.label_cost) == (2, problem.loss.degree, None)
     return adds_norm and not len(problem.movable)
 
 
@@ -52,14 +51,13 @@ def balanced(task: Task) -> Task:
     assert task.shares is not None
     weights = task.shares.row_weights(task.shares.balanced())
     sample = attrs.evolve(task.sample, weights=weights, size=effective_size(weights))
-    return attrs.evolve(
-        task, sample=sample, problems=[under_weights(each, weights) for each in task.problems]
-    )
+    problems = [under_weights(each, weights) for each in task.problems]
+    return attrs.evolve(task, sample=sample, problems=problems)
 
 
 def _parts(task: Task, ball: Ball) -> list[slice]:
     """Return the problems that share a worst case, once sure that moves only add a norm to it."""
-    if ball.rho and not allows_moves(task, ball):
+    if ball.rho and not allows_moves(task):
         raise InputError(
             "Beside a divergence, rho above 0 needs p=2, the default power, no label_cost, and "
             'category_cost="one-hot" or None. '

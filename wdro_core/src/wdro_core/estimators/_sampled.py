@@ -8,9 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from wdro_core.errors import InputError
-from wdro_core.estimators._components import components
+from wdro_core.estimators._components import completed_sampler, made_cost
 from wdro_core.estimators._engine import Attack, Ball, LinearScore, Problem, RobustFit, descend
-from wdro_core.estimators._settings import Settings
 from wdro_core.estimators._task import Task
 from wdro_core.extras import needs_extra
 from wdro_core.numerics import Vector
@@ -32,41 +31,38 @@ class SampledProblem:
     Numbers are standardised, or with `standardize=False` as given. Class labels are ±1.
     """
 
-    def __init__(
-        self, given: Mapping[str, Any], settings: Settings, task: Task, problem: Problem, ball: Ball
-    ) -> None:
+    def __init__(self, given: Mapping[str, Any], task: Task, problem: Problem, ball: Ball) -> None:
         self._problem, self._ball, self._kept = problem, ball, task.units.kept
-        units, layout = task.units, task.units.layout
-        parts = components(given, settings, layout, problem)
-        self._cost = parts.cost
-        self._shown = np.isin(problem.column_of, parts.columns)
+        units, layout, settings = task.units, task.units.layout, task.settings
+        sizes = np.diff(problem.starts)
+        self._cost = made_cost(given, settings, layout, sizes, problem.category_costs)
+        sampler = completed_sampler(given, layout, sizes)
+        self._shown = (sizes > 1)[problem.column_of]
         self._width = len(layout.numeric)
         entries = len(problem.weights) * (self._width + int(self._shown.sum()))
         subject = "With a sampler or cost, every level is one-hot and X has"
         remedy = "Leave both out to solve the exact problem."
         check_limit(subject, entries, "entries", MAX_ENTRIES, remedy)
         origins = layout.centres * settings.standardize
-        numeric = (task.sample.features.numeric - origins) / np.where(
-            units.distances, units.distances, 1
-        )
+        divisors = np.where(units.distances, units.distances, 1)
+        numeric = (task.sample.features.numeric - origins) / divisors
         self._shift = (origins[units.kept] - units.centres) / units.scales
         self._x = torch.tensor(np.hstack([numeric, problem.one_hot[:, self._shown].toarray()]))
         self._target_shift = 0.0 if settings.standardize else units.score_centre / units.score_scale
         self._y = self._labels()
         self._weights = torch.tensor(problem.weights)
         self._slopes, self._level = torch.zeros(self._x.shape[1]).to(self._x), self._x.new_zeros(())
-        fixed = np.r_[
-            units.distances == 0, np.isinf(problem.category_costs)[problem.column_of][self._shown]
-        ]
-        if settings.label_cost and parts.sampler is not None:
-            self._require_label_moves(parts.sampler)
-        seeded = isinstance(parts.sampler, Mapping) and "seed" in parts.sampler
+        fixed = np.isinf(problem.category_costs)[problem.column_of][self._shown]
+        fixed = np.r_[units.distances == 0, fixed]
+        if settings.label_cost and sampler is not None:
+            self._require_label_moves(sampler)
+        seeded = isinstance(sampler, Mapping) and "seed" in sampler
         self._robust = robustify(
             self._loss,
             self._score,
             ball.rho,
-            parts.cost,
-            parts.sampler,
+            self._cost,
+            sampler,
             ball.epsilon or None,
             settings.sigma,
             given.get("seed", None if seeded else 0),
@@ -151,22 +147,13 @@ class SampledProblem:
             labels = by_row((worst.labels - self._y).abs()[..., 0].numpy())
             labels /= 2 if problem.target_unit is None else 1
         sizes = problem.weights @ by_row(np.abs(moves))
-        changes = np.bincount(
-            problem.column_of[self._shown], sizes[self._width :] / 2, len(problem.category_costs)
-        )
-        costs = np.where(chances > 0, worst.costs.numpy(), 0.0)
-        numeric_costs, category_costs, label_costs = self._split(worst, coefficients)
-        return Attack(
-            worst.risk.value + problem.fixed_loss(coefficients),
-            worst.risk.lam,
-            by_row(costs),
-            labels,
-            sizes[self._kept],
-            numeric_costs,
-            changes.astype(float),
-            category_costs,
-            label_costs,
-        )
+        columns, count = problem.column_of[self._shown], len(problem.category_costs)
+        changes = np.bincount(columns, sizes[self._width :] / 2, count).astype(float)
+        costs = by_row(np.where(chances > 0, worst.costs.numpy(), 0.0))
+        on_numbers, on_categories, on_labels = self._split(worst, coefficients)
+        risk = worst.risk.value + problem.fixed_loss(coefficients)
+        moved = sizes[self._kept], on_numbers, changes, on_categories
+        return Attack(risk, worst.risk.lam, costs, labels, *moved, on_labels)
 
     def _split(self, worst: WorstCase, coefficients: LinearScore) -> tuple[Vector, Vector, float]:
         """Price each kind of move alone: the numbers, each categorical column, the labels."""

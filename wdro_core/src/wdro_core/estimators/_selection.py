@@ -20,6 +20,7 @@ from wdro_core.estimators import _settings
 from wdro_core.estimators._base import RobustEstimator
 from wdro_core.estimators._layout import UnseenLevelWarning, as_input_errors
 from wdro_core.estimators._pairing import paired_rows, row_weights
+from wdro_core.estimators._task import Sample
 from wdro_core.numerics import Codes, Vector
 from wdro_core.tables import as_table
 
@@ -125,15 +126,15 @@ def cross_validate_radius(
     if sparse.issparse(X):
         X = X.tocsr()
     _, probe, transformed = prepared(estimator, X, y)
-    task, settings = probe._training_task(transformed, y, sample_weight)
+    task = probe._training_task(transformed, y, sample_weight)
     if radii is None:
-        radii = probe._auto_radius(task, settings) * np.geomspace(1 / 30, 70, 11)
+        radii = probe._auto_radius(task) * np.geomspace(1 / 30, 70, 11)
     given = paired_rows(X, y, task.sample.given)
     given.check_index(groups, "groups")
     tried, weights = _settings.radii(radii), row_weights(given, sample_weight)
     with as_input_errors():
         scorer = _own_loss if scoring is None else get_scorer(scoring)
-        folds = _folds(probe, task.sample.target, task.sample.positions, groups, cv, len(weights))
+        folds = _folds(probe, task.sample, groups, cv)
 
     def part(rows: Codes) -> tuple[Any, Any]:
         return _safe_indexing(X, rows), None if y is None else _safe_indexing(y, rows)
@@ -169,10 +170,9 @@ def _own_loss(model: Any, X: Any, y: Any, sample_weight: Vector | None = None) -
     return -float(model.risk_curve(X, y, [0.0], sample_weight)[0])
 
 
-def _folds(
-    model: RobustEstimator, target: Any, positions: Codes, groups: Any, cv: Any, given: int
-) -> list[tuple[Codes, Codes]]:
-    """Split the rows of positive weight, which are at these positions."""
+def _folds(model: Any, sample: Sample, groups: Any, cv: Any) -> list[tuple[Codes, Codes]]:
+    """Split the rows of positive weight."""
+    target, positions, given = sample.target, sample.positions, sample.given
     if groups is not None:
         groups = as_table({"groups": groups}).groups("groups").codes
         if len(groups) != given:

@@ -47,6 +47,12 @@ class Settings:
     fit_intercept: bool
     divergence: Divergence | None
 
+    @property
+    def guards_groups(self) -> bool:
+        """Whether "auto" must guard against noise, as nothing keeps weight off a small group."""
+        ball = self.divergence
+        return self.rho is None and ball is not None and ball.needs_groups and ball.radius is None
+
     def ball(self, rho: float, dimension: int, loss_unit: float) -> Ball:
         # Noise of this size spends the budget by itself, so the risk stays above the plain one.
         sigma = self.sigma or rho / math.sqrt(max(dimension, 1))

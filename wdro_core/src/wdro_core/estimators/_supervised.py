@@ -105,16 +105,14 @@ class SupervisedEstimator(RobustEstimator):
         wanted = settings.rho is None or settings.divergence is not None
         return few and wanted and not settings.sampled
 
-    def _units(self, settings: Settings, **scaling: float) -> Units:
+    def _units(self, settings: Settings, **scaling: Any) -> Units:
         """Standardise the columns for the solver, leaving out those that add nothing."""
         spreads, centres = self._layout.spreads, self._layout.centres
         distances = spreads if settings.standardize else np.ones_like(spreads)
         if not settings.fit_intercept:
             spreads, centres = np.hypot(spreads, centres), np.zeros_like(centres)
         kept = np.flatnonzero(spreads)
-        return Units(
-            self._layout, kept, centres[kept], spreads[kept], distances, code=None, **scaling
-        )
+        return Units(self._layout, kept, centres[kept], spreads[kept], distances, **scaling)
 
     def _problems(
         self,

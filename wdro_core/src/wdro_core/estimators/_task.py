@@ -57,10 +57,8 @@ class Units:
         return int(np.count_nonzero(self.distances) + entries)
 
     def numeric(self, features: Features) -> Vector:
-        values = features.numeric
-        values = (
-            values if len(self.kept) == values.shape[1] else values[:, self.kept]
-        ) - self.centres
+        kept = slice(None) if len(self.kept) == features.numeric.shape[1] else self.kept
+        values = features.numeric[:, kept] - self.centres
         values /= self.scales
         return self.code.beside(values, self._numbered(features)[0]) if self.code else values
 

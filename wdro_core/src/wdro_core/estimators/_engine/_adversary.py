@@ -116,9 +116,9 @@ def _best_lam(
     return [(chance, low), (1 - chance, high)]
 
 
-def steepest_direction(problem: Problem, ball: Ball, coefficients: LinearScore) -> Vector:
+def steepest_direction(problem: Problem, ball: Ball, numeric: Vector) -> Vector:
     """The sizes, column by column, of the unit move that changes the score most."""
-    sizes = np.abs(problem.metric * coefficients.numeric)
+    sizes = np.abs(problem.metric * numeric)
     if not sizes.any():
         return sizes
     if ball.p != 2:
@@ -128,9 +128,9 @@ def steepest_direction(problem: Problem, ball: Ball, coefficients: LinearScore) 
     return sizes / float(np.linalg.norm(sizes, ball.p))
 
 
-def split_cost(problem: Problem, coefficients: LinearScore, direction: Vector) -> Vector:
+def split_cost(problem: Problem, numeric: Vector, direction: Vector) -> Vector:
     """Each numeric column's share of a move's cost: its share of the change in the score."""
-    effect = direction * np.abs(problem.metric * coefficients.numeric)
+    effect = direction * np.abs(problem.metric * numeric)
     return effect / effect.sum() if effect.any() else effect
 
 
@@ -138,8 +138,8 @@ class _Adversary:
     """Holds every candidate change of label and categories, side by side for each row."""
 
     def __init__(self, problem: Problem, ball: Ball, coefficients: LinearScore) -> None:
-        self.problem, self.ball, self.coefficients = problem, ball, coefficients
-        self.steepness = problem.steepness(coefficients, ball)
+        self.problem, self.ball, self.numeric = problem, ball, coefficients.numeric
+        self.steepness = problem.steepness(coefficients.numeric, ball)
         loss = problem.loss
         if ball.power == 1:
             self.least = max(loss.lipschitz * self.steepness, problem.least_lam(ball))
@@ -200,15 +200,13 @@ class _Adversary:
                 labels += rest / ball.label_cost
             else:
                 distances, numeric_cost = rest, best.slope
-        direction = steepest_direction(problem, ball, self.coefficients)
+        direction = steepest_direction(problem, ball, self.numeric)
         moves = direction * float(weights @ distances)
-        split = split_cost(problem, self.coefficients, direction)
+        split = split_cost(problem, self.numeric, direction)
         prices = np.where(changes > 0, problem.category_costs, 0.0)
         on_labels = float(weights @ labels) * (ball.label_cost or 0.0)
-        numeric = moves, numeric_cost * split
-        return Attack(
-            best.bound, best.lam, costs, labels, *numeric, changes, changes * prices, on_labels
-        )
+        moved = moves, numeric_cost * split, changes, changes * prices
+        return Attack(best.bound, best.lam, costs, labels, *moved, on_labels)
 
     def _discrete_moves(self, choices: Codes) -> tuple[Vector, Vector]:
         weights = self.problem.weights
@@ -251,7 +249,7 @@ def _smoothed(
     problem: Problem, ball: Ball, coefficients: LinearScore, guess: float | None
 ) -> Attack:
     weights, z, epsilon = problem.weights, problem.z(coefficients), ball.epsilon
-    size = problem.steepness(coefficients, ball)
+    size = problem.steepness(coefficients.numeric, ball)
 
     @lru_cache(maxsize=4)
     def loss_at(lam: float) -> SinkhornLoss:
@@ -277,7 +275,7 @@ def _smoothed(
     kappa = ball.precision(lam)
     g = loss_at(lam)
     risk = lam * ball.budget + float(weights @ g.value) + ball.entropy_term(problem.dimension, lam)
-    direction = steepest_direction(problem, ball, coefficients)
+    direction = steepest_direction(problem, ball, coefficients.numeric)
     moves = direction * float(weights @ np.abs(g.z)) * size / kappa
     aimed = 2 * float(weights @ g.v) * (size / kappa) ** 2
     costs = aimed * direction**2 + epsilon / kappa

@@ -30,7 +30,7 @@ class Cone(Protocol):
     def central(self, slack: Vector) -> Vector:
         """The multiplier on the central path at μ = 1."""
 
-    def add_curvature(self, curvature: NewtonMatrix, slack: Vector, multiplier: Vector) -> None: ...
+    def add_curvature(self, hessian: NewtonMatrix, slack: Vector, multiplier: Vector) -> None: ...
 
     def response(self, slack: Vector, multiplier: Vector, change: Vector) -> Vector:
         """How much the multiplier falls when the slack changes, to first order."""
@@ -95,8 +95,8 @@ class Orthant:
     def central(self, slack: Vector) -> Vector:
         return 1 / (len(slack) * slack)
 
-    def add_curvature(self, curvature: NewtonMatrix, slack: Vector, multiplier: Vector) -> None:
-        curvature.add(gram(self._matrix, multiplier / slack))
+    def add_curvature(self, hessian: NewtonMatrix, slack: Vector, multiplier: Vector) -> None:
+        hessian.add(gram(self._matrix, multiplier / slack))
 
     def response(self, slack: Vector, multiplier: Vector, change: Vector) -> Vector:
         return multiplier / slack * change
@@ -144,11 +144,11 @@ class SecondOrder:
         middle = multiplier / dual + self._mirror * slack / primal
         return dual / primal, middle / math.sqrt(2 + 2 * (slack @ multiplier) / (primal * dual))
 
-    def add_curvature(self, curvature: NewtonMatrix, slack: Vector, multiplier: Vector) -> None:
+    def add_curvature(self, hessian: NewtonMatrix, slack: Vector, multiplier: Vector) -> None:
         size, middle = self._scaling(slack, multiplier)
         pulled = middle @ self._matrix
         block = size * (2 * np.outer(pulled, pulled) - self._mirrored_gram)
-        curvature.add(block, self._unknowns, self._unknowns)
+        hessian.add(block, self._unknowns, self._unknowns)
 
     def response(self, slack: Vector, multiplier: Vector, change: Vector) -> Vector:
         size, middle = self._scaling(slack, multiplier)

@@ -13,11 +13,11 @@ from wdro_core.numerics.gram import MAX_DENSE, gram
 _CACHED_ENTRIES = 1_000_000
 
 
-class ModelMatrix:
+class DesignMatrix:
     """The matrix, in whichever form is quickest, and its weighted Gram matrix."""
 
-    def __init__(self, problem: Problem, free_levels: Codes) -> None:
-        rows, numeric = problem.numeric.shape
+    def __init__(self, problem: Problem) -> None:
+        (rows, numeric), free_levels = problem.numeric.shape, problem.free_levels
         # Against a column of zeros, the solver's ridge holds the intercept at 0.
         self.matrix: Matrix = np.empty((rows, numeric + 1), order="F")  # rows scale fastest so
         self.matrix[:, :-1], self.matrix[:, -1] = problem.numeric, problem.has_intercept
@@ -41,33 +41,19 @@ class ModelMatrix:
             self._values = np.ascontiguousarray(problem.numeric.T)
             self._kept = np.r_[: numeric + 1, numeric + 1 + free_levels]
 
-    @property
-    def counts_levels(self) -> bool:
-        """Whether `level_grams` can be used."""
-        return self._factors is not None
-
     def gram(self, weights: Vector) -> Matrix:
-        if not self.counts_levels:
+        if self._factors is None:
             return gram(self.matrix, weights)
-        return self._moments(weights)[np.ix_(self._kept, self._kept)]
-
-    def level_grams(self, weights: Vector) -> tuple[Vector, Vector]:
-        """Return the products of every level's 0/1 column with the others, and with the matrix."""
-        of_levels = self._moments(weights)[len(self._values) + 1 :]
-        return of_levels[:, len(self._values) + 1 :], of_levels[:, self._kept]
-
-    def _moments(self, weights: Vector) -> Matrix:
-        assert self._factors is not None
         moments = SecondMoments(self._size, self._factors, np.arange(len(self._values)))
         moments.add(self._codes, self._values, weights)
-        return moments.matrix()
+        return moments.matrix()[np.ix_(self._kept, self._kept)]
 
 
 def squares_factor(problem: Problem) -> Vector:
     """For numeric columns, return F such that ‖F · (coef, intercept, 1)‖² is the mean of z²."""
     numeric, weights, target = problem.numeric, problem.weights, problem.signs * problem.offsets
     if numeric.size < _CACHED_ENTRIES:
-        table = np.column_stack([ModelMatrix(problem, np.arange(0)).matrix, target])
+        table = np.column_stack([DesignMatrix(problem).matrix, target])
         return np.asarray(np.linalg.qr(np.sqrt(weights)[:, None] * table, mode="r"))
 
     def products(values: Vector) -> Vector:

@@ -18,7 +18,7 @@ from scipy.special import log_softmax
 from wdro_core.convex import DivergenceBall, SmoothedWorst
 from wdro_core.errors import ConvergenceError, InputError
 from wdro_core.estimators._engine._algebra import NewtonMatrix
-from wdro_core.estimators._engine._design import ModelMatrix
+from wdro_core.estimators._engine._design import DesignMatrix
 from wdro_core.estimators._engine._multinomial import solve_multinomial
 from wdro_core.estimators._engine._problem import Ball, LinearScore, Problem
 from wdro_core.estimators._engine._solve import SEPARABLE, check_size, solve
@@ -86,7 +86,7 @@ class Minimax:
         self._shares, self._steps, self._steepness = shares, 0, 0.0
         problem = problems[0]
         check_size(problem)
-        self._design = ModelMatrix(problem, problem.free_levels)
+        self._design = DesignMatrix(problem)
         self._chosen = np.array([each.signs < 0 for each in problems])
         self._norm = Steepness(problem.metric, len(problems))
         self._rooted = bool(ball.rho) and problem.loss.degree == 2

@@ -9,7 +9,6 @@ import math
 from collections.abc import Sequence
 from itertools import combinations
 
-import attrs
 import numpy as np
 from scipy.special import log_softmax
 
@@ -17,7 +16,7 @@ from wdro_core.errors import InputError
 from wdro_core.estimators._engine._adversary import Attack, split_cost, steepest_direction
 from wdro_core.estimators._engine._algebra import NewtonMatrix
 from wdro_core.estimators._engine._cones import Cone, Inequalities, SecondOrder
-from wdro_core.estimators._engine._design import ModelMatrix
+from wdro_core.estimators._engine._design import DesignMatrix
 from wdro_core.estimators._engine._interior import ConeProgram, minimise
 from wdro_core.estimators._engine._problem import Ball, LinearScore, Problem
 from wdro_core.estimators._engine._rows import Partials, RowState, ScenarioRows, Scenarios
@@ -45,9 +44,7 @@ class _SoftmaxRows(ScenarioRows):
         prices = np.where(np.repeat(changes, len(labels)), ball.label_cost or 0.0, 0.0)
         linear = -prices[None, :][: int(ball.rho > 0)]
         scenarios = Scenarios(rows, np.ones(len(rows)), np.zeros(len(rows)), linear)
-        super().__init__(
-            ModelMatrix(problem, np.arange(0)), problem.weights, self._losses, scenarios
-        )
+        super().__init__(DesignMatrix(problem), problem.weights, self._losses, scenarios)
         self._classes = classes
         self._places = rows, ((labels + changes[:, None]) % classes).ravel()
 
@@ -83,7 +80,7 @@ class _SoftmaxRows(ScenarioRows):
         return result
 
     def add_curvature(
-        self, curvature: NewtonMatrix, state: RowState, chances: Vector, width: int
+        self, hessian: NewtonMatrix, state: RowState, chances: Vector, width: int
     ) -> None:
         # Both the loss's curvature and the spread over a row's labels are multinomial covariances.
         # As sums over pairs of classes they suffer no cancellation.
@@ -95,16 +92,16 @@ class _SoftmaxRows(ScenarioRows):
             block = gram(self.design.matrix, weights + stiff[:, pair].prod(axis=1) / total)
             spans = [slice((k - 1) * self._base, k * self._base) for k in pair if k]
             for span in spans:
-                curvature.add(block, span, span)
+                hessian.add(block, span, span)
             if len(spans) == 2:
-                curvature.add_both_ways(-block, *spans)
+                hessian.add_both_ways(-block, *spans)
         if self.alternatives:
             (prices,) = state.scalar_slopes
             centred = prices - self.spread(self.total(stiffness * prices) / total)
             cross = -self._pulled_back(self._by_label(stiffness * centred))
             lam = slice(width - 1, width)
-            curvature.add_both_ways(cross[None, :], lam, slice(len(cross)))
-            curvature.add(np.array([[stiffness @ centred**2]]), lam, lam)
+            hessian.add_both_ways(cross[None, :], lam, slice(len(cross)))
+            hessian.add(np.array([[stiffness @ centred**2]]), lam, lam)
 
 
 def _program(problem: Problem, labels: Codes, classes: int, ball: Ball) -> ConeProgram:
@@ -113,13 +110,14 @@ def _program(problem: Problem, labels: Codes, classes: int, ball: Ball) -> ConeP
     metric, pairs = problem.metric[movable], list(combinations(range(classes), 2))
     count = (classes - 1) * columns
     auxiliaries = len(pairs) * len(movable) if ball.rho and ball.p == np.inf else 0
-    if classes > MAX_JOINT_CLASSES or count + auxiliaries > MAX_DENSE_UNKNOWNS:
+    unknowns = count + auxiliaries
+    if classes > MAX_JOINT_CLASSES or unknowns > MAX_DENSE_UNKNOWNS:
         raise InputError(
-            f"The multinomial model has {classes:,} classes and {count + auxiliaries:,} unknowns; the "
+            f"The multinomial model has {classes:,} classes and {unknowns:,} unknowns; the "
             f"limits are {MAX_JOINT_CLASSES} and {MAX_DENSE_UNKNOWNS:,}. Merge rare classes or "
             'levels, or fit each class against the rest with multi_class="ovr".'
         )
-    rows, lam = _SoftmaxRows(problem, labels, classes, ball), count + auxiliaries
+    rows, lam = _SoftmaxRows(problem, labels, classes, ball), unknowns
     if not ball.rho:
         return ConeProgram(np.zeros(count), [], rows, np.zeros(count), np.zeros(count), floor=0.0)
     start, linear = np.zeros((2, lam + 1))
@@ -180,23 +178,16 @@ def attack_multinomial(
     problems: Sequence[Problem], ball: Ball, models: Sequence[LinearScore]
 ) -> list[Attack]:
     """Return the joint worst case once for each class, with an equal part of its risk and λ."""
-    found = _attack(problems[0], _labels(problems), ball, models)
-    count = len(models)
-    return [attrs.evolve(found, risk=found.risk / count, lam=found.lam / count)] * count
-
-
-def _attack(problem: Problem, labels: Codes, ball: Ball, models: Sequence[LinearScore]) -> Attack:
+    problem, labels, count = problems[0], _labels(problems), len(models)
     weights, losses = problem.weights, -log_softmax(_scores(problem, models), axis=1)
     own, flips = losses[np.arange(len(labels)), labels], np.zeros(len(labels))
     if not ball.rho:
         still = np.zeros(len(problem.metric))
-        return Attack.numeric(problem, float(weights @ own), math.inf, flips, still, still)
-    differences = {
-        (j, k): LinearScore(
-            problem.shortest(models[j].numeric - models[k].numeric, ball.p), np.zeros(0), 0.0
-        )
-        for j, k in combinations(range(len(models)), 2)
-    }
+        risk = float(weights @ own) / count
+        return [Attack.numeric(problem, risk, math.inf, flips, still, still)] * count
+    pairs = list(combinations(range(count), 2))
+    slopes = (problem.shortest(models[j].numeric - models[k].numeric, ball.p) for j, k in pairs)
+    differences = dict(zip(pairs, slopes, strict=True))
     pair = max(differences, key=lambda pair: problem.steepness(differences[pair], ball))
     lam, price, harms = problem.steepness(differences[pair], ball), 0.0, np.zeros(len(labels))
     if ball.label_cost:
@@ -216,4 +207,7 @@ def _attack(problem: Problem, labels: Codes, ball: Ball, models: Sequence[Linear
     direction = steepest_direction(problem, ball, differences[pair])
     costs = price * flips + moved * (rest / float(weights @ moved))
     numeric = rest * direction, rest * split_cost(problem, differences[pair], direction)
-    return Attack(risk, lam, costs, flips, *numeric, np.zeros(0), np.zeros(0), on_labels)
+    none = np.zeros(0)
+    return [
+        Attack(risk / count, lam / count, costs, flips, *numeric, none, none, on_labels)
+    ] * count

@@ -152,11 +152,11 @@ class Problem:
         losses = self.loss.value(self.z(coefficients))
         return float(self.weights @ losses) + self.fixed_loss(coefficients)
 
-    def steepness(self, coefficients: LinearScore, ball: Ball) -> float:
+    def steepness(self, numeric: Vector, ball: Ball) -> float:
         """The most that the score changes over a distance of 1 in the numeric columns."""
         if not len(self.metric):  # NumPy 2.0 has no largest of no entries
             return 0.0
-        return float(np.linalg.norm(self.metric * coefficients.numeric, ball.dual_order))
+        return float(np.linalg.norm(self.metric * numeric, ball.dual_order))
 
     def shortest(self, numeric: Vector, p: float) -> Vector:
         """Shift the coefficients of each code alike, to the least dual norm. No move can tell."""

@@ -10,10 +10,10 @@ from scipy import sparse
 from wdro_core.estimators._engine._categories import Branch, branches
 from wdro_core.estimators._engine._cones import Cone, Inequalities, SecondOrder
 from wdro_core.estimators._engine._curves import curve_for
-from wdro_core.estimators._engine._design import ModelMatrix, squares_factor
+from wdro_core.estimators._engine._design import DesignMatrix, squares_factor
 from wdro_core.estimators._engine._interior import ConeProgram
 from wdro_core.estimators._engine._losses import RowLoss
-from wdro_core.estimators._engine._pricing import CategoryPricing
+from wdro_core.estimators._engine._pricing import CategoryPricing, Changes
 from wdro_core.estimators._engine._problem import Ball, LinearScore, Problem
 from wdro_core.estimators._engine._rows import ScenarioRows, Scenarios
 from wdro_core.numerics import Codes, Vector
@@ -85,10 +85,8 @@ class Formulation:
         else:
             flips = [b for b in branches(problem, ball) if b.flip < 0 and ball.rho]
             parts = [self._whole(b) for b in [Branch(1, 1, 0.0), *flips]]
-        design, curve = ModelMatrix(problem, problem.free_levels), curve_for(problem, ball)
-        return ScenarioRows(
-            design, problem.weights, curve, Scenarios.joined(parts), self._harms_by_sign()
-        )
+        scenarios, curve = Scenarios.joined(parts), curve_for(problem, ball)
+        return ScenarioRows(DesignMatrix(problem), problem.weights, curve, scenarios)
 
     def _assemble(self, rows: ScenarioRows | None) -> ConeProgram:
         problem, width = self._problem, len(self._start)
@@ -258,18 +256,14 @@ class Formulation:
             parts.append(Scenarios(part.rows, part.signs, part.offsets, linear, extra))
         return parts
 
-    def _harms_by_sign(self) -> Codes | None:
-        slopes = sorted(self._harms, reverse=True)
-        return np.array([self._harms[slope] for slope in slopes]) if slopes else None
-
     def _piece_extra(self, slope: float, signs: Vector) -> sparse.csr_array | None:
         """What a piece gains from changed categories, or from values that stop at their floor."""
         problem = self._problem
         if self._relief and (gains := problem.room) is not None:
             unknowns = np.broadcast_to(self._relief[slope], gains.shape)
-        elif (harms := self._harms_by_sign()) is not None:
+        elif self._harms:
             levels = problem.levels[:, problem.movable]
-            rising, falling = harms[:, levels]
+            falling, rising = (self._harms[each][levels] for each in sorted(self._harms))
             unknowns, gains = np.where(signs[:, None] > 0, rising, falling), np.ones(levels.shape)
         else:
             return None
@@ -292,17 +286,17 @@ class Formulation:
             found = pricing.above(bar, budget)
             if len(rows := found.rows):
                 signs = branch.flip * problem.signs[rows]
-                extra = self._changes(rows, found.places, found.columns, signs * branch.direction)
-                offsets = branch.flip * problem.offsets[rows]
-                parts.append(
-                    Scenarios(rows, signs, offsets, self._scalar_terms(found.prices), extra)
+                extra = self._changes(found, signs * branch.direction)
+                offsets, linear = (
+                    branch.flip * problem.offsets[rows],
+                    self._scalar_terms(found.prices),
                 )
+                parts.append(Scenarios(rows, signs, offsets, linear, extra))
         return Scenarios.joined(parts) if parts else None
 
-    def _changes(
-        self, rows: Codes, places: Codes, columns: Codes, pushes: Vector
-    ) -> sparse.csr_array:
+    def _changes(self, found: Changes, pushes: Vector) -> sparse.csr_array:
         """Replace these rows' own effects in these columns by the highest or the lowest."""
+        rows, places, columns = found.rows, found.places, found.columns
         problem, pushes = self._problem, pushes[places]
         own = self._effects[problem.levels[rows[places], columns]]
         which = (pushes < 0).astype(np.intp), np.searchsorted(problem.movable, columns)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from wdro_core.estimators._engine._algebra import Matrix, NewtonMatrix, dense_if_faster
-from wdro_core.estimators._engine._design import ModelMatrix
+from wdro_core.estimators._engine._design import DesignMatrix
 from wdro_core.numerics import Codes, Vector
 from wdro_core.numerics.gram import gram, scaled_rows
 
@@ -75,25 +75,12 @@ class RowState:
 
 
 class ScenarioRows:
-    """Evaluates and differentiates scenarios. The first n are one for each of the n rows.
-
-    `harms`, if given, says what `extra` is for straight pieces: for scenarios of positive sign,
-    then of negative, the unknown that each of the row's levels adds to the value, or −1 for none.
-    """
+    """Evaluates and differentiates scenarios. The first n are one for each of the n rows."""
 
     def __init__(
-        self,
-        design: ModelMatrix,
-        weights: Vector,
-        curve: Curve,
-        scenarios: Scenarios,
-        harms: Codes | None = None,
+        self, design: DesignMatrix, weights: Vector, curve: Curve, scenarios: Scenarios
     ) -> None:
-        self._harms = harms if design.counts_levels else None
-        self.design = design
-        self.weights = weights
-        self.curve = curve
-        self.scenarios = scenarios
+        self.design, self.weights, self.curve, self.scenarios = design, weights, curve, scenarios
         self.scenario_weights = weights[scenarios.rows]
         self._count, self._base = design.matrix.shape
         self._later_rows = scenarios.rows[self._count :]
@@ -177,7 +164,7 @@ class ScenarioRows:
         return result
 
     def add_curvature(
-        self, curvature: NewtonMatrix, state: RowState, chances: Vector, width: int
+        self, hessian: NewtonMatrix, state: RowState, chances: Vector, width: int
     ) -> None:
         """Add the curves' own curvature, and the spread of the gradients within each row."""
         partials, extra = state.partials, self.scenarios.extra
@@ -192,7 +179,7 @@ class ScenarioRows:
         slope = centred(state.score_slope)
         own = np.zeros_like(mass) if partials.zz is None else mass * partials.zz
         base, everything = slice(self._base), slice(width)
-        curvature.add(self.design.gram(self.total(own + stiffness * slope**2)), base, base)
+        hessian.add(self.design.gram(self.total(own + stiffness * slope**2)), base, base)
 
         scalar_slopes = np.array([centred(row) for row in state.scalar_slopes])
         scalar_slopes = scalar_slopes.reshape(-1, len(mass))
@@ -206,40 +193,13 @@ class ScenarioRows:
         if extra is not None:
             cross += (own_cross + stiff_scalars * state.score_slope) @ extra
             mixed = own + stiffness * slope * state.score_slope
-            if self._harms is not None:
-                self._add_harms(curvature, self._harms, mixed, stiffness, centred)
-            else:
-                curvature.add_both_ways(self._across(self._summed(mixed, extra)), everything, base)
-                self._add_extra(curvature, state, extra, own, share, stiffness)
+            hessian.add_both_ways(self._across(self._summed(mixed, extra)), everything, base)
+            self._add_extra(hessian, state, extra, own, share, stiffness)
 
         scalars = slice(width - len(scalar_slopes), width)
-        curvature.add_both_ways(cross, scalars, everything)
+        hessian.add_both_ways(cross, scalars, everything)
         block = stiff_scalars @ scalar_slopes.T
-        curvature.add(
-            block if partials.ss is None else block + partials.ss @ mass, scalars, scalars
-        )
-
-    def _add_harms(
-        self,
-        curvature: NewtonMatrix,
-        harms: Codes,
-        mixed: Vector,
-        stiffness: Vector,
-        centred: Callable[[Vector], Vector],
-    ) -> None:
-        """Add the blocks of `extra` from counts of levels, which costs a tenth of its products."""
-        signs, levels = self.scenarios.signs, harms[0] >= 0
-        sides = [signs > 0, signs < 0]
-        spreads = [centred(side.astype(float)) for side in sides]
-        unknowns, base = harms[:, levels], np.arange(self._base)
-        for own, side in zip(unknowns, sides, strict=True):
-            weights = self.total(np.divide(mixed, signs, np.zeros_like(mixed), where=side))
-            curvature.add_both_ways(self.design.level_grams(weights)[1][levels], own, base)
-        for first, second in ((0, 0), (1, 1), (0, 1)):
-            weights = self.total(stiffness * spreads[first] * spreads[second])
-            block = self.design.level_grams(weights)[0][np.ix_(levels, levels)]
-            add = curvature.add if first == second else curvature.add_both_ways
-            add(block, unknowns[first], unknowns[second])
+        hessian.add(block if partials.ss is None else block + partials.ss @ mass, scalars, scalars)
 
     def _summed(self, factors: Vector, matrix: sparse.csr_array) -> sparse.csr_array:
         """Sum the matrix's rows, times the factors, over each row's scenarios."""
@@ -257,7 +217,7 @@ class ScenarioRows:
 
     def _add_extra(
         self,
-        curvature: NewtonMatrix,
+        hessian: NewtonMatrix,
         state: RowState,
         extra: sparse.csr_array,
         own: Vector,
@@ -270,9 +230,9 @@ class ScenarioRows:
         rest = self.spread(self.total(share * ~filled))
         own = own + ~several * stiffness * rest * state.score_slope**2
         if len(used := np.flatnonzero(filled & (own > 0))):
-            curvature.add(gram(extra[used], own[used]))
+            hessian.add(gram(extra[used], own[used]))
         if len(used := np.flatnonzero(several)):
             # Centring first avoids the cancellation of two terms of size 1 / μ.
             mean = self._summed(share * state.score_slope, extra)[self.scenarios.rows[used]]
             centred = scaled_rows(state.score_slope[used], extra[used]) - mean
-            curvature.add(gram(centred, stiffness[used]))
+            hessian.add(gram(centred, stiffness[used]))
