@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 DATA = Path(__file__).parent / "data"
@@ -38,3 +39,12 @@ def robust_data(name):
 
 def _standardised(values):
     return (values - values.mean()) / values.std(ddof=0)
+
+
+def between_clusters(figures, cluster, step=1e-4):
+    """Return the variance of `figures(factors on the weights)`, by nudging each cluster in turn."""
+    moves = [
+        (figures(1 + step * inside) - figures(1 - step * inside)) / (2 * step)
+        for inside in (cluster == each for each in cluster.unique())
+    ]
+    return len(moves) * np.var(moves, axis=0, ddof=1)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from coverage_study import CHAINS, repeat
-from reference import schools
+from reference import between_clusters, schools
 
 from wdro_core import InfeasibleError, InputError, survey, weigh
 from wdro_core.weighting import targets_from
@@ -46,20 +46,14 @@ def test_the_added_variance_is_that_of_the_reference_sample(name):
         targets = targets_from(REFERENCE, requests, REFERENCE.pw * factors, by, weight_is="counts")
         return weigh(OPT_IN, targets, **options)
 
-    def figures(result):
-        return np.array(
-            [np.average(OPT_IN.api00, weights=result.weights), result.weights @ OPT_IN.ell]
-        )
+    def figures(factors):
+        weights = known(factors).weights
+        return np.array([np.average(OPT_IN.api00, weights=weights), weights @ OPT_IN.ell])
 
     def variances(source):
         return np.square([source.mean("api00").se, source.total("ell").se])
 
-    step = 1e-4
-    moves = [
-        (figures(known(1 + step * inside)) - figures(known(1 - step * inside))) / (2 * step)
-        for inside in (REFERENCE.dnum == district for district in REFERENCE.dnum.unique())
-    ]
-    expected = 15 * np.var(moves, axis=0, ddof=1)
+    expected = between_clusters(figures, REFERENCE.dnum)
     reference = survey(REFERENCE, "pw", "dnum")
     result, exact = weigh(OPT_IN, targets_from(reference, requests, by=by), **options), known(1)
     assert variances(result) - variances(exact) == pytest.approx(expected, rel=1e-4)

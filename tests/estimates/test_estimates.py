@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from coverage_study import SCENARIOS, study
-from reference import schools
+from reference import between_clusters, schools
 from scipy import stats
 
 from wdro_core import InfeasibleError, InputError, weigh
@@ -66,7 +66,6 @@ SMOOTH = {
 def test_linearisation_is_the_derivative_of_the_weighting(table, name):
     """Nudge each district's base weights, weigh again, and see how far the estimates move."""
     targets, options = SMOOTH[name]
-    step = 1e-4
 
     def figures(factors):
         base = table["pw"] * factors
@@ -76,11 +75,7 @@ def test_linearisation_is_the_derivative_of_the_weighting(table, name):
         weights = weigh(table.assign(pw=base), targets, "pw", **options, **steady).weights
         return np.array([np.average(table["api00"], weights=weights), weights @ table["meals"]])
 
-    moves = [
-        (figures(1 + step * inside) - figures(1 - step * inside)) / (2 * step)
-        for inside in (table["dnum"] == district for district in table["dnum"].unique())
-    ]
-    expected = np.sqrt(15 * np.var(moves, axis=0, ddof=1))
+    expected = np.sqrt(between_clusters(figures, table["dnum"]))
     result = weigh(table, targets, "pw", **options)
     design = {"cluster": "dnum", "variance": "classic"}
     found = [result.mean("api00", **design).se, result.total("meals", **design).se]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from reference import schools
+from reference import between_clusters, schools
 
 from wdro_core import InfeasibleError, InputError, nonresponse, survey, weigh
 
@@ -41,12 +41,7 @@ def test_standard_errors_are_the_derivative_of_the_whole_chain(table, name):
         weights = CHAINS[name](survey(table, table.pw * factors)).weights
         return weights @ table[["api00", "ell"]].to_numpy()
 
-    step = 1e-4
-    moves = [
-        (totals(1 + step * inside) - totals(1 - step * inside)) / (2 * step)
-        for inside in (table.dnum == district for district in table.dnum.unique())
-    ]
-    expected = np.sqrt(15 * np.var(moves, axis=0, ddof=1))
+    expected = np.sqrt(between_clusters(totals, table.dnum))
     result = CHAINS[name](survey(table, "pw", "dnum"))
     found = [result.total(column, variance="classic").se for column in ("api00", "ell")]
     assert found == pytest.approx(expected, rel=1e-4)

@@ -236,6 +236,11 @@ class Domains:
         values = column.numbers(self.inside)
         return self.without(np.isnan(values), repr(column.name), may_empty=may_empty), values
 
+    def with_levels(self, columns: Sequence[Column]) -> Self:
+        """Return the domains of the rows that have a level in each of these columns."""
+        missing = np.any([column.categories().codes < 0 for column in columns], axis=0)
+        return self.without(missing, " and ".join(repr(column.name) for column in columns))
+
     def naming(self, domain: int) -> str:
         """Return the words that put a message in its domain, if there are several."""
         return "" if self.labels is None else f" in the group {level_text(self.labels[domain])}"

@@ -147,9 +147,7 @@ def _summed(errors: Sequence[ErrorComponent]) -> list[ErrorComponent]:
     """Add up the errors that share their squares, so that the work is not one for each pair."""
     alike: dict[object, list[ErrorComponent]] = {}
     for error in errors:  # on Dask, an error's units stay on the workers
-        alike.setdefault(error.squares if isinstance(error, ErrorComponent) else error, []).append(
-            error
-        )
+        alike.setdefault(getattr(error, "squares", error), []).append(error)
     found = []
     for own in alike.values():
         first = own[0]

@@ -152,12 +152,10 @@ class Linearisation:
         """The variance from nonresponse that the fpc took off: its squares and its loadings."""
         found = []
         for at, (step, own) in enumerate(zip(self.steps[::-1], self.derivatives, strict=True)):
-            if own.response and self.design.sampling_fractions.any():
+            if own.response and (fractions := self.design.sampling_fractions).any():
                 parts = [each.loadings for each in self.derivatives]
                 parts[at:] = [own.response.loadings, *(0 * part for part in parts[at + 1 :])]
-                squares = SumOfSquares.uncentred(
-                    self.design.sampling_fractions * (1 - own.response.rates)
-                )
+                squares = SumOfSquares.uncentred(fractions * (1 - own.response.rates))
                 source = ErrorSource(step, freedom=0)  # the design's stand for it
                 found.append((source, squares, sparse.hstack(parts, format="csr")))
         return found

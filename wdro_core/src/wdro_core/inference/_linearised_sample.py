@@ -98,9 +98,8 @@ class LinearisedSample(ABC):
         changed = copy.copy(self)
         changed._designs, changed._linearisations = self._designs, self._linearisations
         if size is None:
-            changed._assumed = ShiftAssumptions(
-                read_benchmarks(self, benchmarks, self._latest_design)
-            )
+            known = read_benchmarks(self, benchmarks, self._latest_design)
+            changed._assumed = ShiftAssumptions(known)
         else:
             changed._assumed = ShiftAssumptions(size=as_number("size", size))
         return changed

@@ -43,11 +43,9 @@ class ModelMatrix:
         numbers: dict[Column, Vector] = {}
         for column in columns:
             if column.name not in coded and column.table.is_numeric(column.name):
-                numbers[column] = column.numbers(domains.inside)
-            missing = (
-                np.isnan(numbers[column]) if column in numbers else column.categories().codes < 0
-            )
-            domains = domains.without(missing, repr(column.name))
+                domains, numbers[column] = domains.with_numbers(column)
+            else:
+                domains = domains.with_levels([column])
         levels = {c: _levels(c, domains, reference) for c in columns if c not in numbers}
         count = 1 + len(numbers) + sum(map(len, levels.values()))
         check_terms("The predictors make", count, domains.table.rows)

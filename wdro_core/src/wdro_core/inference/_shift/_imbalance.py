@@ -45,10 +45,7 @@ class TargetImbalance:
 
     def __init__(self, method: Linearisation, step: Step, derivative: Derivative) -> None:
         self._method, self._step, self._columns = method, step, derivative.regressors
-        self._is_response, self._own_chance = (
-            derivative.response is not None,
-            derivative.miss_variances,
-        )
+        self._derivative = derivative
         rows, width = self._columns.shape
         if hasattr(step, "margins"):
             self._margins: Margins = step.margins()
@@ -65,13 +62,14 @@ class TargetImbalance:
 
     def evidence(self, incoming: Vector) -> Iterator[Evidence]:
         design_weights, outgoing = self._method.design_weights, self._step.weights
-        if self._is_response:  # the respondents are compared with all who were asked
+        is_response, known = self._derivative.response is not None, self._derivative.miss_variances
+        if is_response:  # the respondents are compared with all who were asked
             start, end = self._shares(incoming * (outgoing != 0)), self._shares(incoming)
         else:
             start, end = self._shares(design_weights * (incoming != 0)), self._shares(outgoing)
         sums = column_sums(self._columns, start, end)
-        varying = start - end * self._is_response
-        chance = self._own_chance() if self._own_chance else self._chance(varying, start, sums[0])
+        varying = start - end * is_response
+        chance = known() if known else self._chance(varying, start, sums[0])
         both = (self._columns, self._members)
         moments = (
             [weighted_gram(d.instruments, end, each) for each in both]

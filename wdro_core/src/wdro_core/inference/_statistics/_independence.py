@@ -13,7 +13,7 @@ from wdro_core.inference._columns import Column, Domains, Variable, crossed
 from wdro_core.inference._errors import covariance_of
 from wdro_core.inference._estimator import EstimateOptions, Estimator
 from wdro_core.inference._statistic import quotient
-from wdro_core.inference._statistics._proportion import Proportion, complete_cases
+from wdro_core.inference._statistics._proportion import Proportion
 from wdro_core.numerics import Vector
 
 MAX_CELLS = 2_500  # the test works with cells × cells matrices
@@ -56,7 +56,7 @@ def independence(
         An `IndependenceTest`; with `by`, a dictionary that maps each group to one.
     """
     columns = [Column.read(self.table, first, "first"), Column.read(self.table, second, "second")]
-    domains = complete_cases(self.domains(options), columns)
+    domains = self.domains(options).with_levels(columns)
     if domains.labels is None:
         return _test(self, columns, domains, "", options)
     tests: dict[Hashable, IndependenceTest] = {}

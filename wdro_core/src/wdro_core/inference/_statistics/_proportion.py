@@ -75,11 +75,6 @@ def share_interval(values: Vector, margins: Vector, limit: Vector) -> tuple[Vect
     return lower, upper
 
 
-def complete_cases(domains: Domains, columns: list[Column]) -> Domains:
-    missing = np.any([column.categories().codes < 0 for column in columns], axis=0)
-    return domains.without(missing, " and ".join(repr(column.name) for column in columns))
-
-
 def proportion(
     self: Estimator,
     column: Variable,
@@ -96,7 +91,7 @@ def proportion(
     """
     given = with_design(options, cluster, strata, fpc)
     columns = Column.several(self.table, column, "column")
-    domains = complete_cases(self.domains(given), columns)
+    domains = self.domains(given).with_levels(columns)
     title = f"proportion of {level_text(tuple(each.name for each in columns))}"
     if level is None:
         return self.estimates(Proportion(title, domains, *crossed(columns, domains.inside)), given)

@@ -13,40 +13,32 @@ from wdro_core.tables import Columns
 
 
 class Ratio(Statistic):
-    def __init__(
-        self, title: str, domains: Domains, numerators: Vector, denominators: Vector | None = None
-    ) -> None:
+    """Σ w y / Σ w x, where x is 1 unless it is given."""
+
+    def __init__(self, title: str, domains: Domains, y: Vector, x: Vector | None = None) -> None:
         self.title, self.domains, self.labels = title, domains, domains.labels
-        self._numerators = domains.spread(numerators)
-        self._denominators = (
-            domains.members if denominators is None else domains.spread(denominators)
-        )
-        self._divisors = domains.weights @ self._denominators
+        self._y = domains.spread(y)
+        self._x = domains.members if x is None else domains.spread(x)
+        self._divisors = domains.weights @ self._x
         if (zero := (self._divisors == 0) & (domains.rows > 0)).any():
             raise InputError(f"The {title}{domains.naming(int(zero.argmax()))} divides by 0.")
-        self.values = quotient(domains.weights @ self._numerators, self._divisors)
+        self.values = quotient(domains.weights @ self._y, self._divisors)
 
     @property
     def limits(self) -> tuple[float, float]:
         """A mean of zeros and ones is a proportion."""
-        numerators, denominators = self._numerators.data, self._denominators.data
-        return (
-            (0.0, 1.0)
-            if ((numerators == 0) | (numerators == denominators)).all()
-            else super().limits
-        )
+        y, x = self._y.data, self._x.data
+        return (0.0, 1.0) if ((y == 0) | (y == x)).all() else super().limits
 
     def influence(self) -> Influence:
         codes = self.domains.codes
         # Centred here, so that a large offset costs no digits.
-        residuals = (
-            self._numerators.data - np.nan_to_num(self.values).take(codes) * self._denominators.data
-        )
+        residuals = self._y.data - np.nan_to_num(self.values).take(codes) * self._x.data
         residuals *= quotient(1, self._divisors, 0).take(codes)
         return Influence(self.domains.spread(residuals))
 
     def replicated(self, weights: Vector) -> Vector:
-        return quotient(self._numerators.T @ weights, self._denominators.T @ weights)
+        return quotient(self._y.T @ weights, self._x.T @ weights)
 
 
 def mean(
@@ -71,9 +63,7 @@ def ratio(
     domains = self.domains(options)
     first = Column.read(self.table, numerator, "numerator")
     second = Column.read(self.table, denominator, "denominator")
-    numerators, denominators = first.numbers(domains.inside), second.numbers(domains.inside)
-    domains = domains.without(
-        np.isnan(numerators + denominators), f"both {first.name!r} and {second.name!r}"
-    )
+    y, x = first.numbers(domains.inside), second.numbers(domains.inside)
+    domains = domains.without(np.isnan(y + x), f"both {first.name!r} and {second.name!r}")
     title = f"ratio of {first.name} to {second.name}"
-    return self.estimates(Ratio(title, domains, numerators, denominators), options)
+    return self.estimates(Ratio(title, domains, y, x), options)

@@ -32,9 +32,7 @@ def shared_sums(plan: SlicePlan, table: Table) -> dict[str, Any]:
         "leverage": units if clustered else leverage_centres(piece.squares, *units),
         "columns": column_sums(columns, start, end),
         "chance": piece.variation(start, sparse.hstack([columns, piece.ones], format="csr")),
-        "instrument moments": tuple(
-            weighted_gram(piece.instruments, end, each) for each in (columns, piece.ones)
-        ),
+        "moments": tuple(weighted_gram(piece.instruments, end, x) for x in (columns, piece.ones)),
     }
 
 

@@ -59,4 +59,4 @@ class SummedShiftModel(ShiftModel):
         own, cross = covariance.diagonal(), covariance[[-1]].toarray()[0]
         chance = centred_variances(own[:-1], cross[:-1], own[-1], means)
         comparison = TargetImbalance(method, method.steps[0], method.derivatives[0])
-        return tuple(comparison.judged(sums["columns"], chance, [sums["instrument moments"]]))
+        return tuple(comparison.judged(sums["columns"], chance, [sums["moments"]]))

@@ -153,14 +153,11 @@ class CalibrationStep:
 def row_matrices(parts: Sequence[CalibratedRows], length: int) -> list[sparse.csr_array]:
     """Return the loadings, instruments and regressors of a `Derivative`, for so many rows."""
     rows = [part.calibration.rows for part in parts]
-    by_kind = zip(
-        *((*_loadings_and_instruments(part), part.columns) for part in parts), strict=True
-    )
-    return [placed(blocks, rows, length) for blocks in by_kind]
+    return [placed(blocks, rows, length) for blocks in zip(*map(_matrices, parts), strict=True)]
 
 
-def _loadings_and_instruments(part: CalibratedRows) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Both scale the rows of X and add a last column, for the size, so they share their indices."""
+def _matrices(part: CalibratedRows) -> tuple[sparse.csr_array, ...]:
+    """Loadings and instruments scale the rows of X, with a last column for the size."""
     calibration, columns, size = part.calibration, part.columns, part.calibration.population_size
     columns.sum_duplicates()  # sorted once, for the regressors too
     (rows, width), ends = columns.shape, columns.indptr[1:]
@@ -179,4 +176,4 @@ def _loadings_and_instruments(part: CalibratedRows) -> tuple[sparse.csr_array, s
         aims = sparse.csr_array(shares) @ calibration.share_effects()
         aims.resize(wide.shape)
         loadings -= size * aims
-    return loadings, instruments
+    return loadings, instruments, columns
