@@ -41,12 +41,26 @@ class DesignMatrix:
             self._values = np.ascontiguousarray(problem.numeric.T)
             self._kept = np.r_[: numeric + 1, numeric + 1 + free_levels]
 
+    @property
+    def counts_levels(self) -> bool:
+        """Whether `level_grams` can be used."""
+        return self._factors is not None
+
     def gram(self, weights: Vector) -> Matrix:
-        if self._factors is None:
+        if not self.counts_levels:
             return gram(self.matrix, weights)
+        return self._moments(weights)[np.ix_(self._kept, self._kept)]
+
+    def level_grams(self, weights: Vector) -> tuple[Vector, Vector]:
+        """Return the products of every level's 0/1 column with the others, and with the matrix."""
+        of_levels = self._moments(weights)[len(self._values) + 1 :]
+        return of_levels[:, len(self._values) + 1 :], of_levels[:, self._kept]
+
+    def _moments(self, weights: Vector) -> Matrix:
+        assert self._factors is not None
         moments = SecondMoments(self._size, self._factors, np.arange(len(self._values)))
         moments.add(self._codes, self._values, weights)
-        return moments.matrix()[np.ix_(self._kept, self._kept)]
+        return moments.matrix()
 
 
 def squares_factor(problem: Problem) -> Vector:

@@ -85,8 +85,10 @@ class Formulation:
         else:
             flips = [b for b in branches(problem, ball) if b.flip < 0 and ball.rho]
             parts = [self._whole(b) for b in [Branch(1, 1, 0.0), *flips]]
-        scenarios, curve = Scenarios.joined(parts), curve_for(problem, ball)
-        return ScenarioRows(DesignMatrix(problem), problem.weights, curve, scenarios)
+        design, curve = DesignMatrix(problem), curve_for(problem, ball)
+        return ScenarioRows(
+            design, problem.weights, curve, Scenarios.joined(parts), self._by_sign()
+        )
 
     def _assemble(self, rows: ScenarioRows | None) -> ConeProgram:
         problem, width = self._problem, len(self._start)
@@ -256,14 +258,19 @@ class Formulation:
             parts.append(Scenarios(part.rows, part.signs, part.offsets, linear, extra))
         return parts
 
+    def _by_sign(self) -> Codes | None:
+        """The unknowns for each level's harm to a rising score, then to a falling one."""
+        slopes = sorted(self._harms, reverse=True)
+        return np.array([self._harms[slope] for slope in slopes]) if slopes else None
+
     def _piece_extra(self, slope: float, signs: Vector) -> sparse.csr_array | None:
         """What a piece gains from changed categories, or from values that stop at their floor."""
         problem = self._problem
         if self._relief and (gains := problem.room) is not None:
             unknowns = np.broadcast_to(self._relief[slope], gains.shape)
-        elif self._harms:
+        elif (harms := self._by_sign()) is not None:
             levels = problem.levels[:, problem.movable]
-            falling, rising = (self._harms[each][levels] for each in sorted(self._harms))
+            rising, falling = harms[:, levels]
             unknowns, gains = np.where(signs[:, None] > 0, rising, falling), np.ones(levels.shape)
         else:
             return None

@@ -75,12 +75,25 @@ class RowState:
 
 
 class ScenarioRows:
-    """Evaluates and differentiates scenarios. The first n are one for each of the n rows."""
+    """Evaluates and differentiates scenarios. The first n are one for each of the n rows.
+
+    `harms`, if given, says what `extra` is for straight pieces: for scenarios of positive sign,
+    then of negative, the unknown that each of the row's levels adds to the value, or −1 for none.
+    """
 
     def __init__(
-        self, design: DesignMatrix, weights: Vector, curve: Curve, scenarios: Scenarios
+        self,
+        design: DesignMatrix,
+        weights: Vector,
+        curve: Curve,
+        scenarios: Scenarios,
+        harms: Codes | None = None,
     ) -> None:
-        self.design, self.weights, self.curve, self.scenarios = design, weights, curve, scenarios
+        self._harms = harms if design.counts_levels else None
+        self.design = design
+        self.weights = weights
+        self.curve = curve
+        self.scenarios = scenarios
         self.scenario_weights = weights[scenarios.rows]
         self._count, self._base = design.matrix.shape
         self._later_rows = scenarios.rows[self._count :]
@@ -193,13 +206,38 @@ class ScenarioRows:
         if extra is not None:
             cross += (own_cross + stiff_scalars * state.score_slope) @ extra
             mixed = own + stiffness * slope * state.score_slope
-            hessian.add_both_ways(self._across(self._summed(mixed, extra)), everything, base)
-            self._add_extra(hessian, state, extra, own, share, stiffness)
+            if self._harms is not None:
+                self._add_harms(hessian, self._harms, mixed, stiffness, centred)
+            else:
+                hessian.add_both_ways(self._across(self._summed(mixed, extra)), everything, base)
+                self._add_extra(hessian, state, extra, own, share, stiffness)
 
         scalars = slice(width - len(scalar_slopes), width)
         hessian.add_both_ways(cross, scalars, everything)
         block = stiff_scalars @ scalar_slopes.T
         hessian.add(block if partials.ss is None else block + partials.ss @ mass, scalars, scalars)
+
+    def _add_harms(
+        self,
+        hessian: NewtonMatrix,
+        harms: Codes,
+        mixed: Vector,
+        stiffness: Vector,
+        centred: Callable[[Vector], Vector],
+    ) -> None:
+        """Add the blocks of `extra` from counts of levels, which costs a tenth of its products."""
+        signs, levels = self.scenarios.signs, harms[0] >= 0
+        sides = [signs > 0, signs < 0]
+        spreads = [centred(side.astype(float)) for side in sides]
+        unknowns, base = harms[:, levels], np.arange(self._base)
+        for own, side in zip(unknowns, sides, strict=True):
+            weights = self.total(np.divide(mixed, signs, np.zeros_like(mixed), where=side))
+            hessian.add_both_ways(self.design.level_grams(weights)[1][levels], own, base)
+        for first, second in ((0, 0), (1, 1), (0, 1)):
+            weights = self.total(stiffness * spreads[first] * spreads[second])
+            block = self.design.level_grams(weights)[0][np.ix_(levels, levels)]
+            add = hessian.add if first == second else hessian.add_both_ways
+            add(block, unknowns[first], unknowns[second])
 
     def _summed(self, factors: Vector, matrix: sparse.csr_array) -> sparse.csr_array:
         """Sum the matrix's rows, times the factors, over each row's scenarios."""
