@@ -104,9 +104,8 @@ class RobustClassifier(ClassifierMixin, SupervisedEstimator):  # type: ignore[mi
             (1.0 - 2.0 * (codes == positive), np.zeros(len(codes)))
             for positive in ([1] if count == 2 else range(count))
         ]
-        return self._problems(
-            sample, settings, self._units(settings), outcomes, joint=self._is_joint
-        )
+        units = self._units(settings)
+        return self._problems(sample, settings, units, outcomes, joint=self._is_joint)
 
     def _reference_slopes(self, problem: Problem) -> Vector:
         return (problem.signs - problem.weights @ problem.signs) / 2

@@ -99,9 +99,8 @@ def covering_radius(
     layout, features = learn_layout(source, getattr(model, "categorical", None), shares)
     model._layout = layout
     other = model._source(X_other, reset=False)
-    other_weights = row_weights(
-        paired_rows(X_other, y_other, other.rows), other_weight, "other_weight"
-    )
+    other_rows = paired_rows(X_other, y_other, other.rows)
+    other_weights = row_weights(other_rows, other_weight, "other_weight")
     other_numeric, other_codes = _read_other(layout, other)
     numeric = _in_cost_units(layout, settings, features.numeric, other_numeric, other_weights)
     codes = [np.append(*pair) for pair in zip(features.codes.T, other_codes, strict=True)]

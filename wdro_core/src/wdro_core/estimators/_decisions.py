@@ -24,7 +24,6 @@ from wdro_core.estimators._engine import (
 from wdro_core.estimators._mandate import PerColumn, per_column, polytope
 from wdro_core.estimators._regressors import slopes_about_quantile, weighted_quantile
 from wdro_core.estimators._settings import Settings
-from wdro_core.estimators._supervised import Norm
 from wdro_core.estimators._task import Sample, Task, Units
 from wdro_core.numerics import Vector, as_fraction, as_positive
 
@@ -112,7 +111,7 @@ class RobustPortfolio(RobustDecision):
     max_weight: PerColumn = 1.0
     constraints: Sequence[Mapping[str, Any]] | None = None
     limited_liability: bool | Literal["auto"] = "auto"
-    p: Norm = 1
+    p: float | Literal["inf"] = 1
 
     @property
     def weights_(self) -> Vector:

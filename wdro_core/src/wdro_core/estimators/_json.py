@@ -245,10 +245,8 @@ def _restore_fit(model: RobustEstimator, document: dict[str, Any]) -> None:
     rows = width if isinstance(model, RobustNewsvendor) else rows
     coef = _field(document, "coef", list)
     _require(len(coef) == rows, f'"coef" should have {rows} rows')
-    model._publish(
-        np.array([_numbers(row, "coef", width) for row in coef]),
-        np.array(_numbers(document.get("intercept"), "intercept", rows)),
-    )
+    table = np.array([_numbers(row, "coef", width) for row in coef])
+    model._publish(table, np.array(_numbers(document.get("intercept"), "intercept", rows)))
     model.rho_ = _number(document, "rho", 0.0)
     model.robust_risk_ = _number(document, "robust_risk")
     model.empirical_risk_ = _number(document, "empirical_risk")

@@ -84,7 +84,7 @@ def attack_reweighted(task: Task, ball: Ball, models: list[LinearScore]) -> list
 
 
 def solve_reweighted(
-    task: Task, ball: Ball, seed: int | None = None
+    task: Task, ball: Ball, seed: int | None
 ) -> tuple[list[RobustFit], list[Vector]]:
     """Also return each worst case's reserved parts. Only a `seed` for the folds reserves any."""
     assert task.shares is not None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import attrs
 import narwhals as nw
@@ -17,9 +17,6 @@ from wdro_core.estimators._settings import ONE_HOT, Settings, category_costs
 from wdro_core.estimators._task import Sample, Task, Units
 from wdro_core.numerics import Vector
 from wdro_core.registry import Spec
-
-Norm: TypeAlias = float | Literal["inf"]
-CategoryCost: TypeAlias = float | Mapping[str, float | None] | Literal["auto", "one-hot"] | None
 
 # Beyond these a dense code is slower than whole changes of level, which stay sparse.
 _MAX_CODED_LEVELS = 1_000
@@ -56,9 +53,9 @@ class SupervisedEstimator(RobustEstimator):
 
     divergence: Spec = None
     divergence_radius: float | None = None
-    p: Norm = 2
+    p: float | Literal["inf"] = 2
     label_cost: float | None = None
-    category_cost: CategoryCost = "auto"
+    category_cost: float | Mapping[str, float | None] | Literal["auto", "one-hot"] | None = "auto"
     categorical: Sequence[str | int] | None = None
     fit_intercept: bool = True
     category_cost_: Any = field(init=False)

@@ -12,7 +12,6 @@ from wdro_core.estimators._engine._cones import Cone, Inequalities, SecondOrder
 from wdro_core.estimators._engine._curves import curve_for
 from wdro_core.estimators._engine._design import DesignMatrix, squares_factor
 from wdro_core.estimators._engine._interior import ConeProgram
-from wdro_core.estimators._engine._losses import RowLoss
 from wdro_core.estimators._engine._pricing import CategoryPricing, Changes
 from wdro_core.estimators._engine._problem import Ball, LinearScore, Problem
 from wdro_core.estimators._engine._rows import ScenarioRows, Scenarios
@@ -80,11 +79,12 @@ class Formulation:
             return None
         if ball.rho:
             self._price_moves()
-        if problem.loss.piecewise and not (ball.rho and ball.epsilon):
-            parts = self._pieces(problem.loss)
+        loss, kept = problem.loss, Branch(1, 1, 0.0)
+        labels = [kept, *(b for b in branches(problem, ball) if b.flip < 0 and ball.rho)]
+        if loss.piecewise and not (ball.rho and ball.epsilon):
+            parts = [self._piece(kept, loss.low), *(self._piece(b, loss.high) for b in labels)]
         else:
-            flips = [b for b in branches(problem, ball) if b.flip < 0 and ball.rho]
-            parts = [self._whole(b) for b in [Branch(1, 1, 0.0), *flips]]
+            parts = [self._whole(branch) for branch in labels]
         design, curve = DesignMatrix(problem), curve_for(problem, ball)
         return ScenarioRows(
             design, problem.weights, curve, Scenarios.joined(parts), self._by_sign()
@@ -170,15 +170,14 @@ class Formulation:
         """Add λ and every auxiliary unknown that ties it to the coefficients."""
         problem, ball = self._problem, self._ball
         first = self._first_steepness()
-        floored = problem.room is not None
         sizes = self._sizes(first)
         if not ball.epsilon:
-            self._add_auxiliaries(floored)
+            self._add_auxiliaries()
         if ball.power == 1:
             least = problem.least_lam(ball)
             (lam,) = self._unknowns(1, problem.loss.lipschitz * first + least)
             self._inequalities.add((lam, 1), constant=-least)
-            if not floored:
+            if problem.room is None:
                 self._bound_steepness(lam, 1 / problem.loss.lipschitz, sizes)
         elif ball.epsilon:
             steep = min(problem.loss.lipschitz, 1 + 2 * ball.rho * first)
@@ -197,9 +196,9 @@ class Formulation:
         self._linear[lam] = ball.rho
         self._tie_auxiliaries(lam)
 
-    def _add_auxiliaries(self, floored: bool) -> None:
+    def _add_auxiliaries(self) -> None:
         problem, loss = self._problem, self._problem.loss
-        if floored:
+        if problem.room is not None:
             for slope in (loss.low, loss.high):
                 self._relief[slope] = self._unknowns(len(self._numeric), _FIRST_RELIEF)
         if not len(problem.movable):
@@ -236,27 +235,20 @@ class Formulation:
         terms = np.array([-prices * self._lam_unit, 0 * prices + slope**2 * self._ball.rho / 4])
         return terms[: self._scalars]
 
-    def _whole(self, branch: Branch, slope: float = 1.0, kink: float = 0.0) -> Scenarios:
+    def _whole(self, branch: Branch) -> Scenarios:
+        """A scenario for every row."""
         problem, count = self._problem, len(self._problem.weights)
-        return Scenarios(
-            np.arange(count),
-            slope * branch.flip * problem.signs,
-            slope * (branch.flip * problem.offsets - kink),
-            self._scalar_terms(np.full(count, branch.price)),
-        )
+        signs, offsets = branch.flip * problem.signs, branch.flip * problem.offsets
+        linear = self._scalar_terms(np.full(count, branch.price))
+        return Scenarios(np.arange(count), signs, offsets, linear)
 
-    def _pieces(self, loss: RowLoss) -> list[Scenarios]:
-        problem, kept = self._problem, Branch(1, 1, 0.0)
-        pieces = [(kept, loss.low), (kept, loss.high)]
-        if self._ball.rho:
-            pieces += [(b, loss.high) for b in branches(problem, self._ball) if b.flip < 0]
-        parts = []
-        for branch, slope in pieces:
-            part = self._whole(branch, slope, loss.kink)
-            linear = self._scalar_terms(np.full(len(part.rows), branch.price), slope)
-            extra = self._piece_extra(slope, part.signs) if slope else None
-            parts.append(Scenarios(part.rows, part.signs, part.offsets, linear, extra))
-        return parts
+    def _piece(self, branch: Branch, slope: float) -> Scenarios:
+        """The same for one linear piece of the loss."""
+        whole = self._whole(branch)
+        signs, offsets = slope * whole.signs, slope * (whole.offsets - self._problem.loss.kink)
+        linear = self._scalar_terms(np.full(len(signs), branch.price), slope)
+        extra = self._piece_extra(slope, signs) if slope else None
+        return Scenarios(whole.rows, signs, offsets, linear, extra)
 
     def _by_sign(self) -> Codes | None:
         """The unknowns for each level's harm to a rising score, then to a falling one."""
