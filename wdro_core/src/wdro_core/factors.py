@@ -122,7 +122,8 @@ class CrossTable:
 
     @staticmethod
     def of(first: Factor, second: Factor, tables: int = 1, dtype: type = float) -> "CrossTable":
-        return CrossTable((first.cells, second.cells), fits_table(first, second, tables), dtype)
+        shape = first.cells, second.cells
+        return CrossTable(shape, fits_table(math.prod(shape), len(first.codes) / tables), dtype)
 
     def add(self, rows: Codes, columns: Codes, values: Vector | np.number) -> None:
         if self._dense is None:
@@ -137,9 +138,9 @@ class CrossTable:
         return sparse.csr_array((values, (rows, columns)), shape=self._shape)
 
 
-def fits_table(first: Factor, second: Factor, tables: int = 1) -> bool:
-    """Say whether this many such dense tables cost about a pass over the rows, or less."""
-    return first.cells * second.cells <= 6 * len(first.codes) / tables + 65_536
+def fits_table(cells: int, rows: float) -> bool:
+    """Say whether a dense table costs about a pass over the rows, or less."""
+    return cells <= 6 * rows + 65_536
 
 
 class Gram(CrossTable):

@@ -69,7 +69,10 @@ class Table:
 
     def matched(self, name: Hashable, levels: Sequence[Any]) -> list[int | None]:
         """Return the position among `levels` of each label of `categories`, or None."""
-        return match_levels(self.categories(name).labels, levels)
+        labels = self.categories(name).labels
+        if set(map(type, levels)) == {str} and labels == tuple(levels):
+            return list(range(len(labels)))
+        return match_levels(labels, levels)
 
     def label_numbers(self, name: Hashable) -> Vector:
         """Return the number that each label of `categories` is, or NaN for a word."""

@@ -80,7 +80,7 @@ class CodedBlock(UnitBlock):
         if len(factors) == 1:
             table = np.bincount(factors[0].codes, counted, factors[0].cells)
             return _cells_of(self.size, factors, table.astype(np.float64), each)
-        if len(factors) > 2 or not fits_table(factors[0], factors[1]):
+        if len(factors) > 2 or not fits_table(factors[0].cells * factors[1].cells, self.length):
             return self
         # Counting is bound by cache misses, so small counts come first. The sum shows an overflow.
         for kind in (np.uint16, np.float64)[weighted:]:

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from wdro_core.convex import Distance
+from wdro_core.factors import fits_table
 from wdro_core.numerics import Vector
 from wdro_core.weighting._solver._blocks import LocalBlocks
 from wdro_core.weighting._solver._coded import CodedBlock
@@ -33,21 +34,31 @@ def fit_proportionally(problem: DualProblem, distance: Distance) -> Vector | Non
 
 
 def _sweep(block: CodedBlock, wanted: Vector) -> Vector | None:
+    """Fit the full cross table, as a matrix of the largest margin by the cells of all the others."""
+    margins = [
+        (slice(start := slots.min(), slots.max() + 1), (slots - start).take(factor.codes))
+        for factor in block.factors
+        for slots in factor.slots[factor.members].T
+        if slots[0] != slots[-1]
+    ]
+    margins.sort(key=lambda margin: margin[0].start - margin[0].stop)
+    shape = [int(levels.stop - levels.start) for levels, _ in margins]
+    if not margins or not fits_table(math.prod(shape), block.length):
+        return None
+    cells = np.ravel_multi_index([codes for _, codes in margins], shape)
+    mass = np.broadcast_to(block.units.mass, block.length)
+    table = np.bincount(cells, mass, math.prod(shape)).reshape(shape[0], -1)
+    others = np.indices(shape[1:]).reshape(-1, table.shape[1])
     multipliers, ratios = np.ones((2, block.size))
-    margins = []
-    for factor in block.factors:
-        for slots in factor.slots[factor.members].T:
-            levels = slice(slots.min(), slots.max() + 1)
-            if levels.stop - levels.start > 1:
-                codes = (slots - levels.start).take(factor.codes)
-                margins.append((codes, wanted[levels], ratios[levels]))
-    weights, miss = block.units.mass * np.ones(block.length), math.inf
+    first, by_cell, miss = margins[0][0], np.ones(table.shape[1]), math.inf
+    steps = [
+        (codes, wanted[at], ratios[at]) for codes, (at, _) in zip(others, margins[1:], strict=True)
+    ]
     while miss > TOLERANCE:
-        for codes, shares, ratio in margins:
-            ratio.fill(0)
-            np.add.at(ratio, codes, weights)  # a third faster than bincount
-            np.divide(shares, ratio, out=ratio)
-            weights *= ratio.take(codes, mode="clip")
+        by_level = wanted[first] / (table @ by_cell)
+        ratios[first], sums = by_level / multipliers[first], by_level @ table
+        for codes, shares, ratio in steps:
+            by_cell *= np.divide(shares, np.bincount(codes, sums * by_cell), out=ratio)[codes]
         multipliers *= ratios
         before, miss = miss, float(np.abs(ratios - 1).max())
         if not miss < _SLOWEST_RATE * before:
