@@ -34,7 +34,7 @@ def fit_proportionally(problem: DualProblem, distance: Distance) -> Vector | Non
 
 
 def _sweep(block: CodedBlock, wanted: Vector) -> Vector | None:
-    """Fit the full cross table, as a matrix of the largest margin by the cells of all the others."""
+    """Fit the full cross table, as a matrix of the largest margin by the cells of the others."""
     margins = [
         (slice(start := slots.min(), slots.max() + 1), (slots - start).take(factor.codes))
         for factor in block.factors
