@@ -75,9 +75,11 @@ class TrainingState:
             )
         if space.per_row:
             effort, share = tune_per_row(batch, attrs.evolve(effort, near_steps=0), pinned, seed)
-            checked = attrs.evolve(self, tracked=_tracker.idle_state(weights), share=share)
+            checked = attrs.evolve(
+                self, tracked=_tracker.idle_state(weights), share=share, effort=effort
+            )
         else:
-            checked, effort = self._checked_with_multiplier(
+            checked = self._checked_with_multiplier(
                 batch, effort, pinned, total, options.draws, seed
             )
         if checked.share is not None and checked.share < _ALARMING_SHARE and not pinned:
@@ -87,7 +89,7 @@ class TrainingState:
                 stacklevel=2,
             )
         interval = min(_LONGEST_INTERVAL, max(_SHORTEST_INTERVAL, _INTERVAL_GROWTH * self.steps))
-        return attrs.evolve(checked, next_check=self.steps + interval, effort=effort)
+        return attrs.evolve(checked, next_check=self.steps + interval)
 
     def _checked_with_multiplier(
         self,
@@ -97,7 +99,7 @@ class TrainingState:
         total: float,
         draws: int | None,
         seed: int,
-    ) -> tuple["TrainingState", Effort]:
+    ) -> "TrainingState":
         space, rows, tracked, share = batch.space, batch.rows, self.tracked, None
         unbounded = outgrows_cost(space, rows)  # then a deeper search always finds more
         if tracked is None:
@@ -113,7 +115,7 @@ class TrainingState:
             plan = step_plan(space, effort, draws)
             multiplier = _solved(data, plan, seed, multiplier, tolerance)
             tracked = _tracker.initial_state(multiplier, rows.flat.new_tensor(total or 1))
-        return attrs.evolve(self, tracked=tracked, share=share), effort
+        return attrs.evolve(self, tracked=tracked, share=share, effort=effort)
 
     def for_budget(self, space: Space) -> "TrainingState":
         """Follow a new radius. For a linear loss, the multiplier is in proportion to it."""
