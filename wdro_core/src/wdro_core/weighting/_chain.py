@@ -25,10 +25,10 @@ class WeightSummary:
 def weight_summaries(sample: WeightedSample) -> list[WeightSummary]:
     """Describe a sample's design weights, and then its weights after each step."""
     stages = [(step.description, step.weights) for step in sample.steps]
-    return [_summary(*each) for each in [("design weights", sample.design_weights), *stages]]
+    return [weight_summary(*each) for each in [("design weights", sample.design_weights), *stages]]
 
 
-def _summary(description: str, weights: Vector) -> WeightSummary:
+def weight_summary(description: str, weights: Vector) -> WeightSummary:
     kept = weights[weights != 0]
     total = float(kept.sum())
     effective = effective_size(kept)

@@ -10,7 +10,7 @@ from wdro_core.display import shown
 from wdro_core.inference import WeightedSample
 from wdro_core.inference.steps import Step
 from wdro_core.numerics import Vector, effective_size
-from wdro_core.weighting._chain import weight_summaries
+from wdro_core.weighting._chain import weight_summary
 from wdro_core.weighting._display import BalanceTable
 
 _THIN = 0.1  # an effective size below this share of the rows gets a sentence
@@ -27,7 +27,7 @@ class ReportedSample(WeightedSample):
 
     def __init__(self, start: WeightedSample, step: Step, adjustments: Sequence[str]) -> None:
         super().__init__(start.table, start.design_weights, start.design, (*start.steps, step))
-        summary = weight_summaries(self)[-1]
+        summary = weight_summary(step.description, step.weights)
         self.base_weights, self.adjustments = start.weights, tuple(adjustments)
         self.population_size, self.weight_range = summary.population_size, summary.weight_range
         self.effective_sample_size = summary.effective_sample_size
