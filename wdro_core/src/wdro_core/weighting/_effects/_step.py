@@ -19,7 +19,7 @@ from wdro_core.inference.steps import Derivative, Design, Margins, Replay, quoti
 from wdro_core.numerics import Vector
 from wdro_core.numerics.gram import least_norm_solver, scaled_rows, weighted_gram
 from wdro_core.phrases import listed
-from wdro_core.tables import Categories, Table
+from wdro_core.tables import Table
 from wdro_core.weighting._effects._groups import GROUPS, TwoGroups
 from wdro_core.weighting._estimation._regression import CalibratedRows
 from wdro_core.weighting._result import Weighting
@@ -68,10 +68,7 @@ class BalancingStep:
 
     @cached_property
     def _table(self) -> Table:
-        added = {
-            each.name: each.sample if each.labels is None else Categories(each.sample, each.labels)
-            for each in self.covariates
-        }
+        added = {each.name: each.as_column(each.sample) for each in self.covariates}
         return ExtendedTable(self.table, added)
 
     def _weighed(self, incoming: Vector) -> dict[int, Weighting]:

@@ -202,10 +202,8 @@ class _LikeCalibrator:
         requests: list[dict[str, Any]] = []
         known: list[dict[str, Any]] = []
         for each in margins:
-            for added, values in (ours, each.sample), (theirs, each.population):
-                added[each.name] = (
-                    values if each.labels is None else Categories(values, each.labels)
-                )
+            ours[each.name] = each.as_column(each.sample)
+            theirs[each.name] = each.as_column(each.population)
             requests.append({"column": each.name, "kind": "shares" if each.labels else "mean"})
         for pull in pulls:
             name, weight = term_name(pull.term), math.sqrt(self.request.lam * pull.firmness)

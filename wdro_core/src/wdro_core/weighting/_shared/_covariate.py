@@ -109,6 +109,10 @@ class Covariate:
             lookup[group] = code
         return type(self)(self.name, lookup[self.sample], lookup[self.population], tuple(labels))
 
+    def as_column(self, values: Any) -> Vector | Categories:
+        """Return one side's values as an `ExtendedTable` takes them."""
+        return values if self.labels is None else Categories(values, self.labels)
+
     def present(self, values: Any) -> Any:
         return ~np.isnan(values) if self.labels is None else values >= 0
 
